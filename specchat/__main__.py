@@ -1,0 +1,3 @@
+from specchat.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The libraries that run models, behind the contracts in `specchat.decoding.contracts`."""

@@ -1,0 +1,142 @@
+"""The part of a context that both backends share: what is cached, and how to get back to it."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from specchat.decoding.contracts import Feed, Rival
+from specchat.decoding.tokens import Logits, Tokens, as_tokens, joined, shared_prefix
+
+NO_LOGITS: Logits = np.empty((0, 0), np.float32)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Tokens for a backend to append to a slot."""
+
+    slot: int
+    start: int
+    tokens: Tokens
+    rows: int = 0
+    rivals: Sequence[Rival] = ()
+    """Here a rival's depth is its position in the whole sequence."""
+
+
+@dataclass
+class _Slot:
+    held: Tokens = field(default_factory=as_tokens)
+    rivals: Sequence[Rival] = ()
+    snapshots: dict[str, tuple[int, object]] = field(default_factory=dict)
+
+
+class PrefixCache(ABC):
+    """Implements `Context` over a backend's four primitives.
+
+    A recurrent state cannot be cut short, so for those models it is saved before each draft
+    and at the end of each prompt, and a rollback restores it and reads the difference again.
+    """
+
+    def __init__(
+        self, capacity: int, slots: int, piece: int, recurrent: bool, max_rivals: int = 0
+    ) -> None:
+        self.capacity = capacity
+        self.piece = piece
+        self.max_rivals = max_rivals
+        self.rewind_s = 0.0
+        self._recurrent = recurrent
+        self._slots = [_Slot() for _ in range(slots)]
+
+    @abstractmethod
+    def _run(self, runs: Sequence[Run]) -> list[Logits]:
+        """One pass of the model."""
+
+    @abstractmethod
+    def _truncate(self, slot: int, length: int) -> bool:
+        """Forget everything after `length` tokens, or refuse. Zero is never refused."""
+
+    @abstractmethod
+    def _save(self, slot: int) -> object: ...
+
+    @abstractmethod
+    def _restore(self, slot: int, length: int, state: object) -> None: ...
+
+    def _promote(self, slot: int, rival: int, position: int) -> None:
+        """Truncate to `position` tokens, and append the last pass's rival of that number."""
+        raise NotImplementedError("this context offers no rivals")
+
+    def cached(self, tokens: Tokens, slot: int = 0) -> int:
+        return shared_prefix(self._slots[slot].held, tokens)
+
+    def clear(self) -> None:
+        for slot in range(len(self._slots)):
+            self._match(slot, as_tokens())
+
+    def score(self, feeds: Sequence[Feed]) -> list[Logits]:
+        self.rewind_s = 0.0
+        return self._append([self._prepare(feed) for feed in feeds])
+
+    def _prepare(self, feed: Feed) -> Run:
+        """Bring the slot to where one pass can finish the feed."""
+        whole = joined(feed.tokens, feed.draft)
+        if len(whole) > self.capacity:
+            raise ValueError(f"{len(whole)} tokens do not fit a context of {self.capacity}")
+        rows = len(feed.draft) + 1 if feed.rows is None else feed.rows
+        unscored = whole[: len(whole) - rows]
+        matched = self._match(feed.slot, unscored)
+        if self._recurrent:
+            self._checkpoint(feed, unscored, matched)
+        while len(unscored) - self._length(feed.slot) > self.piece:
+            self._read(feed.slot, unscored[: self._length(feed.slot) + self.piece])
+        start = self._length(feed.slot)
+        rivals = [Rival(len(feed.tokens) + rival.depth, rival.token) for rival in feed.rivals]
+        return Run(feed.slot, start, whole[start:], rows, rivals)
+
+    def _match(self, index: int, wanted: Tokens) -> int:
+        """Cut the slot back to a prefix of `wanted`. Returns how much of it had been read."""
+        slot = self._slots[index]
+        rivals, slot.rivals = slot.rivals, ()
+        matched = keep = shared_prefix(slot.held, wanted)
+        if keep < len(wanted) and (rival := Rival(keep, int(wanted[keep]))) in rivals:
+            self._promote(index, rivals.index(rival), keep)
+            slot.held = wanted[: keep + 1]
+            return keep + 1
+        slot.held = slot.held[:keep]
+        slot.snapshots = {name: kept for name, kept in slot.snapshots.items() if kept[0] <= keep}
+        if not self._truncate(index, keep):
+            started = time.perf_counter()
+            slot.held = as_tokens()
+            keep, state = max(slot.snapshots.values(), key=lambda kept: kept[0], default=(0, None))
+            if keep:
+                self._restore(index, keep, state)
+            else:
+                self._truncate(index, 0)
+            slot.held = wanted[:keep]
+            self._read(index, wanted[:matched])
+            self.rewind_s += time.perf_counter() - started
+        return matched
+
+    def _checkpoint(self, feed: Feed, unscored: Tokens, matched: int) -> None:
+        settled = unscored[: len(feed.tokens)]
+        ends_prompt = not feed.draft and feed.rows != 0 and len(settled) - matched > 1
+        if (feed.draft or ends_prompt) and matched <= len(settled) and len(settled):
+            self._read(feed.slot, settled)
+            name = "prompt" if ends_prompt else "draft"
+            self._slots[feed.slot].snapshots[name] = (len(settled), self._save(feed.slot))
+
+    def _read(self, slot: int, tokens: Tokens) -> None:
+        for start in range(self._length(slot), len(tokens), self.piece):
+            self._append([Run(slot, start, tokens[start : start + self.piece])])
+
+    def _append(self, runs: Sequence[Run]) -> list[Logits]:
+        busy = [run for run in runs if len(run.tokens)]
+        results = iter(self._run(busy) if busy else ())
+        for run in busy:
+            slot = self._slots[run.slot]
+            slot.held, slot.rivals = joined(slot.held, run.tokens), run.rivals
+        return [next(results) if len(run.tokens) else NO_LOGITS for run in runs]
+
+    def _length(self, slot: int) -> int:
+        return len(self._slots[slot].held)

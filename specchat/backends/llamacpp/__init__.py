@@ -1,0 +1,1 @@
+"""GGUF models, run through llama.cpp's C interface."""

@@ -1,0 +1,55 @@
+"""Starts llama.cpp, keeps its log off the terminal, and wraps its file-to-file tools."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import llama_cpp as llama
+
+from specchat.errors import UserError
+
+_ERROR_LEVEL = 4
+_errors: dict[int, list[str]] = {}
+
+
+def _log(level: int, text: bytes, _: object) -> None:
+    if level == _ERROR_LEVEL:
+        _errors.setdefault(threading.get_ident(), []).append(text.decode(errors="replace").strip())
+
+
+_log_callback = llama.llama_log_callback(_log)
+llama.llama_log_set(_log_callback, ctypes.c_void_p())
+llama.llama_backend_init()
+
+
+def failure_reason() -> str:
+    """The first error that llama.cpp logged on this thread since the last call."""
+    logged = _errors.pop(threading.get_ident(), None) or ["no reason given"]
+    return logged[0].split(": ", 1)[-1].removeprefix("error loading model: ").partition("\n")[0]
+
+
+def quantise(source: Path, result: Path, file_type: str, head_type: str | None = None) -> None:
+    """Write `source` as `file_type`, such as "q4_0". `head_type` sets the vocabulary's tensors."""
+    params = llama.llama_model_quantize_default_params()
+    params.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{file_type.upper()}")
+    if head_type:
+        head = getattr(llama, f"GGML_TYPE_{head_type.upper()}")
+        params.output_tensor_type = params.token_embedding_type = head
+    _rewrite(source, result, params)
+
+
+def drop_layers(source: Path, result: Path, layers: Sequence[int]) -> None:
+    params = llama.llama_model_quantize_default_params()
+    dropped = (ctypes.c_int32 * (len(layers) + 1))(*layers, -1)
+    params.only_copy = True
+    params.prune_layers = ctypes.cast(dropped, ctypes.POINTER(ctypes.c_int32))
+    _rewrite(source, result, params)
+
+
+def _rewrite(source: Path, result: Path, params: llama.llama_model_quantize_params) -> None:
+    if llama.llama_model_quantize(bytes(source), bytes(result), ctypes.pointer(params)):
+        raise UserError(
+            f"llama.cpp could not write a model in {result.parent}: {failure_reason()}. "
+            "Check the free space there."
+        )

@@ -1,0 +1,63 @@
+"""The tokenizer inside a GGUF file."""
+
+import ctypes
+
+import llama_cpp as llama
+
+from specchat.text.tokenizer import Infill, Tokenizer
+
+_CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+
+
+def read_tokenizer(model: llama.llama_model_p) -> Tokenizer:
+    vocab = llama.llama_model_get_vocab(model)
+    assert vocab is not None
+
+    def split(text: str, controls: bool) -> list[int]:
+        data = text.encode(errors="replace")
+        tokens = (llama.llama_token * (len(data) + 4))()
+        count = llama.llama_tokenize(vocab, data, len(data), tokens, len(tokens), False, controls)
+        return list(tokens[:count])
+
+    def name(token: int) -> str:
+        return (
+            llama.llama_vocab_get_text(vocab, token).decode(errors="replace") if token >= 0 else ""
+        )
+
+    pieces = _pieces(vocab)
+    silent = [token for token, piece in enumerate(pieces) if not piece]
+    controls = {name(t): t for t in silent if llama.llama_vocab_get_attr(vocab, t) & _CONTROL}
+    size = len(pieces)
+    while llama.llama_vocab_get_attr(vocab, size - 1) & llama.LLAMA_TOKEN_ATTR_UNUSED:
+        size -= 1
+    bos, eos = llama.llama_vocab_bos(vocab), llama.llama_vocab_eos(vocab)
+    ends = {t for t in (*silent, eos, llama.llama_vocab_eot(vocab)) if t >= 0}
+    infill = (
+        llama.llama_vocab_fim_pre(vocab),
+        llama.llama_vocab_fim_suf(vocab),
+        llama.llama_vocab_fim_mid(vocab),
+    )
+    template = llama.llama_model_chat_template(model, None)
+    return Tokenizer(
+        split=split,
+        pieces=pieces[:size],
+        controls=controls,
+        ends=frozenset(token for token in ends if llama.llama_vocab_is_eog(vocab, token)),
+        start=bos if llama.llama_vocab_get_add_bos(vocab) and bos >= 0 else None,
+        infill=Infill(*infill) if min(infill) >= 0 else None,
+        chat_template=template.decode(errors="replace") if template else None,
+        bos_text=name(bos),
+        eos_text=name(eos),
+    )
+
+
+def _pieces(vocab: llama.llama_vocab_p) -> list[bytes]:
+    buffer = ctypes.create_string_buffer(256)
+    pieces = []
+    for token in range(llama.llama_vocab_n_tokens(vocab)):
+        while (
+            length := llama.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, False)
+        ) < 0:
+            buffer = ctypes.create_string_buffer(-length)
+        pieces.append(buffer.raw[:length])
+    return pieces

@@ -1,0 +1,12 @@
+"""Where and how a model runs."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Placement:
+    threads: int
+    device: str = "auto"
+    dtype: str = "auto"
+    trust_remote_code: bool = False
+    draft: bool = False

@@ -1,0 +1,62 @@
+"""Picks the device and the number type."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from specchat.backends.placement import Placement
+from specchat.errors import UserError
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    device = torch.device(name)
+    present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available())}
+    if (device.index or 0) >= present.get(device.type, 0):
+        raise UserError(
+            f"PyTorch finds no device {name}. Install a build of torch for it "
+            "(see the README), or use --device cpu."
+        )
+    return device
+
+
+def pick_dtype(placement: Placement) -> torch.dtype:
+    """Half precision where the hardware computes in it. Emulated, it is slower than float32."""
+    if placement.dtype not in ("auto", "int8"):
+        chosen: torch.dtype = getattr(torch, placement.dtype)
+        return chosen
+    kind = pick_device(placement.device).type
+    if kind == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+    if kind == "mps":
+        return torch.float16
+    features = torch.cpu.get_capabilities()
+    native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def weight_size(placement: Placement) -> int:
+    """Bytes for each weight while loading."""
+    return pick_dtype(placement).itemsize
+
+
+def free_gpu_memory(device: str) -> int | None:
+    """None if the model will run in the host's memory."""
+    picked = pick_device(device)
+    if picked.type != "cuda":
+        return None
+    indexes = range(torch.cuda.device_count()) if picked.index is None else [picked.index]
+    return sum(torch.cuda.mem_get_info(index)[0] for index in indexes)
+
+
+@contextlib.contextmanager
+def out_of_memory_as_error() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        torch.cuda.empty_cache()
+        raise UserError(
+            "The GPU ran out of memory. Try --draft lookup, a smaller --ctx-size or a smaller model."
+        ) from None

@@ -1,0 +1,95 @@
+"""A context for any architecture, on transformers' own cache."""
+
+import copy
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from transformers.cache_utils import (
+    DynamicCache,
+    DynamicLayer,
+    DynamicSlidingWindowLayer,
+)
+
+from specchat.backends.cache import NO_LOGITS, PrefixCache, Run
+from specchat.backends.pytorch.devices import out_of_memory_as_error
+from specchat.decoding.tokens import Logits
+
+
+class GeneralContext(PrefixCache):
+    """Each slot has a cache of its own, and takes a forward call of its own."""
+
+    def __init__(self, module: Any, vocabulary: int, capacity: int, slots: int) -> None:
+        self._module, self._vocabulary = module, vocabulary
+        accepted = inspect.signature(module.forward).parameters
+        self._cache_argument = next(
+            (name for name in ("cache", "cache_params") if name in accepted), "past_key_values"
+        )
+        self._trims_logits = "logits_to_keep" in accepted
+        self._takes_positions = "position_ids" in accepted
+        self._caches = [self._new_cache() for _ in range(slots)]
+        self._lengths = [0] * slots
+        recurrent = any(type(layer) is not DynamicLayer for layer in self._caches[0].layers)
+        super().__init__(capacity, slots, 128 if module.device.type == "cpu" else 512, recurrent)
+
+    def close(self) -> None:
+        self._caches.clear()
+
+    def _run(self, runs: Sequence[Run]) -> list[Logits]:
+        return [self._forward(run) for run in runs]
+
+    def _forward(self, run: Run) -> Logits:
+        device = self._module.device
+        arguments: dict[str, Any] = {
+            self._cache_argument: self._caches[run.slot],
+            "use_cache": True,
+        }
+        if self._trims_logits:
+            arguments["logits_to_keep"] = max(run.rows, 1)
+        if self._takes_positions:
+            arguments["position_ids"] = (
+                torch.arange(len(run.tokens), device=device)[None] + run.start
+            )
+        self._lengths[run.slot] = -1  # If the pass fails, only some layers will have been written.
+        with out_of_memory_as_error(), torch.inference_mode():
+            ids = torch.tensor(run.tokens[None], dtype=torch.long, device=device)
+            logits = self._module(ids, **arguments).logits
+        self._lengths[run.slot] = run.start + len(run.tokens)
+        if not run.rows:
+            return NO_LOGITS
+        rows: Logits = logits[0, -run.rows :, : self._vocabulary].float().cpu().numpy()
+        return rows
+
+    def _truncate(self, slot: int, length: int) -> bool:
+        surplus = self._lengths[slot] - length
+        if not length:
+            self._caches[slot] = self._new_cache()
+        elif surplus < 0 or (surplus and self._recurrent):
+            return False
+        elif surplus:
+            self._caches[slot].crop(-surplus)
+        self._lengths[slot] = length
+        return True
+
+    def _save(self, slot: int) -> object:
+        return _copy(self._caches[slot])
+
+    def _restore(self, slot: int, length: int, state: object) -> None:
+        self._caches[slot], self._lengths[slot] = _copy(state), length
+
+    def _new_cache(self) -> Any:
+        cache = DynamicCache(config=self._module.config)
+        # The mask applies the window, so a full layer gives the same logits, and can be cropped.
+        cache.layers = [
+            DynamicLayer() if type(layer) is DynamicSlidingWindowLayer else layer
+            for layer in cache.layers
+        ]
+        return cache
+
+
+def _copy(cache: Any) -> Any:
+    """Keys and values are replaced and never written to, so a copy can share them."""
+    shared = [getattr(layer, name, None) for layer in cache.layers for name in ("keys", "values")]
+    with torch.inference_mode():
+        return copy.deepcopy(cache, {id(tensor): tensor for tensor in shared if tensor is not None})

@@ -1,0 +1,132 @@
+"""The `specchat` command. Commands import their work lazily, so that `--help` is quick."""
+
+import difflib
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from specchat import __version__
+from specchat.cli import bench, chat, complete, conversations, edit, generate, models
+from specchat.cli.options import takes_value
+from specchat.errors import UsageError, UserError, first_line
+
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_COMMANDS = {
+    "chat": chat.chat,
+    "complete": complete.complete,
+    "generate": generate.generate,
+    "edit": edit.edit,
+    "bench": bench.bench,
+}
+_GROUPS = {"models": models.app, "conversations": conversations.app}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(_command)
+for _name, _group in _GROUPS.items():
+    app.add_typer(_group, name=_name)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"specchat {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Local chat and code completion, made faster by speculative decoding.
+
+    With no command, piped text and a PROMPT get one reply: cat notes.txt | specchat "Summarise."
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A pipe gets the text's own bytes in any locale.
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(
+                encoding=encoding, errors="replace", newline=None if stream.isatty() else "\n"
+            )
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        command = typer.main.get_command(app)
+        with command.make_context("specchat", _with_command(arguments)) as context:
+            command.invoke(context)
+        sys.stdout.flush()
+    except typer.Exit as done:
+        return done.exit_code
+    except UserError as error:
+        return _fail(str(error), error.exit_code)
+    except typer.exceptions.TyperException as error:
+        message = " ".join(error.format_message().split()).removesuffix(".")
+        return _fail(
+            f"{message}{'' if message.endswith('?') else '.'} See --help.", UsageError.exit_code
+        )
+    except (KeyboardInterrupt, typer.Abort):
+        return _INTERRUPTED
+    except OSError as error:
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # Or Python flushes it again.
+        if isinstance(error, BrokenPipeError):
+            return _BROKEN_PIPE
+        where = f"{error.filename}: " if error.filename else ""
+        return _fail(
+            f"{where}{error.strerror or first_line(error)}. Check the free space and the permissions.",
+            1,
+        )
+    return 0
+
+
+def _with_command(arguments: list[str]) -> list[str]:
+    """Put the command first, wherever it stands. With none, it is `generate`."""
+    piped = sys.stdin is not None and not sys.stdin.isatty()
+    if not arguments:
+        return ["generate"] if piped else ["--help"]
+    if arguments[0] in ("-h", "--help", "--version"):
+        return arguments
+    names = [*_COMMANDS, *_GROUPS]
+    for at, word in enumerate(arguments):
+        if word == "--":
+            break
+        if word.startswith("-") or (
+            at and (takes_value(arguments[at - 1]) and arguments[at - 1].startswith("-"))
+        ):
+            continue
+        if word in names:
+            return [word, *arguments[:at], *arguments[at + 1 :]]
+        if (
+            near := difflib.get_close_matches(word, [*names, "help"], 1, 0.75)
+            if word.isalpha() and not piped
+            else None
+        ):
+            meant = "--help" if near == ["help"] else near[0]
+            raise UsageError(
+                f"There is no command '{word}'. Did you mean {meant}? For a reply to it, use `generate`."
+            )
+        break
+    return ["generate", *arguments]
+
+
+def _fail(message: str, code: int) -> int:
+    from specchat.terminal.output import complain
+
+    complain(message)
+    return code

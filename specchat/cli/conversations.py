@@ -1,0 +1,38 @@
+"""`specchat conversations`"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(help="List, export and delete saved conversations.", rich_markup_mode=None)
+Key = Annotated[
+    str, typer.Argument(metavar="NAME", help="A name, an id, or a number from the list.")
+]
+
+
+@app.command("list")
+def list_() -> None:
+    """List them, the latest first."""
+    from specchat.terminal.tables import print_conversations
+
+    print_conversations()
+
+
+@app.command()
+def export(key: Key = "1") -> None:
+    """Print one as Markdown; by default, the latest."""
+    from specchat.tasks.conversation import find_conversation
+    from specchat.text.visible import visible
+
+    markdown = find_conversation(key).as_markdown()
+    print(visible(markdown) if sys.stdout.isatty() else markdown, end="")
+
+
+@app.command()
+def rm(key: Key) -> None:
+    """Delete one."""
+    from specchat.tasks.conversation import delete_conversation
+    from specchat.terminal.output import say
+
+    say(f"Deleted “{delete_conversation(key).title}”.", "")

@@ -1,0 +1,1 @@
+"""The speculative round. Nothing here knows a backend or a terminal."""

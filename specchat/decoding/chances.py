@@ -1,0 +1,57 @@
+"""How often guesses come true, given what their drafter knew when it made them."""
+
+import math
+from dataclasses import dataclass, field
+
+from specchat.decoding.contracts import Guess
+
+_PRIOR_WEIGHT = 30  # A drafter's own estimate counts for this many outcomes.
+_MEMORY = 400  # Outcomes that one kind of evidence remembers.
+_UNKNOWN = (0.0, 0.15)
+_DRIFT = 0.002  # How fast a reply's character changes, as variance for each outcome.
+_FADE = 0.998
+
+
+@dataclass
+class Chances:
+    """The long record: accepted and tried guesses for each drafter and kind of evidence."""
+
+    record: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    def rate(self, guess: Guess) -> float:
+        accepted, tried = self.record.get(f"{guess.drafter} {guess.evidence}", (0, 0))
+        return (accepted + _PRIOR_WEIGHT * guess.prior) / (tried + _PRIOR_WEIGHT)
+
+    def observe(self, guess: Guess, right: bool) -> None:
+        key = f"{guess.drafter} {guess.evidence}"
+        accepted, tried = self.record.get(key, (0, 0))
+        fade = 1 - 1 / _MEMORY
+        self.record[key] = (accepted * fade + right, tried * fade + 1)
+
+
+class Mood:
+    """How much better than its record each drafter is doing in this reply, in log odds.
+
+    A Kalman filter: the first surprises move it far, and later ones less. A drafter's safe and
+    long shots are tracked apart, since a text can repeat words without repeating sentences.
+    """
+
+    def __init__(self, chances: Chances) -> None:
+        self._chances = chances
+        self._beliefs: dict[tuple[str, bool], tuple[float, float]] = {}  # Shift and variance.
+
+    def chance(self, guess: Guess) -> float:
+        rate = self._chances.rate(guess)
+        weighted = rate * math.exp(self._beliefs.get(_group(guess), _UNKNOWN)[0])
+        return weighted / (weighted + 1 - rate)
+
+    def observe(self, guess: Guess, right: bool) -> None:
+        chance = self.chance(guess)
+        shift, variance = self._beliefs.get(_group(guess), _UNKNOWN)
+        variance = 1 / (1 / (variance + _DRIFT) + chance * (1 - chance))
+        self._beliefs[_group(guess)] = (_FADE * shift + variance * (right - chance), variance)
+        self._chances.observe(guess, right)
+
+
+def _group(guess: Guess) -> tuple[str, bool]:
+    return guess.drafter, guess.prior > 0.55

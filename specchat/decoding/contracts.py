@@ -1,0 +1,122 @@
+"""The seams between the engine, the backends and the drafters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from specchat.decoding.sampling import Sampler
+from specchat.decoding.tokens import Logits, Tokens
+from specchat.text.tokenizer import Tokenizer
+
+MAX_DRAFT = 63
+"""The most guesses that one pass scores for one sequence."""
+
+
+@dataclass(frozen=True)
+class Rival:
+    """A second choice: a token that might stand in the place of `draft[depth]`."""
+
+    depth: int
+    token: int
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One sequence's part in a pass."""
+
+    tokens: Tokens
+    """The whole sequence so far."""
+    draft: Sequence[int] = ()
+    rivals: Sequence[Rival] = ()
+    slot: int = 0
+    rows: int | None = None
+    """Logits come back for the last `rows` positions; by default, the last token and the draft."""
+
+
+class Context(Protocol):
+    """A model's cache, with a slot for each sequence. No caller ever rolls it back."""
+
+    capacity: int
+    """Tokens that one slot holds."""
+    piece: int
+    """Tokens of a prompt to read in one pass."""
+    max_rivals: int
+    rewind_s: float
+    """Time that the latest `score` spent on getting back to an earlier state."""
+
+    def cached(self, tokens: Tokens, slot: int = 0) -> int:
+        """How many of the first `tokens` need no reading."""
+
+    def score(self, feeds: Sequence[Feed]) -> list[Logits]:
+        """Read what is new in each feed, in one pass where that fits.
+
+        Each result has the feed's `rows`, then a row for each rival, and is valid until the
+        next call.
+        """
+
+    def clear(self) -> None:
+        """Forget every sequence, so that a measurement starts cold."""
+
+    def close(self) -> None: ...
+
+
+class Model(Protocol):
+    """Weights and tokenizer, loaded once."""
+
+    tokenizer: Tokenizer
+    max_context: int
+    layers: int
+    weight_bytes: int
+    setup: str
+    """The backend, number type, device and threads, in a few words."""
+
+    def open(self, capacity: int, slots: int = 1) -> Context: ...
+
+    def shallow(self, layers: int) -> "Model":
+        """This model's first layers under its own output head."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Guess:
+    token: int
+    drafter: str
+    evidence: str
+    """What the drafter knew, such as a match's length. Acceptance is learned for each value."""
+    prior: float
+    """The chance of acceptance to assume until `evidence` has a record."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A request for guesses at what follows `tokens` and then `path`."""
+
+    tokens: Tokens
+    path: Sequence[int]
+    sampler: Sampler
+    slot: int = 0
+    reference: Sequence[int] = ()
+    """Text that the reply is expected to resemble."""
+    limit: int = MAX_DRAFT
+    allowance: int = 1 << 30
+    """A drafter that is further behind than this starts again from the latest tokens."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    chain: Sequence[Guess] = ()
+    rivals: Sequence[Guess] = ()
+    """Other candidates for the chain's first position."""
+
+
+class Drafter(Protocol):
+    name: str
+    weight: float
+    """Its size beside the target's, or 0 if its guesses are free."""
+
+    def backlog(self, ask: Ask) -> int:
+        """How many tokens it must read to answer, whatever its allowance."""
+
+    def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
+        """Take one step for each ask. The pacer asks again while that pays."""

@@ -1,0 +1,141 @@
+"""One sequence's guesses for one round: a chain, and second choices beside it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from specchat.decoding.contracts import MAX_DRAFT, Ask, Feed, Guess, Proposal, Rival
+from specchat.decoding.events import Status
+from specchat.decoding.reply import Reply
+
+_HOPELESS = 0.01
+
+
+@dataclass(frozen=True)
+class Node:
+    guess: Guess
+    depth: int
+    chance: float
+    reach: float
+    """The chance that this guess is accepted along with all before it."""
+
+
+class Draft:
+    def __init__(self, reply: Reply, ends: frozenset[int], length: int | None = None) -> None:
+        self.reply = reply
+        self.room = min(reply.room, length or MAX_DRAFT)
+        self.status = Status.PLAIN
+        self.chain: list[Node] = []
+        self.rivals: list[Node] = []
+        self.tail: list[Node] = []
+        """Free guesses that would follow the chain, if no draft model does better."""
+        self.allowance = 0
+        self.kept = 0
+        """How much of the chain the target scores."""
+        self.kept_rivals: list[Node] = []
+        self.padding = 0
+        """Filler that widens the pass to a cheaper width. It is never accepted."""
+        self._ends = ends
+        self._modelled: list[Node] = []
+
+    @property
+    def reach(self) -> float:
+        return self.chain[-1].reach if self.chain else 1.0
+
+    @property
+    def open(self) -> bool:
+        return len(self.chain) < self.room and self.reach > 0
+
+    def ask(self) -> Ask:
+        reply = self.reply
+        return Ask(
+            tokens=reply.tokens,
+            path=[node.guess.token for node in self.chain],
+            sampler=reply.sampler,
+            slot=reply.slot,
+            reference=reply.request.reference,
+            limit=self.room - len(self.chain),
+            allowance=self.allowance,
+        )
+
+    def offer(self, guesses: Iterable[Guess], floor: float = _HOPELESS) -> None:
+        """Set the tail, down to a reach of `floor`."""
+        self.tail = []
+        reach = self.reach
+        for depth, guess in zip(range(len(self.chain), self.room), guesses, strict=False):
+            self.tail.append(node := self._node(guess, depth, reach))
+            if (reach := node.reach) <= floor:
+                break
+
+    def take_tail(self, least_chance: float = 0) -> None:
+        """Move the tail on to the chain, up to its first guess below `least_chance`."""
+        weak = (n for n, node in enumerate(self.tail) if node.chance < least_chance)
+        count = next(weak, len(self.tail))
+        self.chain += self.tail[:count]
+        del self.tail[:count]
+
+    def merge(self, proposal: Proposal) -> None:
+        """Add a draft model's step. Where the tail has a guess too, each is evidence on the other."""
+        candidates = [*proposal.chain[:1], *proposal.rivals]
+        if not candidates:
+            self.allowance = 0
+            return
+        if self.tail:
+            candidates = _weigh_together(candidates, self.tail[0].guess)
+        nodes = [self._node(guess, len(self.chain), self.reach) for guess in candidates]
+        self._modelled.append(nodes[0])
+        best = max(nodes, key=lambda node: node.chance)
+        self.rivals += [node for node in nodes if node is not best]
+        self.chain.append(best)
+        self.offer(proposal.chain[1:] if best is nodes[0] else ())
+        self.take_tail()
+
+    def feed(self) -> Feed:
+        tokens = self.reply.tokens
+        draft = [node.guess.token for node in self.chain[: self.kept]]
+        rivals = [Rival(node.depth, node.guess.token) for node in self.kept_rivals]
+        return Feed(tokens, draft + [int(tokens[-1])] * self.padding, rivals, self.reply.slot)
+
+    def follow(self, row: int, token: int) -> tuple[Node, int] | None:
+        """The guess that `token` confirms after the logits in `row`, and that guess's own row."""
+        if row < self.kept and self.chain[row].guess.token == token:
+            return self.chain[row], row + 1
+        for index, node in enumerate(self.kept_rivals):
+            if (node.depth, node.guess.token) == (row, token):
+                return node, self.kept + self.padding + 1 + index
+        return None
+
+    def scored(self) -> Iterator[Node]:
+        yield from self.chain[: self.kept]
+        yield from self.kept_rivals
+
+    def learn(self, drawn: Sequence[int]) -> None:
+        """Check guesses against the target's draws. That is free, even for those not scored."""
+        pace = self.reply.pace
+        on_path = 0
+        for node, token in zip(self.chain, drawn, strict=False):
+            on_path += 1
+            if node.guess.token != token:
+                break
+        for node in self._modelled:
+            if node.depth < on_path:
+                pace.form.observe(node.chance)
+        for node in (*self.chain, *self.rivals):
+            if node.depth < on_path:
+                pace.mood.observe(node.guess, node.guess.token == drawn[node.depth])
+
+    def _node(self, guess: Guess, depth: int, reach: float) -> Node:
+        chance = self.reply.pace.mood.chance(guess)
+        # Nothing follows an end token, so scoring one gains nothing.
+        return Node(guess, depth, chance, 0 if guess.token in self._ends else reach * chance)
+
+
+def _weigh_together(modelled: Sequence[Guess], free: Guess) -> list[Guess]:
+    weighed = [
+        replace(g, evidence=f"{g.evidence} agreed", prior=1 - (1 - g.prior) * (1 - free.prior))
+        if g.token == free.token
+        else replace(g, evidence=f"{g.evidence} opposed", prior=g.prior * (1 - free.prior / 3))
+        for g in modelled
+    ]
+    if all(guess.token != free.token for guess in modelled):
+        weighed.append(replace(free, evidence=f"{free.evidence} opposed", prior=free.prior / 3))
+    return weighed

@@ -1,0 +1,91 @@
+"""What goes into the engine, and what comes out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal, TypeAlias
+
+from specchat.decoding.sampling import Sampling
+from specchat.decoding.stopping import StopRule
+
+FinishReason: TypeAlias = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Sequence[int]
+    sampling: Sampling = field(default_factory=Sampling)
+    seed: int = 0
+    max_tokens: int | None = None
+    stop: Sequence[str] = ()
+    rules: Sequence[Callable[[], StopRule]] = ()
+    """Makers of further stop rules, so that a request can run more than once."""
+    heal: bytes = b""
+    """Text taken off the prompt's end. The reply must begin with it, and does not show it."""
+    reference: Sequence[int] = ()
+    """Text that the reply is expected to resemble, for lookup to draft from."""
+
+
+class Status(Enum):
+    """What the pacer is doing, in words for the panel."""
+
+    READING = "reading the prompt"
+    PLAIN = "not drafting"
+    FIXED = "drafting a fixed length"
+    MEASURING = "timing a plain pass"
+    DRAFTING = "drafting"
+    COPYING = "copying from earlier text"
+    UNSURE = "no guess is likely enough to pay"
+    RESTING = "draft model rests: it was not paying"
+    BEHIND = "draft model rests: too far behind to pay"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Progress through a prompt that takes more than one pass."""
+
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Span:
+    text: str
+    drafter: str | None
+    """None for the target's own token."""
+
+
+@dataclass(frozen=True)
+class Round:
+    tokens: tuple[int, ...]
+    spans: tuple[Span, ...]
+    guesses: tuple[tuple[str, int, bool], ...]
+    """For each drafted token: its drafter, its position in the draft, and if it was accepted."""
+    status: Status
+    draft_s: float
+    score_s: float
+    verify_s: float
+    elapsed_s: float
+    """Since the request began, by the wall clock."""
+    plain_s: float | None = None
+    """The pacer's present estimate of a pass with no draft."""
+    finish_reason: FinishReason | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(span.text for span in self.spans)
+
+    @property
+    def drafted(self) -> int:
+        return len(self.guesses)
+
+    @property
+    def accepted(self) -> int:
+        return sum(accepted for _, _, accepted in self.guesses)
+
+    @property
+    def drafter(self) -> str | None:
+        return "+".join(dict.fromkeys(drafter for drafter, _, _ in self.guesses)) or None
+
+
+Event: TypeAlias = Reading | Round

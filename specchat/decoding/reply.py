@@ -1,0 +1,90 @@
+"""One sequence's state while it is being decoded."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from specchat.decoding.events import FinishReason, Request, Span
+from specchat.decoding.pacing import Experience, Pace
+from specchat.decoding.sampling import Sampler
+from specchat.decoding.stopping import Rules, StopStrings
+from specchat.decoding.tokens import Logits, Tokens
+from specchat.errors import PromptTooLongError, UserError
+from specchat.text.tokenizer import Tokenizer, text_decoder
+
+
+class Reply:
+    def __init__(
+        self,
+        request: Request,
+        tokenizer: Tokenizer,
+        capacity: int,
+        experience: Experience,
+        slot: int,
+        started: float,
+    ) -> None:
+        length = len(request.prompt)
+        if not length:
+            raise UserError("The prompt is empty. Give the model some text to start from.")
+        if length >= capacity:
+            raise PromptTooLongError(length, capacity)
+        self.request, self.slot, self.started = request, slot, started
+        self.sampler = Sampler(request.sampling, request.seed, origin=length)
+        self.finish_reason: FinishReason | None = None
+        self._end = min(capacity, length + (request.max_tokens or capacity))
+        self.pace = Pace(experience, self._end - length)
+        self._buffer = np.empty(self._end, np.int32)
+        self._buffer[:length] = request.prompt
+        self._length = length
+        self._tokenizer = tokenizer
+        self._decoder = text_decoder()
+        self._rules = Rules([*(make() for make in request.rules), StopStrings(request.stop)])
+        self._unhealed = request.heal
+
+    @property
+    def tokens(self) -> Tokens:
+        """The prompt, and all that has been emitted."""
+        return self._buffer[: self._length]
+
+    @property
+    def emitted(self) -> int:
+        return self._length - self.sampler.origin
+
+    @property
+    def room(self) -> int:
+        """How many guesses could be of use. The first token never waits for one."""
+        return self._end - self._length - 1 if self.emitted and not self._unhealed else 0
+
+    def draw(self, logits: Logits) -> int:
+        if self._unhealed:
+            logits = self._healing(logits)
+        return self.sampler.draw(logits, self.tokens)
+
+    def emit(self, token: int, drafter: str | None) -> Span:
+        """Append a token under the stop rules. An end token is neither stored nor counted."""
+        if token in self._tokenizer.ends:
+            self.finish_reason = "stop"
+            return Span(self._rules.flush(), drafter)
+        self._buffer[self._length] = token
+        self._length += 1
+        piece = self._tokenizer.pieces[token]
+        piece, self._unhealed = piece[len(self._unhealed) :], self._unhealed[len(piece) :]
+        text, stopped = self._rules.feed(self._decoder.decode(piece))
+        if stopped:
+            self.finish_reason = "stop"
+        elif self._length == self._end:
+            self.finish_reason = "length"
+            text += self._rules.flush()
+        return Span(text, drafter)
+
+    def _healing(self, logits: Logits) -> Logits:
+        """Leave only the tokens that spell the rest of the healed text, or a start of it."""
+        rest = self._unhealed
+        allowed: Sequence[int] = [
+            token
+            for token, piece in enumerate(self._tokenizer.pieces)
+            if piece.startswith(rest) or (piece and rest.startswith(piece))
+        ]
+        masked = np.full_like(logits, -np.inf)
+        masked[allowed] = logits[allowed]
+        return masked

@@ -1,0 +1,126 @@
+"""Exact sampling by the Gumbel-max trick.
+
+The noise is a pure function of (seed, position, token), so the draw at a position does not
+depend on what was drafted, and a draft model that sees the same noise often makes the same draw.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specchat.decoding.tokens import Logits, Tokens, joined
+
+PENALTY_WINDOW = 64
+_NOISE_RANGE = 26.1  # 32-bit noise lies in [-3.2, 22.9], so no token further behind can win.
+_CONTENDER_RANGE = 9.0  # Logits further behind than this add nothing to a confidence.
+
+Ids = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Applied in this order: penalty, temperature, top-k, top-p, min-p."""
+
+    temp: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repeat_penalty: float = 1.0
+
+
+@dataclass(frozen=True)
+class Sampler:
+    sampling: Sampling
+    seed: int
+    origin: int = 0
+    """Where the reply starts in the sequence. Positions count from there."""
+
+    def draw(self, logits: Logits, tokens: Tokens, path: Sequence[int] = ()) -> int:
+        """The token that follows `tokens` and `path`, given its row of logits."""
+        logits = self._penalised(logits, tokens, path)
+        if self.sampling.temp == 0:
+            return int(logits.argmax())
+        ids, scores = self._perturbed(logits, len(tokens) + len(path))
+        return int(ids[scores.argmax()])
+
+    def rank(
+        self, logits: Logits, tokens: Tokens, path: Sequence[int], count: int
+    ) -> list[tuple[int, float]]:
+        """The draw and its runners-up, each with a confidence between 0 and 1."""
+        logits = self._penalised(logits, tokens, path)
+        if self.sampling.temp == 0:
+            ids = np.flatnonzero(logits >= logits.max() - _CONTENDER_RANGE)
+            scores = logits[ids]
+        else:
+            ids, scores = self._perturbed(logits, len(tokens) + len(path))
+        if not len(ids):  # The logits were not numbers.
+            return []
+        weights = np.exp(scores - scores.max())
+        total = float(weights.sum())
+        ranked = []
+        for _ in range(min(count, len(ids))):
+            best = int(weights.argmax())
+            ranked.append((int(ids[best]), float(weights[best]) / total))
+            weights[best] = -1
+        return ranked
+
+    def _penalised(self, logits: Logits, tokens: Tokens, path: Sequence[int]) -> Logits:
+        penalty = self.sampling.repeat_penalty
+        if penalty == 1:
+            return logits
+        seen = joined(tokens[-PENALTY_WINDOW:], path)[-PENALTY_WINDOW:]
+        seen = seen[seen < len(logits)]
+        logits = logits.copy()
+        logits[seen] = np.where(logits[seen] > 0, logits[seen] / penalty, logits[seen] * penalty)
+        return logits
+
+    def _perturbed(self, logits: Logits, length: int) -> tuple[Ids, Logits]:
+        ids = survivors(logits, self.sampling)
+        noise = gumbel(self.seed, length - self.origin, ids)
+        return ids, logits[ids] + np.float32(self.sampling.temp) * noise
+
+
+def survivors(logits: Logits, sampling: Sampling) -> Ids:
+    """The tokens that top-k, top-p and min-p leave. Only those near the top are sorted."""
+    top = logits.max()
+    reach = min(_NOISE_RANGE, -math.log(sampling.min_p)) if sampling.min_p else _NOISE_RANGE
+    # Top-p measures shares of all that top-k leaves, so min-p must not cut before it.
+    first_cut = _NOISE_RANGE if sampling.top_p < 1 else reach
+    ids = np.flatnonzero(logits >= top - first_cut * sampling.temp)
+    if 0 < sampling.top_k < len(ids):
+        ids = ids[np.argpartition(logits[ids], -sampling.top_k)[-sampling.top_k :]]
+    if sampling.top_p < 1 and len(ids):
+        shares = np.exp((logits[ids] - top) / sampling.temp, dtype=np.float64)
+        shares /= shares.sum()
+        # Shares under this bound cannot add up to the part that top-p discards.
+        near = np.flatnonzero(shares >= (1 - sampling.top_p) / len(ids))
+        order = near[np.argsort(-shares[near], kind="stable")]
+        ids = ids[order[: np.searchsorted(shares[order].cumsum(), sampling.top_p) + 1]]
+        ids = ids[logits[ids] >= top - reach * sampling.temp]
+    return ids
+
+
+def gumbel(seed: int, position: int, ids: Ids) -> Logits:
+    """Standard Gumbel noise for the given tokens, from a counter-based generator."""
+    key = derive_seed(seed, position, bits=64)
+    hashed = _mix(_mix(ids.astype(np.uint32) ^ np.uint32(key >> 32)) + np.uint32(key & 0xFFFFFFFF))
+    uniform = (hashed + 0.5) / 2**32
+    noise: Logits = (-np.log(-np.log1p(-uniform))).astype(np.float32)
+    return noise
+
+
+def derive_seed(*parts: int, bits: int = 32) -> int:
+    """A seed for a stream of its own, fixed by `parts`."""
+    digest = hashlib.blake2b(b",".join(b"%d" % part for part in parts), digest_size=bits // 8)
+    return int.from_bytes(digest.digest(), "little")
+
+
+def _mix(x: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """MurmurHash3's finaliser: every input bit moves every output bit."""
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+    return (x ^ (x >> 16)).astype(np.uint32, copy=False)

@@ -1,0 +1,112 @@
+"""A reply's running figures. The panel, `--json` and the benchmark all read them from here."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from specchat.decoding.events import Event, FinishReason, Request, Round
+
+
+class Tally:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.rounds: list[Round] = []
+        self.tokens: list[int] = []
+        self.drafted = self.accepted = 0
+        self._plain_s = 0.0
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Round):
+            if self.rounds and event.plain_s:
+                self._plain_s += len(event.spans) * event.plain_s
+            self.rounds.append(event)
+            self.tokens += event.tokens
+            self.drafted += event.drafted
+            self.accepted += event.accepted
+
+    @property
+    def text(self) -> str:
+        return "".join(round_.text for round_ in self.rounds)
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        return self.rounds[-1].finish_reason if self.rounds else None
+
+    @property
+    def ttft_s(self) -> float | None:
+        return self.rounds[0].elapsed_s if self.rounds else None
+
+    @property
+    def decode_s(self) -> float:
+        """Wall time since the first token."""
+        return self.rounds[-1].elapsed_s - self.rounds[0].elapsed_s if self.rounds else 0
+
+    @property
+    def tokens_per_s(self) -> float | None:
+        return (len(self.tokens) - 1) / self.decode_s if len(self.tokens) > 1 else None
+
+    @property
+    def acceptance(self) -> float | None:
+        return self.accepted / self.drafted if self.drafted else None
+
+    @property
+    def tokens_per_pass(self) -> float | None:
+        """Not counting the passes that read the prompt and gave the first token."""
+        passes = len(self.rounds) - 1
+        return 1 + self.accepted / passes if passes > 0 else None
+
+    @property
+    def estimated_speedup(self) -> float | None:
+        """Against the plain passes that the pacer has timed."""
+        return self._plain_s / self.decode_s if self._plain_s and self.drafted else None
+
+    def gaps(self) -> list[float]:
+        """The wait before each token after the first. Those of one round arrive together."""
+        gaps = []
+        for before, round_ in zip(self.rounds, self.rounds[1:], strict=False):
+            waits = [round_.elapsed_s - before.elapsed_s] + [0.0] * len(round_.tokens)
+            gaps += waits[: len(round_.tokens)]
+        return gaps
+
+    def time_by_step(self) -> dict[str, float]:
+        """Where `decode_s` went. "other" is time between rounds, such as drawing the screen."""
+        rounds = self.rounds[1:]
+        steps = {
+            "draft": sum(round_.draft_s for round_ in rounds),
+            "score": sum(round_.score_s for round_ in rounds),
+            "verify": sum(round_.verify_s for round_ in rounds),
+        }
+        return {**steps, "other": max(self.decode_s - sum(steps.values()), 0)}
+
+    def outcomes(self) -> tuple[dict[str, Counter[bool]], dict[int, Counter[bool]]]:
+        """Accepted and rejected guesses, by drafter and by position in the draft."""
+        by_drafter: dict[str, Counter[bool]] = defaultdict(Counter)
+        by_position: dict[int, Counter[bool]] = defaultdict(Counter)
+        for round_ in self.rounds:
+            for drafter, position, accepted in round_.guesses:
+                by_drafter[drafter][accepted] += 1
+                by_position[position][accepted] += 1
+        return by_drafter, by_position
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "text": self.text,
+            "tokens": self.tokens,
+            "finish_reason": self.finish_reason,
+            "seed": self.request.seed,
+            "prompt_tokens": len(self.request.prompt),
+            "ttft_s": self.ttft_s,
+            "tokens_per_s": self.tokens_per_s,
+            "rounds": [
+                {
+                    "drafted": round_.drafted,
+                    "accepted": round_.accepted,
+                    "drafter": round_.drafter,
+                    "emitted": len(round_.tokens),
+                    "draft_s": round_.draft_s,
+                    "score_s": round_.score_s,
+                    "verify_s": round_.verify_s,
+                    "elapsed_s": round_.elapsed_s,
+                }
+                for round_ in self.rounds
+            ],
+        }

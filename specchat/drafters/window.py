@@ -1,0 +1,36 @@
+"""The part of a sequence that a draft model reads."""
+
+from collections import defaultdict
+
+from specchat.decoding.contracts import MAX_DRAFT, Context
+from specchat.decoding.tokens import Tokens
+
+
+class Windows:
+    """A draft model may skip the start of a sequence: to fit its context, or to catch up cheaply.
+
+    That can lower acceptance, and can never change the reply.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._starts: dict[int, int] = defaultdict(int)
+        self._room = context.capacity - min(MAX_DRAFT, context.capacity // 4)
+
+    def backlog(self, sequence: Tokens, slot: int) -> int:
+        return self._plan(sequence, slot)[1]
+
+    def view(self, sequence: Tokens, slot: int, allowance: int) -> int:
+        """Where the window starts, such that at most `allowance` tokens need reading."""
+        start, backlog = self._plan(sequence, slot)
+        self._starts[slot] = start if backlog <= allowance else len(sequence) - allowance
+        return self._starts[slot]
+
+    def _plan(self, sequence: Tokens, slot: int) -> tuple[int, int]:
+        start = self._starts[slot]
+        cached = self._context.cached(sequence[start:], slot)
+        if cached < 8 and start:  # The window belongs to another sequence.
+            start, cached = 0, 0
+        if len(sequence) - start > self._room:
+            start, cached = len(sequence) - self._room // 2, 0
+        return start, max(len(sequence) - start - cached, 1)

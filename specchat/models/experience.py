@@ -1,0 +1,57 @@
+"""Keeps what was measured of each pair on this machine, so that the next run starts warm."""
+
+import hashlib
+from dataclasses import asdict
+from pathlib import Path
+
+from specchat.decoding.chances import Chances
+from specchat.decoding.costs import Costs, DraftCosts, Width
+from specchat.decoding.pacing import Experience
+from specchat.models.machine import processor_name
+from specchat.storage.documents import read_record, write_record
+from specchat.storage.home import cache_dir
+
+
+def experience_path(target: Path, setup: str) -> Path:
+    identity = ascii((processor_name(), target.resolve(), target.stat().st_size, setup))
+    return cache_dir() / "pace" / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json"
+
+
+def load_experience(path: Path) -> Experience:
+    record = read_record(path)
+    try:
+        return Experience(
+            costs={
+                int(band): Costs(
+                    **costs | {"widths": {int(n): Width(**w) for n, w in costs["widths"].items()}}
+                )
+                for band, costs in record["costs"].items()
+            },
+            drafts={name: DraftCosts(**costs) for name, costs in record["drafts"].items()},
+            chances=Chances({key: (a, b) for key, (a, b) in record["chances"]["record"].items()}),
+            rewind=float(record["rewind"]),
+            reply_tokens=float(record["reply_tokens"]),
+        )
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return Experience()
+
+
+def save_experience(path: Path, experience: Experience) -> None:
+    write_record(path, asdict(experience))
+
+
+def measured_speedups() -> dict[str, float]:
+    """By pair: the geometric mean from its latest benchmark or check."""
+    speedups: dict[str, float] = read_record(_speedups_path()).get(processor_name(), {})
+    return speedups
+
+
+def record_speedup(pair: str, speedup: float) -> None:
+    record = read_record(_speedups_path())
+    write_record(
+        _speedups_path(), record | {processor_name(): measured_speedups() | {pair: speedup}}
+    )
+
+
+def _speedups_path() -> Path:
+    return cache_dir() / "speedups.json"

@@ -1,0 +1,100 @@
+"""Turns a choice into files, and files into loaded models. Only this module picks a backend."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from specchat.backends.placement import Placement
+from specchat.decoding.contracts import Model
+from specchat.errors import UserError
+from specchat.models import machine, memory
+from specchat.models.choice import Choice
+from specchat.models.names import names_weights, resolve
+from specchat.models.registry import Registry, Source
+from specchat.models.reporting import Reporter
+from specchat.models.store import Backend, Store
+
+_GGUF_TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int8": "q8_0"}
+_DTYPES = {file_type: dtype for dtype, file_type in _GGUF_TYPES.items()}
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A model that is on this machine, and where it is to run."""
+
+    name: str
+    path: Path
+    placement: Placement
+
+    @property
+    def backend(self) -> Backend:
+        return "pytorch" if self.path.is_dir() else "llamacpp"
+
+    def footprint(self) -> memory.Footprint:
+        """Also checks the files, so that a damaged one never reaches native code."""
+        if self.backend == "llamacpp":
+            return memory.gguf_footprint(self.path)
+        from specchat.backends.pytorch.devices import weight_size
+
+        return memory.folder_footprint(self.path, weight_size(self.placement))
+
+    def free_memory(self) -> int:
+        if self.backend == "llamacpp":
+            from specchat.backends.llamacpp.devices import free_gpu_memory
+        else:
+            from specchat.backends.pytorch.devices import free_gpu_memory
+        on_gpu = free_gpu_memory(self.placement.device)
+        return machine.free_memory() if on_gpu is None else on_gpu
+
+    def load(self) -> Model:
+        if self.backend == "llamacpp":
+            from specchat.backends.llamacpp.model import LlamaModel
+
+            return LlamaModel(self.path, self.placement)
+        from specchat.backends.pytorch.model import load_model
+
+        return load_model(self.path, self.placement)
+
+
+class Loader:
+    def __init__(self, choice: Choice, registry: Registry, reporter: Reporter) -> None:
+        self._choice, self._registry = choice, registry
+        self._store = Store(choice.offline, reporter, choice.trust_remote_code)
+        threads = choice.threads or machine.default_threads()
+        self._placement = Placement(threads, choice.device, choice.dtype, choice.trust_remote_code)
+
+    def pair(
+        self, source: Source, named_type: str | None, draft: str | None
+    ) -> tuple[Weights, Weights | None]:
+        """`named_type` is the user's own `:type`, as against the registry's default."""
+        if not (draft and names_weights(draft)):
+            return self._target(source, named_type), None
+        resolve(draft, self._registry)  # A mistake here should not wait for the target's download.
+        target = self._target(source, named_type)
+        return target, self.draft(draft, target)
+
+    def draft(self, name: str, target: Weights) -> Weights:
+        """On the target's backend and device, unless the user or the files say otherwise."""
+        source = resolve(name, self._registry)
+        backend = self._choice.draft_backend
+        if (
+            not backend
+            and target.backend == "pytorch"
+            and (source.path.is_dir() if source.path else source.safetensors)
+        ):
+            backend = "pytorch"
+        path = self._store.obtain(source, backend, draft=True)
+        device = self._choice.draft_device or self._choice.device
+        return Weights(source.name, path, replace(self._placement, device=device, draft=True))
+
+    def _target(self, source: Source, named_type: str | None) -> Weights:
+        choice, placement = self._choice, self._placement
+        is_file = source.path is not None and source.path.is_file()
+        if is_file and (named_type or choice.dtype != "auto"):
+            raise UserError(f"{source.path} has its own number type. Leave out --dtype and :type.")
+        if choice.backend == "pytorch" and named_type:
+            if named_type not in _DTYPES:
+                raise UserError(f"{named_type} is a GGUF type. With PyTorch, use --dtype.")
+            placement = replace(placement, dtype=_DTYPES[named_type])
+        elif choice.dtype != "auto" and (choice.backend == "llamacpp" or not source.path):
+            source = replace(source, type=named_type or _GGUF_TYPES[choice.dtype], file=None)
+        return Weights(source.name, self._store.obtain(source, choice.backend), placement)

@@ -1,0 +1,178 @@
+"""A loaded target with its drafters: everything that a task needs in order to decode."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from types import TracebackType
+from typing import Self
+
+from specchat.decoding.contracts import Context, Drafter, Model
+from specchat.decoding.engine import Engine
+from specchat.decoding.pacing import Pacer
+from specchat.drafters.lookup import LookupDrafter
+from specchat.errors import UserError
+from specchat.models import machine, memory
+from specchat.models.choice import Choice
+from specchat.models.experience import experience_path, load_experience, save_experience
+from specchat.models.loading import Loader, Weights
+from specchat.models.names import resolve_pair, shallow_depth, split_type
+from specchat.models.pairing import drafter_for
+from specchat.models.registry import load_registry
+from specchat.models.reporting import Quiet, Reporter
+from specchat.storage.files import read_file
+from specchat.text.template import ChatTemplate
+
+
+@dataclass(frozen=True)
+class LoadedDraft:
+    model: Model
+    context: Context
+    drafter: Drafter
+
+
+class Pair:
+    def __init__(self, choice: Choice, reporter: Reporter | None = None) -> None:
+        self.choice, self.reporter = choice, reporter or Quiet()
+        registry = load_registry()
+        self.name = choice.model or registry.default
+        source, self._own_draft = resolve_pair(self.name, registry)
+        self.draft, self.draft_length = choice.draft, choice.draft_length
+        draft_name = self.draft_model_name(choice.draft)
+        self._template_source = (
+            read_file(choice.chat_template).text if choice.chat_template else None
+        )
+
+        self._loader = Loader(choice, registry, self.reporter)
+        self.weights, draft = self._loader.pair(source, split_type(self.name)[1], draft_name)
+        footprint, free = self.weights.footprint(), self.weights.free_memory()
+        draft_footprint = draft.footprint() if draft else None
+        apart = draft is not None and draft.placement.device != self.weights.placement.device
+        fit = memory.fit(
+            footprint, None if apart else draft_footprint, free, choice.ctx_size, choice.slots
+        )
+        if fit is None:
+            raise memory.too_large(self.name, footprint, free, choice.ctx_size, registry)
+        if fit.context > footprint.max_context:
+            raise UserError(
+                f"{self.name} was trained on {footprint.max_context} tokens at most. Lower --ctx-size to that."
+            )
+        if fit.notice:
+            self.reporter.notice(fit.notice)
+        if draft and not (apart or fit.with_draft):
+            self.draft, draft = "lookup", None
+
+        self._drafts: dict[str, LoadedDraft] = {}
+        self._lookup = LookupDrafter()
+        with self.reporter.progress(f"Loading {self.name}"):
+            self.target = self.weights.load()
+            self.tokenizer = self.target.tokenizer
+            self.context = self.target.open(fit.context, choice.slots)
+            self._experience_path = experience_path(self.weights.path, self.target.setup)
+            self.pacer = Pacer(load_experience(self._experience_path))
+            if draft:
+                self._drafts[str(draft_name)] = self._open_draft(draft.name, draft)
+        self.load_draft(self.draft)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def engine(
+        self, draft: str | None = None, length: int | None = None, lookup: bool | None = None
+    ) -> Engine:
+        """An engine over the pair's own caches. With no `draft`, it drafts as the user chose."""
+        if draft is None:
+            draft, length = self.draft, self.draft_length
+        return Engine(
+            self.context, self.tokenizer, self._drafters(draft, lookup), self.pacer, length
+        )
+
+    @property
+    def has_template(self) -> bool:
+        return bool(self._template_source or self.tokenizer.chat_template)
+
+    @cached_property
+    def template(self) -> ChatTemplate:
+        source = self._template_source or self.tokenizer.chat_template
+        if source is None:
+            raise UserError(
+                f"{self.name} has no chat template, so it is probably a base model. "
+                "Use `complete` or `generate --raw`, or give one with --chat-template FILE."
+            )
+        return ChatTemplate(source, self.tokenizer)
+
+    @property
+    def description(self) -> str:
+        drafters = [drafter.name for drafter in self._drafters(self.draft)]
+        drafting = f"drafted by {' and '.join(drafters)}" if drafters else "no draft"
+        return f"{self.weights.name} ({self.target.setup}), {drafting}"
+
+    def draft_model_name(self, draft: str) -> str | None:
+        name = self._own_draft if draft == "auto" else draft
+        return None if name in ("none", "lookup") else name
+
+    def load_draft(self, draft: str) -> LoadedDraft | None:
+        """The draft model that a `--draft` value stands for. It stays loaded until released."""
+        name = self.draft_model_name(draft)
+        if name is not None and name not in self._drafts:
+            if depth := shallow_depth(name, self.target.layers):
+                self._drafts[name] = self._open_draft(f"shallow:{depth}", depth)
+            else:
+                weights = self._loader.draft(name, self.weights)
+                if weights.footprint().needs(memory.DRAFT_CONTEXT) > weights.free_memory():
+                    raise UserError(
+                        f"There is not enough free memory for {name}. Use a smaller draft, or lookup."
+                    )
+                self._drafts[name] = self._open_draft(weights.name, weights)
+        return self._drafts[name] if name else None
+
+    def use_draft(self, draft: str) -> None:
+        """Switch drafts. The last draft model stays loaded until another takes its place."""
+        if self.load_draft(draft):
+            self.release_drafts(keep=self.draft_model_name(draft))
+        self.draft = draft
+
+    def release_drafts(self, keep: str | None = None) -> None:
+        for name in [name for name in self._drafts if name != keep]:
+            loaded = self._drafts.pop(name)
+            loaded.context.close()
+            loaded.model.close()
+
+    def clear_caches(self, target: bool = True) -> None:
+        self._lookup = LookupDrafter()
+        for context in [self.context] * target + [draft.context for draft in self._drafts.values()]:
+            context.clear()
+
+    def relieve_memory(self) -> None:
+        """Between replies: if memory has run short, the draft model goes first."""
+        if self._drafts and machine.free_memory() < memory.WORKING_MEMORY:
+            self.release_drafts()
+            self.draft = "none" if self.draft == "none" else "lookup"
+            self.reporter.notice(
+                "Memory is short, so the draft model was released. Lookup goes on drafting."
+            )
+
+    def close(self) -> None:
+        save_experience(self._experience_path, self.pacer.experience)
+        self.release_drafts()
+        self.context.close()
+        self.target.close()
+
+    def _drafters(self, draft: str, lookup: bool | None = None) -> list[Drafter]:
+        loaded = self.load_draft(draft)
+        drafters = [loaded.drafter] if loaded else []
+        if draft == "lookup" or (
+            draft != "none" and (self.choice.lookup if lookup is None else lookup)
+        ):
+            drafters.append(self._lookup)
+        return drafters
+
+    def _open_draft(self, name: str, source: Weights | int) -> LoadedDraft:
+        """`source` is the draft's own weights, or how many of the target's layers to use."""
+        model = source.load() if isinstance(source, Weights) else self.target.shallow(source)
+        capacity = min(self.context.capacity, model.max_context, memory.DRAFT_CONTEXT)
+        context = model.open(capacity, self.choice.slots)
+        weight = model.weight_bytes / self.target.weight_bytes
+        drafter = drafter_for(name, context, weight, self.tokenizer, model.tokenizer)
+        return LoadedDraft(model, context, drafter)

@@ -1,0 +1,279 @@
+"""Gets a model's files on to this machine: finds, downloads and converts them."""
+
+import glob
+import hashlib
+import importlib.util
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from specchat.errors import UnsupportedModelError, UserError, missing_extra
+from specchat.models import folder as folders
+from specchat.models.gguf_file import first_part, parts_of
+from specchat.models.hub import NotDownloadedError, Repository, check_space
+from specchat.models.registry import Source
+from specchat.models.reporting import Quiet, Reporter
+from specchat.storage.atomic import build_once
+from specchat.storage.home import cache_dir
+
+Backend: TypeAlias = Literal["llamacpp", "pytorch"]
+
+BITS = {
+    "f32": 32,
+    "f16": 16,
+    "bf16": 16,
+    "q8_0": 8.5,
+    "q6_k": 6.6,
+    "q5_k_m": 5.7,
+    "q5_0": 5.6,
+    "q4_k_m": 4.9,
+    "q4_k_s": 4.7,
+    "iq4_nl": 4.6,
+    "q4_0": 4.6,
+    "q3_k_m": 4.0,
+}
+"""The types that specchat can convert to, with their bits per weight in a typical file."""
+
+_READY_TYPES = ("q4_k_m", "q4_0", "q8_0")
+_TARGET_TYPE, _DRAFT_TYPE = "q8_0", "iq4_nl"
+_ESSENTIAL = ("config.json", "tokenizer.json")
+_OPTIONAL = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("generation_config.json", "chat_template.jinja", folders.INDEX),
+)
+
+
+@dataclass(frozen=True)
+class Store:
+    offline: bool = False
+    reporter: Reporter = field(default_factory=Quiet)
+    remote_code: bool = False
+
+    def obtain(self, source: Source, backend: Backend | None, draft: bool = False) -> Path:
+        """A GGUF file for llama.cpp, or a folder for PyTorch. With no backend, whichever suits."""
+        if source.path and not source.path.exists():
+            raise UserError(f"There is no model at {source.path}. Check the path.")
+        if backend == "pytorch" or (not backend and _prefers_pytorch(source)):
+            return self._for_pytorch(source)
+        try:
+            return self._for_llamacpp(source, draft)
+        except UnsupportedModelError as error:
+            if backend or source.type or not has_pytorch():
+                raise UserError(
+                    f"specchat cannot convert {source.name} to GGUF: {error}. Use a ready GGUF "
+                    "file of it, or --backend pytorch with the 'torch' extra."
+                ) from None
+            return self._for_pytorch(source)
+
+    def ready(self, source: Source, backend: Backend | None, draft: bool = False) -> Path | None:
+        """What `obtain` would return, if that needs no download and no conversion."""
+        if source.path and (
+            source.path.is_file()
+            or backend == "pytorch"
+            or (not backend and _prefers_pytorch(source))
+        ):
+            return source.path if source.path.exists() else None
+        if backend == "pytorch":
+            return self.downloaded(source)
+        if source.path and not source.path.exists():
+            return None
+        if (converted := _converted_path(source, draft)).exists():
+            return converted
+        if source.gguf:
+            repository = self._repository(source.gguf)
+            cached = repository.cached()
+            file = _pick(cached, source)
+            if file and repository.folder and set(parts_of(file)) <= set(cached):
+                return repository.folder / file
+        return None
+
+    def downloaded(self, source: Source) -> Path | None:
+        """The source's safetensors folder, if it is whole in the hub's cache."""
+        folder = self._repository(source.safetensors).folder if source.safetensors else None
+        try:
+            whole = (
+                folder
+                and folders.weight_files(folder)
+                and all((folder / f).exists() for f in _ESSENTIAL)
+            )
+        except UserError:
+            return None
+        return folder if whole else None
+
+    def remove(self, source: Source) -> int:
+        """Delete all that specchat made or fetched for `source`, and return the bytes freed."""
+        made = list(_converted_folder(source).glob("*.gguf"))
+        freed = _delete([*made, *_shallow_copies([*made, self.ready(source, "llamacpp")])])
+        names = {name for name in (source.gguf, source.safetensors) if name}
+        return freed + sum(self._repository(name).remove_fetched() for name in names)
+
+    def remove_type(self, source: Source) -> int:
+        """Delete only the file of the source's type."""
+        path = self.ready(source, "llamacpp")
+        if path == _converted_path(source, draft=False):
+            return _delete([path, *_shallow_copies([path])])
+        if path and source.gguf:
+            return self._repository(source.gguf).remove_fetched(only=parts_of(path.name))
+        return 0
+
+    def _for_pytorch(self, source: Source) -> Path:
+        if not has_pytorch():
+            raise missing_extra("The PyTorch backend", "torch")
+        if not (source.path.is_dir() if source.path else source.safetensors):
+            raise UserError(
+                f"{source.name} is a GGUF model, which PyTorch cannot run. Use --backend llamacpp."
+            )
+        return self._folder(source, to_convert=False)
+
+    def _for_llamacpp(self, source: Source, draft: bool) -> Path:
+        if ready := self.ready(source, "llamacpp", draft):
+            return first_part(ready)
+        if source.gguf and not (source.gguf == source.safetensors and self.downloaded(source)):
+            repository = self._repository(source.gguf)
+            if file := self._find_gguf(repository, source):
+                return repository.fetch(parts_of(file)) / file
+        return self._convert(source, draft)
+
+    def _find_gguf(self, repository: Repository, source: Source) -> str | None:
+        if source.file:
+            return source.file
+        listing = repository.listing()
+        if listing is None:  # Ask for the names that publishers usually give.
+            stem = re.sub("(?i)-gguf$", "", repository.name.partition("/")[2])
+            kinds = [source.type] if source.type else _READY_TYPES
+            names = [
+                n for k in kinds for n in (f"{stem}-{k.upper()}.gguf", f"{stem.lower()}-{k}.gguf")
+            ]
+            usual = stem != repository.name.partition("/")[2] or not source.safetensors
+            file = next((n for n in names if usual and repository.size(n) is not None), None)
+        else:
+            file = _pick(listing, source)
+        ready = [name for name in listing or () if name.endswith(".gguf")]
+        convertible = source.safetensors != source.gguf or "config.json" in (
+            listing or ["config.json"]
+        )
+        if file is None and not (source.safetensors and (convertible or not ready)):
+            offered = f" It has {', '.join(ready[:8])}." if ready else ""
+            raise UserError(
+                f"{repository.name} has no {source.type or 'usual'} GGUF file.{offered} "
+                f"Name a type that it has, as in {repository.name}:Q8_0."
+            )
+        return file
+
+    def _folder(self, source: Source, to_convert: bool) -> Path:
+        if folder := source.path or (not self.remote_code and self.downloaded(source)):
+            return folder
+        repository = self._repository(str(source.safetensors))
+        try:
+            folder = repository.fetch(["config.json"], _OPTIONAL)
+        except NotDownloadedError:
+            if folder := self.downloaded(source):
+                return folder
+            raise
+        if to_convert:
+            from specchat.models.convert import check_convertible
+
+            check_convertible(folder)
+        if self.remote_code:
+            repository.fetch([name for name in repository.listing() or () if name.endswith(".py")])
+        index = folder / folders.INDEX
+        return repository.fetch(folders.shard_names(index) if index.exists() else [folders.SINGLE])
+
+    def _convert(self, source: Source, draft: bool) -> Path:
+        from specchat.backends.llamacpp.library import quantise
+        from specchat.models.convert import check_convertible, convert
+
+        kind = file_type(source, draft)
+        if kind not in BITS:
+            raise UserError(f"specchat cannot convert to {kind}. Use one of {', '.join(BITS)}.")
+        folder = self._folder(source, to_convert=True)
+        check_convertible(folder)
+
+        def build(result: Path) -> None:
+            direct = kind in ("f16", "f32")
+            weights = sum(tensor.count for tensor in folders.tensors(folder))
+            check_space(result.parent, weights * (BITS[kind] + (0 if direct else 16)) / 8)
+            self.reporter.notice(f"Converting {source.name} to {kind.upper()}, once")
+            unquantised = result if direct else result.with_name(result.name + "-f16")
+            try:
+                with self.reporter.progress(f"Converting {source.name}") as report:
+                    convert(folder, unquantised, kind != "f32", report)
+                if not direct:
+                    with self.reporter.progress(f"Quantising {source.name}"):
+                        # A small model's head is a third of each step, so a draft shrinks it too.
+                        quantise(
+                            unquantised, result, kind, kind if _is_lean(source, draft) else None
+                        )
+            finally:
+                if not direct:
+                    unquantised.unlink(missing_ok=True)
+
+        return build_once(_converted_path(source, draft), build)
+
+    def _repository(self, name: str) -> Repository:
+        return Repository(name, self.offline, self.reporter)
+
+
+def has_pytorch() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("torch", "transformers"))
+
+
+def file_type(source: Source, draft: bool) -> str:
+    if source.gguf and source.gguf != source.safetensors:
+        return source.type or _READY_TYPES[0]
+    return source.type or (_DRAFT_TYPE if draft else _TARGET_TYPE)
+
+
+def _is_lean(source: Source, draft: bool) -> bool:
+    return draft and not source.type
+
+
+def _prefers_pytorch(source: Source) -> bool:
+    """A folder runs as it is where that is possible: converting would change the model."""
+    return bool(source.path and source.path.is_dir() and not source.type and has_pytorch())
+
+
+def _converted_folder(source: Source) -> Path:
+    if source.path is None:
+        return cache_dir() / "gguf" / str(source.safetensors).replace("/", "--")
+    # A folder that is saved again, as after more training, must be converted again.
+    files = sorted(path for path in source.path.glob("*") if path.is_file())
+    state = [
+        source.path.resolve(),
+        *((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files),
+    ]
+    return cache_dir() / "gguf" / f"local--{hashlib.sha256(ascii(state).encode()).hexdigest()[:12]}"
+
+
+def _converted_path(source: Source, draft: bool) -> Path:
+    stem = source.path.resolve().name if source.path else str(source.safetensors).rpartition("/")[2]
+    lean = "-draft" if _is_lean(source, draft) else ""
+    return _converted_folder(source) / f"{stem}-{file_type(source, draft)}{lean}.gguf"
+
+
+def _shallow_copies(models: Sequence[Path | None]) -> list[Path]:
+    patterns = {f"{glob.escape(model.stem)}-{'?' * 12}-*.gguf" for model in models if model}
+    return [copy for pattern in patterns for copy in (cache_dir() / "shallow").glob(pattern)]
+
+
+def _delete(paths: Sequence[Path]) -> int:
+    freed = sum(path.stat().st_size for path in paths)
+    for path in paths:
+        path.unlink()
+    return freed
+
+
+def _pick(files: Sequence[str], source: Source) -> str | None:
+    """The first part of the GGUF model of the wanted type."""
+    if source.file:
+        return source.file if source.file in files else None
+    models = sorted(
+        {parts_of(f)[0] for f in files if f.endswith(".gguf") and "mmproj" not in f}, key=len
+    )
+    for kind in [source.type] if source.type else _READY_TYPES:
+        ending = re.compile(rf"(?:^|[-._/]){kind}(?:-\d{{5}}-of-\d{{5}})?\.gguf$", re.IGNORECASE)
+        if found := next(filter(ending.search, models), None):
+            return found
+    return models[0] if len(models) == 1 and not source.type else None

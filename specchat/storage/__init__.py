@@ -1,0 +1,1 @@
+"""Where specchat keeps its files, and how it writes them."""

@@ -1,0 +1,1 @@
+"""Chat, completion, editing and benchmarks: text in, events out."""

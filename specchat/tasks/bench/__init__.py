@@ -1,0 +1,1 @@
+"""Measures what drafting does for a pair on this machine."""

@@ -1,0 +1,122 @@
+"""Answers "which draft should I use?" by trying each one."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import geometric_mean, median
+
+from specchat.decoding.contracts import Ask, Drafter
+from specchat.decoding.sampling import Sampler
+from specchat.decoding.tally import Tally
+from specchat.decoding.tokens import as_tokens
+from specchat.drafters.lookup import LookupDrafter
+from specchat.errors import UserError
+from specchat.models import pairing
+from specchat.models.catalogue import drafts_at_hand
+from specchat.models.experience import record_speedup
+from specchat.models.pair import Pair
+from specchat.tasks.bench.benchmark import usable
+from specchat.tasks.bench.cases import own_cases
+from specchat.tasks.bench.runs import PLAIN, Mode, Trial, run_trials, warm_up
+from specchat.tasks.settings import Settings
+
+KINDS = ("chat", "code", "edit")
+_LENGTH = 48
+_CLEAR_GAIN = 1.08  # Less than this is within the noise of so short a test.
+
+
+@dataclass(frozen=True)
+class Finding:
+    draft: str
+    vocabulary: str
+    size_ratio: float
+    step_ratio: float
+    acceptance: dict[str, float]
+    """By kind: how often the draft's next token was the target's, along the target's reply."""
+    speedup: dict[str, float]
+    mean_speedup: float
+    verdict: str
+
+
+def check_drafts(pair: Pair, settings: Settings, drafts: Sequence[str]) -> list[Finding]:
+    """Each draft is measured alone, without lookup's help. The best comes first."""
+    settings = replace(settings, max_tokens=settings.max_tokens or _LENGTH)
+    cases = usable(pair, list({c.kind: c for c in own_cases() if c.kind in KINDS}.values()))
+    requests = [(case.kind, case.request(pair, settings)) for case in cases]
+    names = list(dict.fromkeys(drafts or [*drafts_at_hand(pair.weights), "lookup", "shallow"]))
+    findings = []
+    for name in names:
+        if name != "lookup" and pair.draft_model_name(name) is None:
+            raise UserError(f"'{name}' names no draft here. Name a model, lookup or shallow.")
+        mode = Mode(name, lookup=False)
+        try:
+            pair.load_draft(name)
+        except UserError as error:
+            if drafts:
+                raise
+            pair.reporter.notice(f"Skipping {name}: {error}")
+            continue
+        with pair.reporter.progress(f"Trying {name}") as progress:
+            warm_up(pair, requests[0][1], [mode])
+            trials = list(run_trials(pair, requests, [mode], lambda _: False, progress))
+            findings.append(_finding(pair, mode, trials))
+        pair.release_drafts()
+    for finding in findings:
+        if finding.draft == pair.draft_model_name("auto"):
+            record_speedup(pair.name, finding.mean_speedup)
+    return sorted(findings, key=lambda finding: -finding.mean_speedup)
+
+
+def _finding(pair: Pair, mode: Mode, trials: Sequence[Trial]) -> Finding:
+    loaded = pair.load_draft(mode.draft)
+    drafter = loaded.drafter if loaded else LookupDrafter()
+    acceptance, speedup, ratios = {}, {}, []
+    for trial in trials:
+        plain, drafted = trial.runs[PLAIN].tally, trial.runs[mode].tally
+        if plain.tokens_per_s and drafted.tokens_per_s:
+            acceptance[trial.kind], step_s = _agreement(drafter, plain)
+            speedup[trial.kind] = drafted.tokens_per_s / plain.tokens_per_s
+            ratios.append(step_s * plain.tokens_per_s)
+    if not speedup:
+        raise UserError("The target's replies were too short to time. Raise --max-tokens.")
+    return Finding(
+        draft=mode.draft,
+        vocabulary=pairing.describe(pair.tokenizer, loaded.model.tokenizer)
+        if loaded
+        else "the target's own",
+        size_ratio=drafter.weight,
+        step_ratio=median(ratios),
+        acceptance=acceptance,
+        speedup=speedup,
+        mean_speedup=geometric_mean(speedup.values()),
+        verdict=verdict(speedup, acceptance, median(ratios)),
+    )
+
+
+def _agreement(drafter: Drafter, reply: Tally) -> tuple[float, float]:
+    """The share of the reply that the drafter guesses, and its median time for a guess."""
+    request = reply.request
+    sequence, origin = as_tokens([*request.prompt, *reply.tokens]), len(request.prompt)
+    sampler = Sampler(request.sampling, request.seed, origin)
+    right, times = 0, []
+    for end in range(origin, len(sequence)):
+        started = time.perf_counter()
+        (proposal,) = drafter.propose(
+            [Ask(sequence[:end], (), sampler, reference=request.reference, limit=1)]
+        )
+        times.append(time.perf_counter() - started)
+        right += any(guess.token == sequence[end] for guess in proposal.chain[:1])
+    return right / len(times), median(times)
+
+
+def verdict(speedup: dict[str, float], acceptance: dict[str, float], step_ratio: float) -> str:
+    helped = [kind for kind, gain in speedup.items() if gain >= _CLEAR_GAIN]
+    if len(helped) == len(speedup):
+        return "Use it: it is faster on every kind of work tried."
+    if helped:
+        return f"It helps with {' and '.join(helped)}, and makes no clear difference elsewhere."
+    if step_ratio > 0.4:
+        return "No gain: its step costs too much beside the target's."
+    if max(acceptance.values()) < 0.5:
+        return "No gain: it too rarely guesses what the target writes."
+    return "No gain: it guesses well, but checking its guesses costs as much as it saves here."

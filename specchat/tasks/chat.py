@@ -1,0 +1,134 @@
+"""Turns a conversation into requests: one reply, or a chat that outgrows its context."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from specchat.decoding.events import Request
+from specchat.decoding.sampling import derive_seed
+from specchat.errors import PromptTooLongError, UsageError
+from specchat.models.pair import Pair
+from specchat.tasks import thinking
+from specchat.tasks.conversation import Conversation
+from specchat.tasks.requests import PROSE_TEMP, heal, make_request, new_seed
+from specchat.tasks.settings import Settings
+from specchat.text.template import Message
+
+_REPLY_ROOM = 512  # Tokens kept free for a reply, in a context that is large enough.
+
+
+def reply_request(
+    pair: Pair,
+    settings: Settings,
+    messages: Sequence[Message],
+    opening: str = "",
+    **variables: object,
+) -> Request:
+    """The assistant's next reply, or the rest of one that begins with `opening`."""
+    request = make_request(
+        pair.template.encode(messages, opening, **variables), settings, PROSE_TEMP
+    )
+    if pair.tokenizer.adds_space and not opening:
+        return replace(request, rules=[_FirstSpace])
+    return request
+
+
+def one_reply(
+    pair: Pair, settings: Settings, prompt: str, raw: bool = False, predicted: str = ""
+) -> Request:
+    if raw and settings.system_prompt:
+        raise UsageError("--raw has no place for a system prompt. Put it in the prompt itself.")
+    if raw:
+        request = make_request(pair.tokenizer.encode(prompt), settings, PROSE_TEMP)
+    else:
+        request = reply_request(
+            pair, settings, with_system(settings.system_prompt, [Message("user", prompt)])
+        )
+    return replace(request, reference=pair.tokenizer.encode_inner(predicted))
+
+
+def with_system(system: str | None, messages: Sequence[Message]) -> list[Message]:
+    return [Message("system", system), *messages] if system else list(messages)
+
+
+def opens_thinking(pair: Pair, request: Request) -> bool:
+    """Whether the reply starts in the middle of a model's thinking."""
+    prompt = pair.tokenizer.decode(request.prompt[-8:])
+    return prompt.rstrip().endswith(thinking.OPEN)
+
+
+class Chat:
+    def __init__(self, pair: Pair, settings: Settings, conversation: Conversation) -> None:
+        self.pair, self.settings, self.conversation = pair, settings, conversation
+        self._seed = new_seed(settings)
+        self._replies = 0
+        self._first = 0  # The oldest message that the model still sees.
+
+    def restart(self, conversation: Conversation) -> None:
+        self.conversation, self._first, self._replies = conversation, 0, 0
+
+    def request(self, messages: Sequence[Message], opening: str = "") -> Request:
+        """A request for the reply to `messages`. Each has a random stream of its own."""
+        if self._first >= len(messages):
+            self._first = 0
+        request = self._fitted(self._without_thinking(messages), opening)
+        if opening:
+            prompt, ending = heal(request.prompt, self.pair.tokenizer)
+            request = replace(request, prompt=prompt, heal=ending)
+        seed = self._seed if self.settings.seed is None else self.settings.seed
+        self._replies += 1
+        return replace(
+            request, seed=derive_seed(seed, self._replies) if self._replies > 1 else seed
+        )
+
+    def _fitted(self, messages: Sequence[Message], opening: str) -> Request:
+        def starting_at(first: int) -> Request:
+            seen = with_system(self.conversation.system, messages[first:])
+            return reply_request(self.pair, self.settings, seen, opening)
+
+        capacity = self.pair.context.capacity
+        room = min(self.settings.max_tokens or _REPLY_ROOM, capacity // 4)
+        request = starting_at(self._first)
+        if len(request.prompt) + room <= capacity:
+            return request
+        # What remains must be read again, so make room for many turns and not for only one.
+        starts = [n for n in range(self._first, len(messages)) if messages[n].role == "user"]
+        first = self._first
+        for start in reversed(starts):
+            shorter = starting_at(start)
+            if start != starts[-1] and len(shorter.prompt) > capacity // 2:
+                break
+            first, request = start, shorter
+        if len(request.prompt) >= capacity:
+            raise PromptTooLongError(len(request.prompt), capacity)
+        if first > self._first:
+            turns = sum(message.role == "user" for message in messages[:first])
+            self.pair.reporter.notice(
+                f"The context is full, so the model no longer sees the oldest "
+                f"{f'{turns} turns' if turns > 1 else 'turn'}. The conversation itself is whole."
+            )
+        self._first = first
+        return request
+
+    def _without_thinking(self, messages: Sequence[Message]) -> Sequence[Message]:
+        if not re.search("think>|reasoning_content", self.pair.template.source):
+            return messages
+        return [
+            Message(m.role, thinking.answer_of(m.content)) if m.role == "assistant" else m
+            for m in messages
+        ]
+
+
+class _FirstSpace:
+    """SentencePiece puts a space before a reply's first word, and its own decoder drops it."""
+
+    def __init__(self) -> None:
+        self._started = False
+
+    def feed(self, text: str) -> tuple[str, bool]:
+        shown = text if self._started else text.removeprefix(" ")
+        self._started |= bool(text)
+        return shown, False
+
+    def flush(self) -> str:
+        return ""

@@ -1,0 +1,111 @@
+"""Completes a file at a cursor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from specchat.decoding.events import Request
+from specchat.errors import UsageError, UserError
+from specchat.models.pair import Pair
+from specchat.storage.files import TextFile
+from specchat.tasks.blocks import BlockEnd
+from specchat.tasks.requests import CODE_TEMP, heal, make_request
+from specchat.tasks.settings import Settings
+
+DEFAULT_LENGTH = 256
+_PROSE = (".md", ".markdown", ".txt", ".rst")
+_MOST_PER_TOKEN = 16  # Characters. Text further from the cursor is not even tokenised.
+
+
+@dataclass(frozen=True)
+class Completion:
+    request: Request
+    notices: tuple[str, ...] = ()
+
+
+def cursor_offset(text: str, line: int | None, column: int | None) -> int:
+    """Lines and columns count from 1. The defaults are the file's end and the line's end."""
+    if line is None:
+        if column is not None:
+            raise UsageError("--column needs a line. Add --line.")
+        return len(text)
+    lines = text.split("\n")
+    if not 0 < line <= len(lines):
+        raise UsageError(f"--line must be from 1 to {len(lines)} in this file, not {line}.")
+    last = len(lines[line - 1]) + 1
+    if column is not None and not 0 < column <= last:
+        raise UsageError(f"--column must be from 1 to {last} on line {line}, not {column}.")
+    return sum(len(above) + 1 for above in lines[: line - 1]) + (column or last) - 1
+
+
+def complete(
+    pair: Pair,
+    settings: Settings,
+    prefix: str,
+    suffix: str = "",
+    name: str = "",
+    context: Sequence[TextFile] = (),
+    whole_block: bool = True,
+) -> Completion:
+    """No chat template is used, so even a chat-tuned model continues the code itself."""
+    tokenizer, capacity = pair.tokenizer, pair.context.capacity
+    length = settings.max_tokens or DEFAULT_LENGTH
+    budget = capacity - min(length, capacity // 4) - 4
+    infill = tokenizer.infill if suffix.strip() else None
+
+    reach = budget * _MOST_PER_TOKEN
+    others = "".join(f"{_heading(file.path.name)}{file.text.rstrip()}\n\n" for file in context)
+    heading = _heading(name) if context else ""
+    skipped = max(len(prefix) - reach, 0) // 1024 * 1024
+    before = tokenizer.split(heading + prefix[skipped:], False)
+    after = tokenizer.encode_inner(suffix[:reach]) if infill else []
+    shared = tokenizer.encode_inner(others[-reach:])
+
+    notices = []
+    kept_after = after[: max(budget - len(before), budget // 4)]
+    kept_before = _last(before, budget - len(kept_after))
+    kept_shared = _last(shared, budget - len(kept_after) - len(kept_before))
+    if skipped or len(kept_before) + len(kept_after) < len(before) + len(after):
+        seen = len(kept_before) + len(kept_after)
+        notices.append(
+            f"The file is too long for the context, so the model sees {seen} tokens around the cursor."
+        )
+    if len(kept_shared) < len(shared):
+        notices.append(
+            f"Only the last {len(kept_shared)} tokens of the --context files fit. Lookup has them all."
+        )
+
+    prompt, ending = kept_shared + kept_before, b""
+    if infill:
+        prompt = [infill.prefix, *prompt, infill.suffix, *kept_after, infill.middle]
+    prompt = tokenizer.started(prompt)
+    if not infill:
+        prompt, ending = heal(prompt, tokenizer)
+    if not prefix and not infill and not context:
+        raise UserError(
+            "There is nothing before the cursor to continue. Write a first line, or move the cursor."
+        )
+
+    unseen = shared[: len(shared) - len(kept_shared)]
+    unseen += [] if infill else tokenizer.encode_inner(suffix[:reach])
+    rules = (
+        [partial(BlockEnd, prefix[skipped:], suffix, not name.endswith(_PROSE))]
+        if whole_block
+        else []
+    )
+    request = make_request(prompt, settings, CODE_TEMP)
+    request = replace(request, max_tokens=length, heal=ending, rules=rules, reference=unseen)
+    return Completion(request, tuple(notices))
+
+
+def _last(tokens: list[int], most: int) -> list[int]:
+    """At most `most` final tokens. The cut moves in steps, so that typing on keeps the cache."""
+    step = max(most // 8, 1)
+    step = 1 << step.bit_length() - 1
+    return tokens[-(-(len(tokens) - most) // step) * step :] if len(tokens) > most else tokens
+
+
+def _heading(name: str) -> str:
+    hashed = ("", ".py", ".sh", ".rb", ".toml", ".yaml", ".yml", ".pl", ".r", *_PROSE)
+    return f"{'#' if Path(name).suffix.lower() in hashed else '//'} {name}\n"

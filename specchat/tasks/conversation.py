@@ -1,0 +1,127 @@
+"""Saved conversations: one versioned JSON file each, replaced whole after every change."""
+
+import json
+import secrets
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from specchat.errors import UserError
+from specchat.storage.atomic import locked, write_bytes
+from specchat.storage.home import data_dir
+from specchat.text.encoding import decode_text
+from specchat.text.template import Message
+
+VERSION = 1
+
+
+def _new_id() -> str:
+    return f"{datetime.now():%Y%m%d-%H%M}-{secrets.token_hex(3)}"
+
+
+@dataclass
+class Conversation:
+    model: str
+    system: str | None = None
+    messages: list[Message] = field(default_factory=list)
+    name: str | None = None
+    id: str = field(default_factory=_new_id)
+    on_disk: bytes | None = None
+    """The file as this process last saw it, to notice that another chat has written to it."""
+
+    @property
+    def path(self) -> Path:
+        return folder() / f"{self.id}.json"
+
+    @property
+    def title(self) -> str:
+        opening = self.messages[0].content if self.messages else ""
+        return self.name or " ".join(opening[:200].split())[:60]
+
+    def save(self) -> bool:
+        """Returns True if another chat had changed the file, so that this one became a copy."""
+        with locked(folder() / "conversations"):
+            folder().chmod(0o700)
+            forked = self.path.exists() and self.path.read_bytes() != self.on_disk
+            if forked:
+                self.id, self.name = _new_id(), None
+            data = self.as_json()
+            write_bytes(self.path, data)
+            self.on_disk = data
+        return forked
+
+    def as_json(self) -> bytes:
+        messages = [asdict(message) for message in self.messages]
+        record = {"version": VERSION, "name": self.name, "model": self.model, "system": self.system}
+        return json.dumps({**record, "messages": messages}, indent=1, ensure_ascii=False).encode(
+            errors="replace"
+        )
+
+    def as_markdown(self) -> str:
+        system = [Message("system", self.system)] if self.system else []
+        turns = (
+            f"## {m.role.capitalize()}\n\n{m.content.strip(chr(10))}\n"
+            for m in (*system, *self.messages)
+        )
+        return "\n".join([f"# {self.title}\n\nModel: {self.model}\n", *turns])
+
+
+def folder() -> Path:
+    return data_dir() / "conversations"
+
+
+def read_conversation(path: Path) -> Conversation:
+    """A file from outside the folder of conversations opens as a copy."""
+    try:
+        data = path.read_bytes()
+        record = json.loads(decode_text(data, str(path)).raw)
+        if record["version"] != VERSION:
+            raise UserError(f"{path} is from a newer specchat. Upgrade to open it.")
+        messages = [Message(str(m["role"]), str(m["content"])) for m in record["messages"]]
+        conversation = Conversation(
+            str(record["model"]), record["system"], messages, record["name"]
+        )
+    except (OSError, ValueError, KeyError, TypeError):
+        raise UserError(
+            f"{path} is not a saved conversation, or is damaged. Name another."
+        ) from None
+    if path.parent == folder():
+        conversation.id, conversation.on_disk = path.stem, data
+    return conversation
+
+
+def saved_conversations() -> tuple[list[Conversation], list[str]]:
+    """The latest first, and a message for each file that could not be read."""
+    found, problems = [], []
+    for path in sorted(folder().glob("*.json"), key=lambda p: p.stat().st_mtime_ns, reverse=True):
+        try:
+            found.append(read_conversation(path))
+        except UserError as error:
+            problems.append(str(error))
+    return found, problems
+
+
+def find_conversation(key: str) -> Conversation:
+    """By its name, its id, its number in the list, or the path of an exported file."""
+    saved, _ = saved_conversations()
+    for conversation in saved:
+        if key in (conversation.name, conversation.id):
+            return conversation
+    if key.isdecimal() and 0 < int(key) <= len(saved):
+        return saved[int(key) - 1]
+    for path in (folder() / f"{Path(key).name}.json", Path(key).expanduser()):
+        if path.is_file():
+            return read_conversation(path)
+    if not saved:
+        raise UserError("No conversation has been saved yet. Start one with `specchat chat`.")
+    raise UserError(
+        f"No conversation is called '{key}'. `specchat conversations list` shows them all."
+    )
+
+
+def delete_conversation(key: str) -> Conversation:
+    conversation = find_conversation(key)
+    if conversation.on_disk is None:
+        raise UserError(f"{key} is a file of your own. Name a conversation from the list.")
+    conversation.path.unlink()
+    return conversation

@@ -1,0 +1,41 @@
+"""Builds the engine's requests from the user's settings."""
+
+import secrets
+from collections.abc import Sequence
+
+from specchat.decoding.events import Request
+from specchat.decoding.sampling import Sampling
+from specchat.tasks.settings import Settings
+from specchat.text.tokenizer import Tokenizer
+
+PROSE_TEMP, CODE_TEMP = 0.7, 0.0
+_HEALED_TOKENS = 4
+
+
+def new_seed(settings: Settings) -> int:
+    return secrets.randbits(32) if settings.seed is None else settings.seed
+
+
+def make_request(prompt: Sequence[int], settings: Settings, default_temp: float) -> Request:
+    temp = default_temp if settings.temp is None else settings.temp
+    sampling = Sampling(
+        temp, settings.top_k, settings.top_p, settings.min_p, settings.repeat_penalty
+    )
+    return Request(prompt, sampling, new_seed(settings), settings.max_tokens, settings.stop)
+
+
+def heal(tokens: Sequence[int], tokenizer: Tokenizer) -> tuple[list[int], bytes]:
+    """Take the last word, or run of spaces, off a text that may end inside a token.
+
+    `import nump` is never tokenised as the start of `import numpy` would be. The model is asked
+    to write the ending again, and may do so with a token that goes further.
+    """
+    kept, ending = list(tokens), b""
+    while len(kept) > 1 and len(tokens) - len(kept) < _HEALED_TOKENS:
+        piece = tokenizer.pieces[kept[-1]]
+        in_word = piece[-1:].isalpha() and ending[:1].isalpha()
+        if not piece or (ending and not in_word and not (piece + ending).isspace()):
+            break
+        kept.pop()
+        ending = piece + ending
+    return kept, ending

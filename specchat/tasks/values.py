@@ -1,0 +1,96 @@
+"""Parsers for settings. A value may come as text from a flag, or typed from the settings file.
+
+Each raises ValueError with the end of the sentence "<name> must be …".
+"""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+Parser: TypeAlias = Callable[[Any], Any]
+
+
+def whole(low: int, high: int | None = None) -> Parser:
+    def parse(value: object) -> int:
+        spelled = str(value).strip()
+        if re.fullmatch(r"-?\d{1,30}", spelled) and low <= int(spelled) <= (high or math.inf):
+            return int(spelled)
+        raise ValueError(
+            f"a whole number from {low} to {high}" if high else f"a whole number, {low} or more"
+        )
+
+    return parse
+
+
+def number(low: float, high: float, above_low: bool = False) -> Parser:
+    def parse(value: object) -> float:
+        try:
+            parsed = float(str(value))
+        except ValueError:
+            parsed = math.nan
+        if low <= parsed <= high and not (above_low and parsed == low):
+            return parsed
+        raise ValueError(
+            f"a number above {low}, up to {high}" if above_low else f"a number from {low} to {high}"
+        )
+
+    return parse
+
+
+def one_of(*choices: str) -> Parser:
+    def parse(value: object) -> str:
+        if value in choices:
+            return str(value)
+        raise ValueError(f"{', '.join(choices[:-1])} or {choices[-1]}")
+
+    return parse
+
+
+def auto_or(other: Parser) -> Parser:
+    def parse(value: object) -> Any:
+        try:
+            return None if value == "auto" else other(value)
+        except ValueError as error:
+            raise ValueError(f"auto, or {error}") from None
+
+    return parse
+
+
+def switch(value: object) -> bool:
+    spelled = str(value).lower()
+    if spelled not in ("on", "true", "yes", "1", "off", "false", "no", "0"):
+        raise ValueError("on or off")
+    return spelled in ("on", "true", "yes", "1")
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("text in quotes")
+    return value
+
+
+def name(value: object) -> str:
+    if not text(value).strip():
+        raise ValueError("a name or a path")
+    return str(value)
+
+
+def path(value: object) -> Path:
+    return Path(name(value)).expanduser()
+
+
+def stop_strings(value: object) -> tuple[str, ...]:
+    r"""`\n` and `\t` stand for a new line and a tab, which are hard to type in a shell."""
+    strings = [text(item) for item in (value if isinstance(value, list | tuple) else [value])]
+    if not all(strings):
+        raise ValueError("text of at least one character")
+    escapes = {"n": "\n", "t": "\t", "\\": "\\"}
+    return tuple(re.sub(r"\\([nt\\])", lambda match: escapes[match[1]], item) for item in strings)
+
+
+def device(value: object) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value)):
+        raise ValueError("auto, cpu, mps, cuda or cuda:N")
+    return str(value)

@@ -1,0 +1,1 @@
+"""What the user sees and types: the prompt, the streamed reply and the live panel."""

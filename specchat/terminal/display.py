@@ -1,0 +1,181 @@
+"""Shows one reply as it is decoded: its text, and the panel under it."""
+
+import contextlib
+import os
+import signal
+import stat
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import Literal, TypeAlias
+
+from rich.text import Text
+
+from specchat.decoding.events import Event, Reading, Request, Round
+from specchat.decoding.tally import Tally
+from specchat.models.pair import Pair
+from specchat.tasks.chat import opens_thinking
+from specchat.tasks.settings import Settings
+from specchat.tasks.thinking import ThinkingSplitter
+from specchat.terminal.live import Live
+from specchat.terminal.output import can_redraw, console_for, say
+from specchat.terminal.panel import Panel, source_legend, source_style, summary
+from specchat.terminal.stats import stats_lines
+from specchat.terminal.writers import MarkdownWriter, PlainWriter, Writer
+from specchat.text.visible import visible
+
+Kind: TypeAlias = Literal["prose", "code", "hidden"]
+
+_DRAWING_SHARE = 0.006  # Of the time, for the text and again for the panel.
+_SHORTEST_FRAME, _LONGEST_FRAME = 0.03, 0.25
+
+
+def show_reply(
+    pair: Pair,
+    request: Request,
+    settings: Settings,
+    kind: Kind,
+    tally: Tally | None = None,
+    events: Iterable[Event] | None = None,
+) -> Tally:
+    """Decode and show a reply. Ctrl-C ends it after the current pass, with no finish reason."""
+    tally = tally or Tally(request)
+    display = _Display(pair, tally, settings, kind)
+    with _deferred_interrupt() as interrupted, display.showing():
+        for event in events or pair.engine().generate(request):
+            tally.add(event)
+            display.update(event)
+            if interrupted.is_set():
+                break
+    if settings.stats:
+        for line in stats_lines(tally):
+            say(line, "")
+    elif settings.panel and sys.stderr.isatty():
+        console = console_for(sys.stderr)
+        console.print(summary(tally, console.width), soft_wrap=True)
+    return tally
+
+
+class _Display:
+    def __init__(self, pair: Pair, tally: Tally, settings: Settings, kind: Kind) -> None:
+        self._settings, self._kind = settings, kind
+        self._formatted = kind != "hidden" and can_redraw(sys.stdout)
+        self._panel = None
+        if settings.panel and can_redraw(sys.stderr):
+            self._panel = Panel(pair.weights.name, pair.context.capacity, tally)
+        self._live = None
+        if self._formatted or self._panel:
+            piped = kind != "hidden" and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+            self._live = Live(sys.stderr if self._panel else sys.stdout, shared=piped)
+        markdown = kind == "prose" and settings.markdown and not settings.sources
+        self._answer: Writer = MarkdownWriter() if markdown else PlainWriter()
+        self._thoughts = PlainWriter()
+        self._splitter = (
+            ThinkingSplitter(opens_thinking(pair, tally.request)) if kind == "prose" else None
+        )
+        self._is_thinking = False
+        self._finished: list[Text] = []
+        self._panel_rows: list[str] = []
+        self._panel_width = 0
+        self._text_due = self._panel_due = 0.0
+        self._last_written = "\n"
+
+    @contextlib.contextmanager
+    def showing(self) -> Iterator[None]:
+        with self._live.showing() if self._live else contextlib.nullcontext():
+            if self._formatted and self._settings.sources:
+                self._finished.append(source_legend())
+            self._draw(rest=False)
+            try:
+                yield
+            finally:
+                self._close()
+
+    def update(self, event: Event) -> None:
+        if isinstance(event, Reading) and self._panel:
+            self._panel.reading = event
+        elif isinstance(event, Round) and self._formatted:
+            for span in event.spans:
+                style = source_style(span.drafter) if self._settings.sources else ""
+                self._lay_out(
+                    *(self._splitter.feed(span.text) if self._splitter else ("", span.text)), style
+                )
+        elif isinstance(event, Round) and self._kind != "hidden" and event.text:
+            self._write_through(event.text)
+        if time.perf_counter() >= self._text_due:
+            self._draw()
+
+    def _write_through(self, text: str) -> None:
+        if self._live and "\n" in text:  # Whatever reads the pipe may be about to print a line.
+            self._live.draw([])
+            self._text_due = time.perf_counter() + 0.01
+        sys.stdout.write(visible(text) if sys.stdout.isatty() else text)
+        sys.stdout.flush()
+        self._last_written = text
+
+    def _lay_out(self, thinking: str, answer: str, style: str = "") -> None:
+        assert self._live is not None
+        width = self._live.size.columns
+        if thinking.strip() or (thinking and self._is_thinking):
+            self._is_thinking = True
+            if self._settings.thinking:
+                self._finished += self._thoughts.write(visible(thinking), width, "dim italic")
+        if answer:
+            if self._is_thinking and self._settings.thinking:
+                self._finished += [*self._thoughts.close(width), Text()]
+            self._is_thinking = False
+            self._finished += self._answer.write(visible(answer), width, style)
+
+    def _draw(self, rest: bool = True) -> None:
+        if self._live is None:
+            return
+        started, width = time.perf_counter(), self._live.size.columns
+        if self._panel and (started >= self._panel_due or width != self._panel_width):
+            self._panel_rows, self._panel_width = self._live.styled(self._panel.rows(width)), width
+            self._panel_due = _next_frame(started) if rest else 0
+            started = time.perf_counter()
+        rows = (self._thoughts if self._is_thinking else self._answer).unfinished(width)
+        if self._is_thinking and not self._settings.thinking:
+            rows = [Text("thinking…", "dim italic")]
+        self._flush([*self._live.styled(rows if self._formatted else ()), *self._panel_rows])
+        self._text_due = _next_frame(started) if rest else 0
+
+    def _flush(self, rows: list[str]) -> None:
+        assert self._live is not None
+        lines, self._finished = self._live.styled(self._finished), []
+        if lines and self._panel:  # The text is stdout's, even where both streams are terminals.
+            self._live.draw([])
+            sys.stdout.write("".join(f"{line}\n" for line in lines))
+            sys.stdout.flush()
+            lines = []
+        self._live.draw(rows, "".join(f"{line}\n" for line in lines))
+
+    def _close(self) -> None:
+        if self._live and self._formatted:
+            if self._splitter:
+                self._lay_out(*self._splitter.flush())
+            width = self._live.size.columns
+            self._finished += [*self._thoughts.close(width), *self._answer.close(width)]
+            self._flush([])
+        elif not self._last_written.endswith("\n"):
+            if sys.stdout.isatty():
+                print(flush=True)
+            elif self._live and self._live.shared:
+                self._live.draw([], "\n")
+
+
+def _next_frame(started: float) -> float:
+    now = time.perf_counter()
+    return now + min(max((now - started) / _DRAWING_SHARE, _SHORTEST_FRAME), _LONGEST_FRAME)
+
+
+@contextlib.contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Ctrl-C waits for the round's end, so that no cache is left half written."""
+    interrupted = threading.Event()
+    before = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, before)

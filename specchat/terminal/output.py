@@ -1,0 +1,78 @@
+"""The two streams: the model's text goes to stdout, and everything else to stderr."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import TextIO
+
+from rich.console import Console
+from rich.text import Text
+
+from specchat.text.visible import one_line
+
+
+def console_for(stream: TextIO) -> Console:
+    """Strings are never read as markup, and a pipe gets no colour whatever the environment says."""
+    return Console(
+        file=stream, markup=False, highlight=False, emoji=False, force_terminal=stream.isatty()
+    )
+
+
+def can_redraw(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+
+
+def say(text: str, style: str = "dim") -> None:
+    console_for(sys.stderr).print(Text(one_line(text), style), soft_wrap=True)
+
+
+def complain(text: str) -> None:
+    message = Text.assemble(("Error: ", "bold red"), one_line(text))
+    console_for(sys.stderr).print(message, soft_wrap=True)
+
+
+def print_json(value: object) -> None:
+    """ASCII only, so that no control character can reach a terminal."""
+    print(json.dumps(value), flush=True)
+
+
+class TerminalReporter:
+    def notice(self, text: str) -> None:
+        say(text, "")
+
+    @contextlib.contextmanager
+    def progress(self, label: str) -> Iterator[Callable[[float], None]]:
+        if not can_redraw(sys.stderr):
+            yield _logged(label)
+            return
+        from rich import progress
+
+        columns = (
+            progress.SpinnerColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+        )
+        console = console_for(sys.stderr)
+        with progress.Progress(
+            *columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False
+        ) as bar:
+            task = bar.add_task(one_line(label), total=None)
+            yield lambda share: bar.update(task, completed=share, total=1)
+
+
+def _logged(label: str) -> Callable[[float], None]:
+    """Where nothing can be redrawn, work that takes a while gets a line for each quarter."""
+    started, quarters = time.monotonic(), 0
+
+    def report(share: float) -> None:
+        nonlocal quarters
+        if int(4 * share) > quarters and time.monotonic() - started > 2:
+            quarters = int(4 * share)
+            say(f"{label}: {share:.0%}")
+
+    return report

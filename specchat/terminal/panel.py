@@ -1,0 +1,169 @@
+"""The live panel, and the line that it folds to. Its cost does not grow with the reply."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from rich.text import Text
+
+from specchat.decoding.events import Reading, Round, Status
+from specchat.decoding.tally import Tally
+from specchat.models.machine import used_memory
+from specchat.models.reporting import size_text
+from specchat.text.visible import one_line
+
+ACCEPTED, REJECTED, OWN = "●", "×", "◆"
+_BARS = "▁▂▃▄▅▆▇█"
+_WIDEST = 100
+_MOST_MARKS = 12
+_RECENT = 48
+
+
+def source_style(drafter: str | None) -> str:
+    """Told apart without colour too."""
+    return "" if drafter is None else "cyan underline" if drafter == "lookup" else "green bold"
+
+
+def source_legend() -> Text:
+    return Text.assemble(
+        ("Sources: ", "dim"),
+        "target  ",
+        ("draft model", source_style("")),
+        "  ",
+        ("lookup", source_style("lookup")),
+    )
+
+
+class Panel:
+    def __init__(self, title: str, capacity: int, tally: Tally) -> None:
+        self._title, self._capacity, self._tally = one_line(title), capacity, tally
+        self.reading: Reading | None = None
+
+    def rows(self, width: int) -> list[Text]:
+        inner = min(width, _WIDEST) - 4
+        rounds = self._tally.rounds[-_RECENT:]
+        body = self._figures(rounds, inner) if rounds else [self._progress(inner)]
+        status = rounds[-1].status if len(rounds) > 1 else Status.READING
+        title = Text.assemble(" ", (self._title, "bold"), " ")
+        return [
+            _edge("╭─", title, "╮", inner),
+            *(
+                Text.assemble(("│ ", "dim"), _fitted(row, inner, " "), (" │", "dim"))
+                for row in body
+            ),
+            _edge("╰─", Text(f" {status.value} "), "╯", inner),
+        ]
+
+    def _progress(self, width: int) -> Text:
+        total = len(self._tally.request.prompt)
+        done = self.reading.done if self.reading else 0
+        label = f" {done}/{total} tokens"
+        filled = (width - len(label)) * done // total
+        return Text.assemble("━" * filled, ("┄" * (width - len(label) - filled), "dim"), label)
+
+    def _figures(self, rounds: Sequence[Round], width: int) -> list[Text]:
+        tally = self._tally
+        legend = Text.assemble(
+            (ACCEPTED, "green"),
+            (" accepted ", "dim"),
+            (REJECTED, "red"),
+            (" rejected ", "dim"),
+            OWN,
+            (" target's own", "dim"),
+            ("   drafted by M model, L lookup" if width >= 70 else "  M model L lookup", "dim"),
+        )
+        rates = [_rate(rounds[max(end - 5, 0) : end]) for end in range(len(rounds), 1, -4)][::-1]
+        spark = "".join(
+            _BARS[round(7 * rate / (max(rates) or 1))]
+            for rate in rates[-(8 if width < 70 else 12) :]
+        )
+        speed = Text.assemble(
+            (_speed(tally), "bold"), f" · now {rates[-1]:.1f} " if rates else "", (spark, "cyan")
+        )
+        if tally.estimated_speedup:
+            speed.append(f" · {_estimate(tally, short=width < 70)}")
+        gaps = [b.elapsed_s - a.elapsed_s for a, b in pairwise(rounds)]
+        between = (
+            f" · {1e3 * sum(gaps) / max(sum(len(r.tokens) for r in rounds[1:]), 1):.0f} ms between tokens"
+            if gaps
+            else ""
+        )
+        used = len(tally.request.prompt) + len(tally.tokens)
+        return [
+            *_strip(rounds, width),
+            legend,
+            speed,
+            Text(" · ".join(_drafting(tally, long=True))),
+            Text(f"first token {tally.ttft_s:.2f} s{between}"),
+            Text(f"context {used}/{self._capacity} · memory {size_text(used_memory())}", "dim"),
+        ]
+
+
+def summary(tally: Tally, width: int) -> Text:
+    """One line. What matters least is left out where it would not fit."""
+    ending = {None: ["interrupted"], "length": ["length limit"], "stop": []}[tally.finish_reason]
+    parts = [*ending, f"{len(tally.tokens)} tokens", _speed(tally), *_drafting(tally)]
+    parts += [_estimate(tally, short=True)] if tally.estimated_speedup else []
+    parts += [] if tally.ttft_s is None else [f"first token {tally.ttft_s:.2f} s"]
+    while len(" · ".join(parts)) > width and len(parts) > 1:
+        parts.pop()
+    return Text(" · ".join(parts), "dim")
+
+
+def _strip(rounds: Sequence[Round], width: int) -> tuple[Text, Text]:
+    """The latest rounds that fit: a mark for each token, over its drafter and accepted/drafted."""
+    columns: list[tuple[Text, str]] = []
+    for round_ in reversed(rounds):
+        marks = _marks(round_)
+        drafters = dict.fromkeys("L" if name == "lookup" else "M" for name, _, _ in round_.guesses)
+        label = f"{''.join(drafters)} {round_.accepted}/{round_.drafted}" if drafters else ""
+        span = max(len(marks), len(label)) + 1 + bool(label)
+        if (width := width - span) < -1:
+            break
+        marks.pad_right(span - len(marks))
+        columns.append((marks, label.ljust(span)))
+    columns.reverse()
+    return Text().join(marks for marks, _ in columns), Text(
+        "".join(label for _, label in columns), "dim"
+    )
+
+
+def _marks(round_: Round) -> Text:
+    """A long draft is drawn to scale."""
+    scale = min(_MOST_MARKS / max(round_.drafted, 1), 1)
+    counts = (round_.accepted, round_.drafted - round_.accepted)
+    accepted, rejected = (max(round(count * scale), bool(count)) for count in counts)
+    own = len(round_.spans) > round_.accepted
+    return Text.assemble((ACCEPTED * accepted, "green"), (REJECTED * rejected, "red"), OWN * own)
+
+
+def _rate(rounds: Sequence[Round]) -> float:
+    seconds = rounds[-1].elapsed_s - rounds[0].elapsed_s
+    return sum(len(round_.tokens) for round_ in rounds[1:]) / seconds if seconds else 0
+
+
+def _speed(tally: Tally) -> str:
+    return f"{tally.tokens_per_s:.1f} tok/s" if tally.tokens_per_s else "- tok/s"
+
+
+def _estimate(tally: Tally, short: bool) -> str:
+    return f"{tally.estimated_speedup:.1f}× plain ({'est.' if short else 'estimate'})"
+
+
+def _drafting(tally: Tally, long: bool = False) -> list[str]:
+    counts = f" ({tally.accepted} of {tally.drafted})" if long else ""
+    accepted = (
+        "nothing drafted"
+        if tally.acceptance is None
+        else f"{tally.acceptance:.0%} accepted{counts}"
+    )
+    return [accepted, f"{tally.tokens_per_pass or 1:.1f} tokens/pass"]
+
+
+def _edge(left: str, label: Text, right: str, inner: int) -> Text:
+    return Text.assemble((left, "dim"), _fitted(label, inner + 1, "─"), (right, "dim"))
+
+
+def _fitted(row: Text, width: int, filler: str) -> Text:
+    row.rstrip_end(width)
+    row.truncate(max(width, 1), overflow="ellipsis")
+    return row.append(filler * (width - row.cell_len), "dim" if filler.strip() else None)

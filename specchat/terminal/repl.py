@@ -1,0 +1,58 @@
+"""The chat loop."""
+
+import contextlib
+from dataclasses import replace
+
+from specchat.errors import UsageError, UserError
+from specchat.tasks.conversation import Conversation, find_conversation
+from specchat.tasks.settings import Settings
+from specchat.terminal.oneshot import piped_text
+from specchat.terminal.output import complain, say
+from specchat.terminal.prompt import Prompt
+from specchat.terminal.session import Session
+from specchat.terminal.slash import COMMANDS, Leave, is_command, run_command
+
+
+def chat(settings: Settings, resume: str | None, saving: bool, as_json: bool) -> None:
+    piped = piped_text()
+    if piped is not None and not piped.strip():
+        raise UsageError(
+            "The piped input is empty. Pipe a message in, or run the chat in a terminal."
+        )
+    conversation = find_conversation(resume) if resume else Conversation("")
+    if resume and settings.model is None:
+        settings = replace(settings, model=conversation.model)
+    if settings.system_prompt is not None:
+        conversation.system = settings.system_prompt
+    session = Session(settings, conversation, saving, as_json)
+    try:
+        if piped is None:
+            _converse(session)
+        else:
+            session.send(piped.rstrip("\n"))
+            if session.last and session.last.finish_reason is None:
+                raise KeyboardInterrupt
+    finally:
+        session.chat.pair.close()
+
+
+def _converse(session: Session) -> None:
+    say(session.chat.pair.description)
+    say("/help lists the commands. Ctrl-D leaves.")
+    if session.conversation.messages:
+        session.recap()
+    prompt = Prompt({name: command.choices for name, command in COMMANDS.items()}, session.saving)
+    with contextlib.suppress(Leave):
+        while (text := prompt.read()) is not None:
+            if not text.strip():
+                continue
+            try:
+                if is_command(text):
+                    run_command(session, text)
+                else:
+                    session.send(text)
+            except UserError as error:
+                complain(str(error))
+            except KeyboardInterrupt:
+                say("Interrupted.")
+            say("")

@@ -1,0 +1,70 @@
+"""Runs completions behind an editor. Only the newest request matters."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from specchat.decoding.events import Reading
+from specchat.decoding.tally import Tally
+from specchat.errors import UserError
+from specchat.models.pair import Pair
+from specchat.tasks.completion import Completion
+from specchat.terminal.panel import Panel
+
+
+@dataclass
+class Suggestion:
+    text: str = ""
+    taken: int = 0
+    """How much of the text the user has accepted."""
+    done: bool = False
+    message: str = ""
+    panel: Panel | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def ghost(self) -> str:
+        return "" if self.cancelled.is_set() else self.text[self.taken :]
+
+
+class Suggester:
+    def __init__(self, pair: Pair, changed: Callable[[], None]) -> None:
+        self._pair, self._changed = pair, changed
+        self._worker = ThreadPoolExecutor(1)
+        self.current = Suggestion()
+
+    def start(self, build: Callable[[], Completion], delay: float = 0) -> None:
+        """Cancel the current suggestion, and begin another unless typing goes on within `delay`."""
+        self.cancel()
+        self.current = Suggestion(panel=self.current.panel)
+        self._worker.submit(self._run, self.current, build, delay)
+
+    def cancel(self) -> None:
+        self.current.cancelled.set()
+
+    def close(self) -> None:
+        self.cancel()
+        self._worker.shutdown()
+
+    def _run(self, suggestion: Suggestion, build: Callable[[], Completion], delay: float) -> None:
+        if suggestion.cancelled.wait(delay):
+            return
+        try:
+            completion = build()
+            suggestion.message = " ".join(completion.notices)
+            tally = Tally(completion.request)
+            suggestion.panel = Panel(self._pair.weights.name, self._pair.context.capacity, tally)
+            for event in self._pair.engine().generate(completion.request):
+                tally.add(event)
+                if isinstance(event, Reading):
+                    suggestion.panel.reading = event
+                else:
+                    suggestion.text += event.text
+                self._changed()
+                if suggestion.cancelled.is_set():
+                    return
+        except UserError as error:
+            suggestion.message = str(error)
+        suggestion.done = True
+        self._changed()

@@ -1,0 +1,72 @@
+"""What the rest of specchat knows of a model's vocabulary, whichever backend loaded it."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Infill:
+    """The control tokens that frame a fill-in-the-middle prompt."""
+
+    prefix: int
+    suffix: int
+    middle: int
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    split: Callable[[str, bool], list[int]]
+    """Text to tokens, with no start token. The flag lets control tokens' names be parsed."""
+    pieces: Sequence[bytes]
+    """Each token's text, which is empty for a control token. Padding ids are left out."""
+    controls: Mapping[str, int]
+    ends: frozenset[int]
+    start: int | None = None
+    """The token that the model expects in front of every text."""
+    infill: Infill | None = None
+    chat_template: str | None = None
+    bos_text: str = ""
+    eos_text: str = ""
+
+    def encode(self, text: str) -> list[int]:
+        """Tokenise the start of a document. A control token's name stays text."""
+        return self.started(self.split(text, False))
+
+    def encode_inner(self, text: str) -> list[int]:
+        """Tokenise text from the middle of a document, where no space may be added in front."""
+        if not self.adds_space:
+            return self.split(text, False)
+        anchor = self.split("\n", False)
+        tokens = self.split("\n" + text, False)
+        return tokens[len(anchor) :] if tokens[: len(anchor)] == anchor else self.split(text, False)
+
+    def started(self, tokens: list[int]) -> list[int]:
+        """`tokens` behind one start token, if the model has one."""
+        if self.start is None or tokens[:1] == [self.start]:
+            return tokens
+        return [self.start, *tokens]
+
+    def spell(self, tokens: Iterable[int]) -> bytes:
+        return b"".join(self.pieces[token] for token in tokens)
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return text_decoder().decode(self.spell(tokens))
+
+    @cached_property
+    def adds_space(self) -> bool:
+        """Whether encoding puts a space before the text, as SentencePiece does."""
+        return self.spell(self.split("a", False)).startswith(b" ")
+
+    @cached_property
+    def control_pattern(self) -> re.Pattern[str]:
+        """Matches any control token's name, as one group."""
+        names = sorted(filter(None, self.controls), key=len, reverse=True)
+        return re.compile("(" + ("|".join(map(re.escape, names)) or "(?!)") + ")")
+
+
+def text_decoder() -> codecs.IncrementalDecoder:
+    """Holds back a character until its last byte comes, and drops bytes that form none."""
+    return codecs.getincrementaldecoder("utf-8")("ignore")
