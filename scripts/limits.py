@@ -80,18 +80,18 @@ class Replay(PrefixCache):
         super().__init__(1 << 14, 1, 1 << 14, recurrent=False, max_rivals=4)
         self.now, self.weight = 0.0, machine.step / 2
         self._trace, self._machine, self._vocabulary = trace, machine, vocabulary
-        self._read = 0
+        self._seen = 0
 
     def backlog(self, ask: Ask) -> int:
-        return max(len(ask.tokens) + len(ask.path) - self._read, 1)
+        return max(len(ask.tokens) + len(ask.path) - self._seen, 1)
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
         (ask,) = asks
         self.now += self._machine.step + self._machine.read * (
             min(self.backlog(ask), ask.allowance) - 1
         )
-        self._read = len(ask.tokens) + len(ask.path)
-        found = self._trace.modelled[self._read - ask.sampler.origin]
+        self._seen = len(ask.tokens) + len(ask.path)
+        found = self._trace.modelled[self._seen - ask.sampler.origin]
         renamed = (
             [replace(g, drafter=self.name) for g in part] for part in (found.chain, found.rivals)
         )
@@ -118,12 +118,6 @@ class Replay(PrefixCache):
         return True
 
     def _promote(self, slot: int, rival: int, position: int) -> None:
-        pass
-
-    def _save(self, slot: int) -> object:
-        return None
-
-    def _restore(self, slot: int, length: int, state: object) -> None:
         pass
 
 

@@ -2,13 +2,13 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from specchat.decoding.contracts import Feed, Rival
-from specchat.decoding.tokens import Logits, Tokens, as_tokens, joined, shared_prefix
+from specchat.decoding.tokens import Logits, Scores, Tokens, as_tokens, joined, shared_prefix
 
 NO_LOGITS: Logits = np.empty((0, 0), np.float32)
 
@@ -23,6 +23,8 @@ class Run:
     rows: int = 0
     rivals: Sequence[Rival] = ()
     """Here a rival's depth is its position in the whole sequence."""
+    feed: Feed | None = None
+    """The feed that this run finishes."""
 
 
 @dataclass
@@ -33,7 +35,7 @@ class _Slot:
 
 
 class PrefixCache(ABC):
-    """Implements `Context` over a backend's four primitives.
+    """Implements `Context` over a backend's primitives.
 
     A recurrent state cannot be cut short, so for those models it is saved before each draft
     and at the end of each prompt, and a rollback restores it and reads the difference again.
@@ -50,18 +52,18 @@ class PrefixCache(ABC):
         self._slots = [_Slot() for _ in range(slots)]
 
     @abstractmethod
-    def _run(self, runs: Sequence[Run]) -> list[Logits]:
+    def _run(self, runs: Sequence[Run]) -> Sequence[Scores]:
         """One pass of the model."""
 
     @abstractmethod
     def _truncate(self, slot: int, length: int) -> bool:
         """Forget everything after `length` tokens, or refuse. Zero is never refused."""
 
-    @abstractmethod
-    def _save(self, slot: int) -> object: ...
+    def _save(self, slot: int) -> object:
+        raise NotImplementedError("only a recurrent context takes snapshots")
 
-    @abstractmethod
-    def _restore(self, slot: int, length: int, state: object) -> None: ...
+    def _restore(self, slot: int, length: int, state: object) -> None:
+        raise NotImplementedError("only a recurrent context takes snapshots")
 
     def _promote(self, slot: int, rival: int, position: int) -> None:
         """Truncate to `position` tokens, and append the last pass's rival of that number."""
@@ -70,11 +72,14 @@ class PrefixCache(ABC):
     def cached(self, tokens: Tokens, slot: int = 0) -> int:
         return shared_prefix(self._slots[slot].held, tokens)
 
+    def focus(self, slots: Collection[int]) -> None:  # noqa: B027 - Most slots cost nothing idle.
+        pass
+
     def clear(self) -> None:
         for slot in range(len(self._slots)):
             self._match(slot, as_tokens())
 
-    def score(self, feeds: Sequence[Feed]) -> list[Logits]:
+    def score(self, feeds: Sequence[Feed]) -> list[Scores]:
         self.rewind_s = 0.0
         return self._append([self._prepare(feed) for feed in feeds])
 
@@ -92,7 +97,7 @@ class PrefixCache(ABC):
             self._read(feed.slot, unscored[: self._length(feed.slot) + self.piece])
         start = self._length(feed.slot)
         rivals = [Rival(len(feed.tokens) + rival.depth, rival.token) for rival in feed.rivals]
-        return Run(feed.slot, start, whole[start:], rows, rivals)
+        return Run(feed.slot, start, whole[start:], rows, rivals, feed)
 
     def _match(self, index: int, wanted: Tokens) -> int:
         """Cut the slot back to a prefix of `wanted`. Returns how much of it had been read."""
@@ -130,9 +135,11 @@ class PrefixCache(ABC):
         for start in range(self._length(slot), len(tokens), self.piece):
             self._append([Run(slot, start, tokens[start : start + self.piece])])
 
-    def _append(self, runs: Sequence[Run]) -> list[Logits]:
+    def _append(self, runs: Sequence[Run]) -> list[Scores]:
         busy = [run for run in runs if len(run.tokens)]
         results = iter(self._run(busy) if busy else ())
+        for slot in self._slots if busy else ():
+            slot.rivals = ()  # Only the last pass's rivals are still in the cache.
         for run in busy:
             slot = self._slots[run.slot]
             slot.held, slot.rivals = joined(slot.held, run.tokens), run.rivals

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from specchat import __version__
-from specchat.cli import bench, chat, complete, conversations, edit, generate, models
+from specchat.cli import bench, chat, complete, conversations, edit, generate, models, serve
 from specchat.cli.options import takes_value
 from specchat.errors import UsageError, UserError, first_line
 
@@ -27,6 +27,7 @@ _COMMANDS = {
     "generate": generate.generate,
     "edit": edit.edit,
     "bench": bench.bench,
+    "serve": serve.serve,
 }
 _GROUPS = {"models": models.app, "conversations": conversations.app}
 for _name, _command in _COMMANDS.items():

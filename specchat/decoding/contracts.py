@@ -1,11 +1,11 @@
 """The seams between the engine, the backends and the drafters."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from specchat.decoding.sampling import Sampler
-from specchat.decoding.tokens import Logits, Tokens
+from specchat.decoding.tokens import Scores, Tokens
 from specchat.text.tokenizer import Tokenizer
 
 MAX_DRAFT = 63
@@ -31,6 +31,8 @@ class Feed:
     slot: int = 0
     rows: int | None = None
     """Logits come back for the last `rows` positions; by default, the last token and the draft."""
+    sampler: Sampler | None = None
+    """If given, a context may sample where the logits are, and return rankings in their place."""
 
 
 class Context(Protocol):
@@ -41,18 +43,22 @@ class Context(Protocol):
     piece: int
     """Tokens of a prompt to read in one pass."""
     max_rivals: int
+    """How many rivals a pass can score, all for one feed."""
     rewind_s: float
     """Time that the latest `score` spent on getting back to an earlier state."""
 
     def cached(self, tokens: Tokens, slot: int = 0) -> int:
         """How many of the first `tokens` need no reading."""
 
-    def score(self, feeds: Sequence[Feed]) -> list[Logits]:
+    def score(self, feeds: Sequence[Feed]) -> list[Scores]:
         """Read what is new in each feed, in one pass where that fits.
 
         Each result has the feed's `rows`, then a row for each rival, and is valid until the
         next call.
         """
+
+    def focus(self, slots: Collection[int]) -> None:
+        """Only these slots are in use now. The others keep what they hold, and slow no pass."""
 
     def clear(self) -> None:
         """Forget every sequence, so that a measurement starts cold."""

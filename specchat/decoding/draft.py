@@ -74,7 +74,7 @@ class Draft:
         del self.tail[:count]
 
     def merge(self, proposal: Proposal) -> None:
-        """Add a draft model's step. Where the tail has a guess too, each is evidence on the other."""
+        """Add a draft model's step. If the tail has a guess too, each is evidence on the other."""
         candidates = [*proposal.chain[:1], *proposal.rivals]
         if not candidates:
             self.allowance = 0
@@ -93,7 +93,8 @@ class Draft:
         tokens = self.reply.tokens
         draft = [node.guess.token for node in self.chain[: self.kept]]
         rivals = [Rival(node.depth, node.guess.token) for node in self.kept_rivals]
-        return Feed(tokens, draft + [int(tokens[-1])] * self.padding, rivals, self.reply.slot)
+        draft += [int(tokens[-1])] * self.padding
+        return Feed(tokens, draft, rivals, self.reply.slot, sampler=self.reply.remote_sampler)
 
     def follow(self, row: int, token: int) -> tuple[Node, int] | None:
         """The guess that `token` confirms after the logits in `row`, and that guess's own row."""

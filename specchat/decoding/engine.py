@@ -9,7 +9,7 @@ from specchat.decoding.events import Event, Reading, Request, Round, Span
 from specchat.decoding.pacing import Pacer
 from specchat.decoding.planning import Planner
 from specchat.decoding.reply import Reply
-from specchat.decoding.tokens import Logits
+from specchat.decoding.tokens import Scores
 from specchat.text.tokenizer import Tokenizer
 
 
@@ -39,47 +39,53 @@ class Engine:
         capacity, experience = self._context.capacity, self._pacer.experience
         return Reply(request, self._tokenizer, capacity, experience, slot, self._clock())
 
-    def step(self, replies: Sequence[Reply]) -> list[tuple[Reply, Event]]:
+    def step(self, replies: Sequence[Reply]) -> Iterator[tuple[Reply, Event]]:
         """One round: draft, score, verify and emit, with one pass of the target for all replies.
 
-        The pass also reads a piece of the first prompt that is waiting.
+        Prompts that are waiting fill the pass instead of guesses, a piece at a time.
         """
         started = self._clock()
         drafts = [Draft(r, self._tokenizer.ends, self._draft_length) for r in replies if r.emitted]
-        if drafts:
+        pieces = self._next_pieces([reply for reply in replies if not reply.emitted], len(drafts))
+        if not pieces:
             self._planner.plan(drafts)
-        feeds = [draft.feed() for draft in drafts]
-        newcomer = next((reply for reply in replies if not reply.emitted), None)
-        if newcomer:
-            drafts.append(Draft(newcomer, self._tokenizer.ends))
-            feeds.append(self._next_piece(newcomer))
+        feeds = [*(draft.feed() for draft in drafts), *pieces.values()]
+        drafts += [Draft(reply, self._tokenizer.ends) for reply in pieces]
 
         drafted = self._clock()
         scores = self._context.score(feeds)
-        scored = self._clock()
-        if not newcomer:
+        draft_s, score_s = drafted - started, self._clock() - drafted
+        if not pieces:
             width = sum(1 + len(feed.draft) + len(feed.rivals) for feed in feeds)
-            rewind_s = self._context.rewind_s
-            self._pacer.observe_pass(width, scored - drafted - rewind_s, rewind_s)
+            self._pacer.observe_pass(width, score_s, self._context.rewind_s)
 
-        events: list[tuple[Reply, Event]] = []
-        for draft, feed, logits in zip(drafts, feeds, scores, strict=True):
+        for draft, feed, rows in zip(drafts, feeds, scores, strict=True):
             if feed.rows == 0:
-                events.append((draft.reply, Reading(len(feed.tokens), len(draft.reply.tokens))))
+                yield draft.reply, Reading(len(feed.tokens), len(draft.reply.tokens))
             else:
-                events.append(
-                    (draft.reply, self._settle(draft, logits, drafted - started, scored - drafted))
-                )
-        return events
+                yield draft.reply, self._settle(draft, rows, draft_s, score_s)
 
-    def _next_piece(self, reply: Reply) -> Feed:
-        end = self._context.cached(reply.tokens, reply.slot) + self._context.piece
-        return Feed(reply.tokens[:end], slot=reply.slot, rows=int(end >= len(reply.tokens)))
+    def _next_pieces(self, waiting: Sequence[Reply], taken: int) -> dict[Reply, Feed]:
+        """Share one piece among the prompts. Those nearest their end go first."""
+        read = {reply: self._context.cached(reply.tokens[:-1], reply.slot) for reply in waiting}
+        room, pieces = self._context.piece - min(taken, self._context.piece // 2), {}
+        # The oldest always moves, so that short prompts cannot starve a long one.
+        shortest = sorted(waiting, key=lambda reply: len(reply.tokens) - read[reply])
+        reserved = self._context.piece // 4
+        for reply in shortest:
+            if reply is waiting[0]:
+                reserved = 0
+            end = min(read[reply] + room - reserved, len(reply.tokens))
+            if end > read[reply]:
+                rows = int(end == len(reply.tokens))
+                feed = Feed(reply.tokens[:end], (), (), reply.slot, rows, reply.remote_sampler)
+                pieces[reply], room = feed, room - (end - read[reply])
+        return pieces
 
-    def _settle(self, draft: Draft, logits: Logits, draft_s: float, score_s: float) -> Round:
+    def _settle(self, draft: Draft, scores: Scores, draft_s: float, score_s: float) -> Round:
         started, reply = self._clock(), draft.reply
         before = len(reply.tokens)
-        drawn, spans, accepted = verify(draft, logits)
+        drawn, spans, accepted = verify(draft, scores)
         draft.learn(drawn)
         reply.pace.advance(len(drawn))
         if reply.finish_reason == "stop":
@@ -99,7 +105,7 @@ class Engine:
         )
 
 
-def verify(draft: Draft, logits: Logits) -> tuple[list[int], list[Span], list[Node]]:
+def verify(draft: Draft, scores: Scores) -> tuple[list[int], list[Span], list[Node]]:
     """The target draws its own token at each position, and goes on while a guess equals it."""
     reply = draft.reply
     drawn: list[int] = []
@@ -107,7 +113,7 @@ def verify(draft: Draft, logits: Logits) -> tuple[list[int], list[Span], list[No
     accepted: list[Node] = []
     row = 0
     while not reply.finish_reason:
-        drawn.append(token := reply.draw(logits[row]))
+        drawn.append(token := reply.draw(scores[row]))
         confirmed = draft.follow(row, token)
         emitted = reply.emitted
         spans.append(reply.emit(token, confirmed[0].guess.drafter if confirmed else None))

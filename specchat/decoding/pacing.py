@@ -164,7 +164,7 @@ class Pacer:
 
     def draft_step(self, name: str, weight: float, sequences: int = 1) -> float:
         costs = self._draft_costs(name, weight)
-        return costs.step + costs.read * (sequences - 1)
+        return (costs.step + costs.read * (sequences - 1)) / self._crowding
 
     def allowance(self, pace: Pace, name: str, weight: float, backlog: int, prices: Prices) -> int:
         """How many tokens the draft model may read in order to guess now. Zero if it rests."""
@@ -180,9 +180,10 @@ class Pacer:
                 costs.step = max(0.95 * costs.step, min(weight, costs.step))
             pace.form.rest()
             return 0
-        affordable = int(_CATCH_UP_SHARE * saving * pace.tokens_to_come / costs.read)
-        debt = costs.read * min(backlog, affordable)
-        if costs.read * backlog < 0.25:
+        read = costs.read / self._crowding
+        affordable = int(_CATCH_UP_SHARE * saving * pace.tokens_to_come / read)
+        debt = read * min(backlog, affordable)
+        if read * backlog < 0.25:
             return max(backlog, 1)
         if affordable < min(backlog, _SHORTEST_WINDOW):
             return 0
@@ -194,7 +195,8 @@ class Pacer:
         return affordable
 
     def observe_pass(self, width: int, seconds: float, rewind_s: float = 0) -> None:
-        self._costs.observe(width, seconds)
+        """`seconds` includes `rewind_s`."""
+        self._costs.observe(width, seconds - rewind_s)
         self._since_plain = 0 if width == self._base else self._since_plain + 1
         if rewind_s and (plain := self.plain_s):
             known = self.experience.rewind
@@ -203,7 +205,7 @@ class Pacer:
 
     def observe_draft(self, name: str, weight: float, tokens: int, seconds: float) -> None:
         if plain := self.plain_s:
-            self._draft_costs(name, weight).observe(tokens, seconds / plain)
+            self._draft_costs(name, weight).observe(tokens, self._crowding * seconds / plain)
 
     def observe_reply(self, tokens: int) -> None:
         self.experience.reply_tokens += 0.15 * (max(tokens, 40) - self.experience.reply_tokens)
@@ -212,6 +214,12 @@ class Pacer:
     def plain_s(self) -> float | None:
         """What a pass with no draft takes now."""
         return self._costs.seconds(self._base)
+
+    @property
+    def _crowding(self) -> float:
+        """A plain pass for all of this round's sequences, in plain passes for one."""
+        alone, now = self._costs.seconds(1), self.plain_s
+        return now / alone if alone and now else 1.0
 
     def _draft_costs(self, name: str, weight: float) -> DraftCosts:
         return self.experience.drafts.setdefault(name, DraftCosts.assumed(weight))

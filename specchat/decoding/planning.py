@@ -26,7 +26,7 @@ class Planner:
     def plan(self, drafts: Sequence[Draft]) -> None:
         lengths = [len(draft.reply.tokens) for draft in drafts]
         spare = [min(self._context.capacity - length, MAX_DRAFT) for length in lengths]
-        prices = self._pacer.prices(len(drafts), len(drafts) + sum(spare), max(lengths))
+        prices = self._pacer.prices(len(drafts), len(drafts) + sum(spare), sum(lengths))
         if not (self._free or self._model):
             return
         if self._length:
@@ -126,9 +126,10 @@ class Planner:
     ) -> None:
         """Share the best width among the likeliest guesses, whichever sequence they are for."""
         pool = []
+        most_rivals = self._context.max_rivals if len(drafts) == 1 else 0
         for draft in drafts:
             draft.take_tail()
-            rivals = sorted(draft.rivals, key=lambda node: -node.reach)[: self._context.max_rivals]
+            rivals = sorted(draft.rivals, key=lambda node: -node.reach)[:most_rivals]
             pool += [(node, draft, False) for node in draft.chain if node.reach]
             pool += [(node, draft, True) for node in rivals if node.reach]
         pool.sort(key=lambda entry: -entry[0].reach)  # Stable, so a guess follows its parent.

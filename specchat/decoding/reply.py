@@ -8,7 +8,7 @@ from specchat.decoding.events import FinishReason, Request, Span
 from specchat.decoding.pacing import Experience, Pace
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.stopping import Rules, StopStrings
-from specchat.decoding.tokens import Logits, Tokens
+from specchat.decoding.tokens import Logits, Ranking, Tokens
 from specchat.errors import PromptTooLongError, UserError
 from specchat.text.tokenizer import Tokenizer, text_decoder
 
@@ -55,8 +55,14 @@ class Reply:
         """How many guesses could be of use. The first token never waits for one."""
         return self._end - self._length - 1 if self.emitted and not self._unhealed else 0
 
-    def draw(self, logits: Logits) -> int:
+    @property
+    def remote_sampler(self) -> Sampler | None:
+        """The sampler, unless this reply must see the logits itself."""
+        return None if self._unhealed else self.sampler
+
+    def draw(self, logits: Logits | Ranking) -> int:
         if self._unhealed:
+            assert not isinstance(logits, list)
             logits = self._healing(logits)
         return self.sampler.draw(logits, self.tokens)
 

@@ -12,9 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from specchat.decoding.tokens import Logits, Tokens, joined
+from specchat.decoding.tokens import Logits, Ranking, Tokens, joined
+from specchat.errors import UserError
 
 PENALTY_WINDOW = 64
+RANKED = 3
+"""The length of a ranking."""
+MIXERS = ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1))
+"""MurmurHash3's finaliser, as shifts and factors: every input bit moves every output bit."""
 _NOISE_RANGE = 26.1  # 32-bit noise lies in [-3.2, 22.9], so no token further behind can win.
 _CONTENDER_RANGE = 9.0  # Logits further behind than this add nothing to a confidence.
 
@@ -39,30 +44,39 @@ class Sampler:
     origin: int = 0
     """Where the reply starts in the sequence. Positions count from there."""
 
-    def draw(self, logits: Logits, tokens: Tokens, path: Sequence[int] = ()) -> int:
-        """The token that follows `tokens` and `path`, given its row of logits."""
-        logits = self._penalised(logits, tokens, path)
-        if self.sampling.temp == 0:
-            return int(logits.argmax())
-        ids, scores = self._perturbed(logits, len(tokens) + len(path))
-        return int(ids[scores.argmax()])
+    def draw(self, logits: Logits | Ranking, tokens: Tokens) -> int:
+        """The token that follows `tokens`, given its row of logits."""
+        if isinstance(logits, list):
+            if logits:
+                return logits[0][0]
+        elif self.sampling.temp == 0:
+            best = int(self._penalised(logits, tokens, ()).argmax())
+            if math.isfinite(logits[best]):
+                return best
+        else:
+            ids, scores = self._perturbed(self._penalised(logits, tokens, ()), len(tokens))
+            if len(ids):
+                return int(ids[scores.argmax()])
+        raise UserError(
+            "The model's output is not a number. Try --dtype float32, or download it again."
+        )
 
-    def rank(
-        self, logits: Logits, tokens: Tokens, path: Sequence[int], count: int
-    ) -> list[tuple[int, float]]:
-        """The draw and its runners-up, each with a confidence between 0 and 1."""
+    def rank(self, logits: Logits | Ranking, tokens: Tokens, path: Sequence[int] = ()) -> Ranking:
+        """The likeliest tokens after `tokens` and `path`. Empty if the logits are not numbers."""
+        if isinstance(logits, list):
+            return logits
         logits = self._penalised(logits, tokens, path)
         if self.sampling.temp == 0:
             ids = np.flatnonzero(logits >= logits.max() - _CONTENDER_RANGE)
             scores = logits[ids]
         else:
             ids, scores = self._perturbed(logits, len(tokens) + len(path))
-        if not len(ids):  # The logits were not numbers.
+        if not len(ids):
             return []
         weights = np.exp(scores - scores.max())
         total = float(weights.sum())
         ranked = []
-        for _ in range(min(count, len(ids))):
+        for _ in range(min(RANKED, len(ids))):
             best = int(weights.argmax())
             ranked.append((int(ids[best]), float(weights[best]) / total))
             weights[best] = -1
@@ -120,7 +134,6 @@ def derive_seed(*parts: int, bits: int = 32) -> int:
 
 
 def _mix(x: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """MurmurHash3's finaliser: every input bit moves every output bit."""
-    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
-    return (x ^ (x >> 16)).astype(np.uint32, copy=False)
+    for shift, factor in MIXERS:
+        x = ((x ^ (x >> shift)) * np.uint32(factor)).astype(np.uint32, copy=False)
+    return x

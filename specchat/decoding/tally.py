@@ -1,6 +1,7 @@
 """A reply's running figures. The panel, `--json` and the benchmark all read them from here."""
 
 from collections import Counter, defaultdict
+from itertools import pairwise
 from typing import Any
 
 from specchat.decoding.events import Event, FinishReason, Request, Round
@@ -59,10 +60,10 @@ class Tally:
         """Against the plain passes that the pacer has timed."""
         return self._plain_s / self.decode_s if self._plain_s and self.drafted else None
 
-    def gaps(self) -> list[float]:
-        """The wait before each token after the first. Those of one round arrive together."""
+    def gaps(self, since: int = 1) -> list[float]:
+        """The wait before each token from round `since` on. One round's tokens arrive together."""
         gaps = []
-        for before, round_ in zip(self.rounds, self.rounds[1:], strict=False):
+        for before, round_ in pairwise(self.rounds[max(since - 1, 0) :]):
             waits = [round_.elapsed_s - before.elapsed_s] + [0.0] * len(round_.tokens)
             gaps += waits[: len(round_.tokens)]
         return gaps

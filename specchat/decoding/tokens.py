@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 
 Tokens: TypeAlias = NDArray[np.int32]
 Logits: TypeAlias = NDArray[np.float32]
+Ranking: TypeAlias = list[tuple[int, float]]
+"""A position's draw and its runners-up, each with a confidence between 0 and 1."""
+Scores: TypeAlias = Logits | list[Ranking]
+"""For each position: its logits, or the ranking that a device made of them."""
 
 
 def as_tokens(ids: Sequence[int] | Tokens = ()) -> Tokens:

@@ -44,7 +44,7 @@ class ForeignDrafter:
         proposals = []
         for feed, logits in zip(feeds, self._context.score(feeds), strict=True):
             chain = []
-            for token, confidence in _GREEDY.rank(logits[0], feed.tokens, (), 1):
+            for token, confidence in _GREEDY.rank(logits[0], feed.tokens)[:1]:
                 for part in self._target.encode_inner(self._own.decode([token])):
                     chain.append(guess(self.name, part, confidence))
                     confidence = 0.9  # The rest of a word usually follows its start.

@@ -1,14 +1,13 @@
 """Guesses from a smaller model with the target's vocabulary, or from the target's first layers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from specchat.decoding.contracts import Ask, Context, Feed, Guess, Proposal
 from specchat.decoding.tokens import Tokens, joined
 from specchat.drafters.window import Windows
-
-_CHOICES = 3
 
 
 class ModelDrafter:
@@ -24,9 +23,10 @@ class ModelDrafter:
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
         scores = self._context.score([self._feed(ask) for ask in asks])
         proposals = []
-        for ask, logits in zip(asks, scores, strict=True):
-            ranked = ask.sampler.rank(logits[0, : self._vocabulary], ask.tokens, ask.path, _CHOICES)
-            guesses = [guess(self.name, *choice, place) for place, choice in enumerate(ranked)]
+        for ask, rows in zip(asks, scores, strict=True):
+            ranked = ask.sampler.rank(rows[0], ask.tokens, ask.path)
+            known = [choice for choice in ranked if choice[0] < self._vocabulary]
+            guesses = [guess(self.name, *choice, place) for place, choice in enumerate(known)]
             proposals.append(Proposal(guesses[:1], guesses[1:]))
         return proposals
 
@@ -34,7 +34,8 @@ class ModelDrafter:
         sequence = self._readable(ask)
         start = self._windows.view(sequence, ask.slot, ask.allowance)
         settled = max(len(ask.tokens), start + 1)
-        return Feed(sequence[start:settled], sequence[settled:].tolist(), slot=ask.slot, rows=1)
+        sampler = replace(ask.sampler, origin=ask.sampler.origin - start)
+        return Feed(sequence[start:settled], sequence[settled:].tolist(), (), ask.slot, 1, sampler)
 
     def _readable(self, ask: Ask) -> Tokens:
         return np.minimum(joined(ask.tokens, ask.path), self._vocabulary - 1)

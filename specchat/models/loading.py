@@ -45,14 +45,14 @@ class Weights:
         on_gpu = free_gpu_memory(self.placement.device)
         return machine.free_memory() if on_gpu is None else on_gpu
 
-    def load(self) -> Model:
+    def load(self, reporter: Reporter) -> Model:
         if self.backend == "llamacpp":
             from specchat.backends.llamacpp.model import LlamaModel
 
             return LlamaModel(self.path, self.placement)
         from specchat.backends.pytorch.model import load_model
 
-        return load_model(self.path, self.placement)
+        return load_model(self.path, self.placement, reporter.notice)
 
 
 class Loader:

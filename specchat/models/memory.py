@@ -73,7 +73,8 @@ def fit(
     target: Footprint, draft: Footprint | None, free: int, context: int | None, slots: int = 1
 ) -> Fit | None:
     """Shrink a default context, then do without the draft. None if the target cannot fit."""
-    wanted = context or min(target.max_context, DEFAULT_CONTEXT)
+    each = max(min(DEFAULT_CONTEXT, 2 * DEFAULT_CONTEXT // slots), _COMFORTABLE_CONTEXT)
+    wanted = context or min(target.max_context, each)
 
     def largest(beside: Footprint | None, floor: int) -> int | None:
         size = wanted

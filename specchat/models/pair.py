@@ -1,5 +1,6 @@
 """A loaded target with its drafters: everything that a task needs in order to decode."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from types import TracebackType
@@ -63,7 +64,7 @@ class Pair:
         self._drafts: dict[str, LoadedDraft] = {}
         self._lookup = LookupDrafter()
         with self.reporter.progress(f"Loading {self.name}"):
-            self.target = self.weights.load()
+            self.target = self.weights.load(self.reporter)
             self.tokenizer = self.target.tokenizer
             self.context = self.target.open(fit.context, choice.slots)
             self._experience_path = experience_path(self.weights.path, self.target.setup)
@@ -144,6 +145,10 @@ class Pair:
         for context in [self.context] * target + [draft.context for draft in self._drafts.values()]:
             context.clear()
 
+    def focus(self, slots: Collection[int]) -> None:
+        for context in (self.context, *(draft.context for draft in self._drafts.values())):
+            context.focus(slots)
+
     def relieve_memory(self) -> None:
         """Between replies: if memory has run short, the draft model goes first."""
         if self._drafts and machine.free_memory() < memory.WORKING_MEMORY:
@@ -170,7 +175,10 @@ class Pair:
 
     def _open_draft(self, name: str, source: Weights | int) -> LoadedDraft:
         """`source` is the draft's own weights, or how many of the target's layers to use."""
-        model = source.load() if isinstance(source, Weights) else self.target.shallow(source)
+        if isinstance(source, int):
+            model = self.target.shallow(source)
+        else:
+            model = source.load(self.reporter)
         capacity = min(self.context.capacity, model.max_context, memory.DRAFT_CONTEXT)
         context = model.open(capacity, self.choice.slots)
         weight = model.weight_bytes / self.target.weight_bytes

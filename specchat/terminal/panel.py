@@ -33,25 +33,41 @@ def source_legend() -> Text:
     )
 
 
+def inner_width(columns: int) -> int:
+    return min(columns, _WIDEST) - 4
+
+
+def framed(title: str, body: Sequence[Text], status: str, inner: int) -> list[Text]:
+    return [
+        _edge("╭─", Text.assemble(" ", (title, "bold"), " "), "╮", inner),
+        *(Text.assemble(("│ ", "dim"), _fitted(row, inner, " "), (" │", "dim")) for row in body),
+        _edge("╰─", Text(f" {status} "), "╯", inner),
+    ]
+
+
+def legend(width: int, drafters: bool = True) -> Text:
+    letters = "   drafted by M model, L lookup" if width >= 70 else "  M model L lookup"
+    return Text.assemble(
+        (ACCEPTED, "green"),
+        (" accepted ", "dim"),
+        (REJECTED, "red"),
+        (" rejected ", "dim"),
+        OWN,
+        (" target's own" + letters * drafters, "dim"),
+    )
+
+
 class Panel:
     def __init__(self, title: str, capacity: int, tally: Tally) -> None:
         self._title, self._capacity, self._tally = one_line(title), capacity, tally
         self.reading: Reading | None = None
 
     def rows(self, width: int) -> list[Text]:
-        inner = min(width, _WIDEST) - 4
+        inner = inner_width(width)
         rounds = self._tally.rounds[-_RECENT:]
         body = self._figures(rounds, inner) if rounds else [self._progress(inner)]
         status = rounds[-1].status if len(rounds) > 1 else Status.READING
-        title = Text.assemble(" ", (self._title, "bold"), " ")
-        return [
-            _edge("╭─", title, "╮", inner),
-            *(
-                Text.assemble(("│ ", "dim"), _fitted(row, inner, " "), (" │", "dim"))
-                for row in body
-            ),
-            _edge("╰─", Text(f" {status.value} "), "╯", inner),
-        ]
+        return framed(self._title, body, status.value, inner)
 
     def _progress(self, width: int) -> Text:
         total = len(self._tally.request.prompt)
@@ -62,15 +78,6 @@ class Panel:
 
     def _figures(self, rounds: Sequence[Round], width: int) -> list[Text]:
         tally = self._tally
-        legend = Text.assemble(
-            (ACCEPTED, "green"),
-            (" accepted ", "dim"),
-            (REJECTED, "red"),
-            (" rejected ", "dim"),
-            OWN,
-            (" target's own", "dim"),
-            ("   drafted by M model, L lookup" if width >= 70 else "  M model L lookup", "dim"),
-        )
         rates = [_rate(rounds[max(end - 5, 0) : end]) for end in range(len(rounds), 1, -4)][::-1]
         spark = "".join(
             _BARS[round(7 * rate / (max(rates) or 1))]
@@ -90,7 +97,7 @@ class Panel:
         used = len(tally.request.prompt) + len(tally.tokens)
         return [
             *_strip(rounds, width),
-            legend,
+            legend(width),
             speed,
             Text(" · ".join(_drafting(tally, long=True))),
             Text(f"first token {tally.ttft_s:.2f} s{between}"),
@@ -113,21 +120,20 @@ def _strip(rounds: Sequence[Round], width: int) -> tuple[Text, Text]:
     """The latest rounds that fit: a mark for each token, over its drafter and accepted/drafted."""
     columns: list[tuple[Text, str]] = []
     for round_ in reversed(rounds):
-        marks = _marks(round_)
+        drawn = marks(round_)
         drafters = dict.fromkeys("L" if name == "lookup" else "M" for name, _, _ in round_.guesses)
         label = f"{''.join(drafters)} {round_.accepted}/{round_.drafted}" if drafters else ""
-        span = max(len(marks), len(label)) + 1 + bool(label)
+        span = max(len(drawn), len(label)) + 1 + bool(label)
         if (width := width - span) < -1:
             break
-        marks.pad_right(span - len(marks))
-        columns.append((marks, label.ljust(span)))
+        drawn.pad_right(span - len(drawn))
+        columns.append((drawn, label.ljust(span)))
     columns.reverse()
-    return Text().join(marks for marks, _ in columns), Text(
-        "".join(label for _, label in columns), "dim"
-    )
+    labels = "".join(label for _, label in columns)
+    return Text().join(drawn for drawn, _ in columns), Text(labels, "dim")
 
 
-def _marks(round_: Round) -> Text:
+def marks(round_: Round) -> Text:
     """A long draft is drawn to scale."""
     scale = min(_MOST_MARKS / max(round_.drafted, 1), 1)
     counts = (round_.accepted, round_.drafted - round_.accepted)

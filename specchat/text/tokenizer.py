@@ -61,6 +61,10 @@ class Tokenizer:
         return self.spell(self.split("a", False)).startswith(b" ")
 
     @cached_property
+    def longest_piece(self) -> int:
+        return max(map(len, self.pieces))
+
+    @cached_property
     def control_pattern(self) -> re.Pattern[str]:
         """Matches any control token's name, as one group."""
         names = sorted(filter(None, self.controls), key=len, reverse=True)

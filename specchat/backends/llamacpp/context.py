@@ -1,26 +1,27 @@
 """A llama.cpp context, driven through `llama_decode` with no copies."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import llama_cpp as llama
 import numpy as np
 
 from specchat.backends.cache import NO_LOGITS, PrefixCache, Run
+from specchat.backends.llamacpp.batch import Batch
 from specchat.backends.llamacpp.library import failure_reason
 from specchat.decoding.contracts import MAX_DRAFT
 from specchat.decoding.tokens import Logits
 from specchat.errors import UserError
 
 _RIVALS = 4
-_RECURRENT_PART = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+_WHOLE, _RECURRENT_PART = 0, llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 
 
 class LlamaContext(PrefixCache):
-    """Each slot is a llama.cpp sequence.
+    """Each slot is a llama.cpp sequence, and all share one pool of cache cells.
 
-    A lone slot can also score rivals. Each rival gets a sequence of its own, which shares
-    every cache cell before the rival with the slot's.
+    A rival is scored in a sequence of its own, a shadow, which shares every cell before the rival
+    with one slot. A pass attends over the whole pool, so idle slots are parked outside it.
     """
 
     def __init__(
@@ -33,7 +34,7 @@ class LlamaContext(PrefixCache):
         on_gpu: bool,
     ) -> None:
         recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
-        rivals = _RIVALS if slots == 1 and not recurrent else 0
+        rivals = 0 if recurrent else _RIVALS
         # A processor reads short pieces as fast as long ones, and Ctrl-C waits for only one.
         super().__init__(capacity, slots, 512 if on_gpu else 64, recurrent, rivals)
         widest = slots * (self.piece + MAX_DRAFT + 1) + rivals
@@ -61,9 +62,23 @@ class LlamaContext(PrefixCache):
         assert memory is not None and vocab is not None
         self._handle, self._memory = handle, memory
         self._vocabulary, self._row_length = vocabulary, llama.llama_vocab_n_tokens(vocab)
-        self._rival_sequences = range(1, 1 + rivals)
-        self._branched_at: int | None = None
-        self._batch = _Batch(widest, 1 + rivals)
+        self._shadows = list(range(slots, slots + rivals))
+        self._shadowed: int | None = None
+        self._branched_at: int | None = None  # Where the shadows part from their slot.
+        self._parked: dict[int, ctypes.Array[ctypes.c_uint8]] = {}
+        self._scattered = False  # Whether the slots' cells may lie among each other's.
+        self._batch = Batch(widest, self._shadows)
+
+    def focus(self, slots: Collection[int]) -> None:
+        packing = self._scattered and len(slots) == 1
+        for slot in self._in_pool():
+            if packing or slot not in slots:
+                if slot == self._shadowed:
+                    self._shadow(None)
+                self._parked[slot] = self._export(slot, _WHOLE)
+                self._slots[slot].rivals = ()
+                self._remove(slot, 0)
+        self._scattered &= not packing
 
     def close(self) -> None:
         if self._handle:
@@ -71,9 +86,12 @@ class LlamaContext(PrefixCache):
         self._handle = llama.llama_context_p(0)
 
     def _run(self, runs: Sequence[Run]) -> list[Logits]:
-        if runs[0].rivals:
-            self._branched_at = runs[0].start + len(runs[0].tokens) - runs[0].rows + 1
-        if llama.llama_decode(self._handle, self._batch.fill(runs)):
+        self._scattered |= len({*self._in_pool(), *(run.slot for run in runs)}) > 1
+        for run in runs:
+            if run.rivals:
+                self._shadow(run.slot)
+                self._branched_at = run.start + len(run.tokens) - run.rows + 1
+        if llama.llama_decode(self._handle, self._batch.fill(runs, self._shadowed)):
             raise UserError(
                 f"llama.cpp could not run the model: {failure_reason()}. Try a smaller --ctx-size."
             )
@@ -89,82 +107,52 @@ class LlamaContext(PrefixCache):
         ]
 
     def _truncate(self, slot: int, length: int) -> bool:
-        if not self.max_rivals:
-            return bool(llama.llama_memory_seq_rm(self._memory, slot, length, -1))
-        branched_at, self._branched_at = self._branched_at, None
-        if not llama.llama_memory_seq_rm(self._memory, -1, length, -1):
+        parked = self._parked.pop(slot, None)
+        if parked is not None and length and not self._import(slot, parked, _WHOLE):
             return False
-        if branched_at is not None:
-            for sequence in self._rival_sequences:
-                llama.llama_memory_seq_rm(self._memory, sequence, branched_at, -1)
-                llama.llama_memory_seq_cp(self._memory, slot, sequence, branched_at, -1)
+        if not self._remove(slot, length):
+            return False
+        if slot == self._shadowed:
+            branched_at, self._branched_at = self._branched_at, None
+            start = length if branched_at is None else min(length, branched_at)
+            for shadow in self._shadows:
+                self._remove(shadow, start)
+                if start < length:
+                    llama.llama_memory_seq_cp(self._memory, slot, shadow, start, -1)
         return True
 
     def _promote(self, slot: int, rival: int, position: int) -> None:
-        llama.llama_memory_seq_rm(self._memory, slot, position, -1)
-        sequence = self._rival_sequences[rival]
-        llama.llama_memory_seq_cp(self._memory, sequence, slot, position, position + 1)
+        self._remove(slot, position)
+        llama.llama_memory_seq_cp(self._memory, self._shadows[rival], slot, position, position + 1)
         self._truncate(slot, position + 1)
 
     def _save(self, slot: int) -> object:
-        size = llama.llama_state_seq_get_size_ext(self._handle, slot, _RECURRENT_PART)
-        state = (ctypes.c_uint8 * size)()
-        llama.llama_state_seq_get_data_ext(self._handle, state, size, slot, _RECURRENT_PART)
-        return state
+        return self._export(slot, _RECURRENT_PART)
 
     def _restore(self, slot: int, length: int, state: object) -> None:
         assert isinstance(state, ctypes.Array)
-        restored = llama.llama_state_seq_set_data_ext(
-            self._handle, state, len(state), slot, _RECURRENT_PART
-        )
-        if not (restored and self._truncate(slot, length)):
+        if not (self._import(slot, state, _RECURRENT_PART) and self._truncate(slot, length)):
             raise UserError("llama.cpp cannot roll this model back. Run it with --draft none.")
 
+    def _shadow(self, slot: int | None) -> None:
+        if slot != self._shadowed:
+            self._shadowed, self._branched_at = slot, None
+            for shadow in self._shadows:
+                self._remove(shadow, 0)
+                if slot is not None:
+                    llama.llama_memory_seq_cp(self._memory, slot, shadow, -1, -1)
 
-class _Batch:
-    """A `llama_batch` whose fields are NumPy arrays."""
+    def _in_pool(self) -> list[int]:
+        return [n for n in range(len(self._slots)) if self._length(n) and n not in self._parked]
 
-    def __init__(self, size: int, sequences: int) -> None:
-        self._tokens, self._positions, self._owner_counts = np.zeros((3, size), np.int32)
-        self._owners = np.zeros((size, sequences), np.int32)
-        self._wanted = np.zeros(size, np.int8)
-        self._owner_rows = self._owners.ctypes.data + np.arange(size, dtype=np.uintp) * (
-            4 * sequences
-        )
-        ints = ctypes.POINTER(ctypes.c_int32)
-        self._native = llama.llama_batch(
-            token=self._tokens.ctypes.data_as(ints),
-            pos=self._positions.ctypes.data_as(ints),
-            n_seq_id=self._owner_counts.ctypes.data_as(ints),
-            seq_id=self._owner_rows.ctypes.data_as(ctypes.POINTER(ints)),
-            logits=self._wanted.ctypes.data_as(ctypes.POINTER(ctypes.c_int8)),
-        )
+    def _remove(self, sequence: int, start: int) -> bool:
+        return bool(llama.llama_memory_seq_rm(self._memory, sequence, start, -1))
 
-    def fill(self, runs: Sequence[Run]) -> llama.llama_batch:
-        sequences = self._owners.shape[1]
-        end = 0
-        for run in runs:
-            first, end = end, end + len(run.tokens)
-            self._tokens[first:end] = run.tokens
-            self._positions[first:end] = range(run.start, run.start + len(run.tokens))
-            self._owners[first:end] = range(run.slot, run.slot + sequences)
-            self._owner_counts[first:end] = sequences
-            self._wanted[first:end] = 0
-            self._wanted[end - run.rows : end] = 1
-            if run.rivals:
-                for index in range(end - run.rows + 1, end):
-                    later = (
-                        n for n, r in enumerate(run.rivals, 1) if r.depth > self._positions[index]
-                    )
-                    self._own(index, [run.slot, *later])
-            for sequence, rival in enumerate(run.rivals, 1):
-                self._tokens[end], self._positions[end] = rival.token, rival.depth
-                self._wanted[end] = 1
-                self._own(end, [sequence])
-                end += 1
-        self._native.n_tokens = end
-        return self._native
+    def _export(self, slot: int, part: int) -> "ctypes.Array[ctypes.c_uint8]":
+        size = llama.llama_state_seq_get_size_ext(self._handle, slot, part)
+        state = (ctypes.c_uint8 * size)()
+        llama.llama_state_seq_get_data_ext(self._handle, state, size, slot, part)
+        return state
 
-    def _own(self, index: int, sequences: list[int]) -> None:
-        self._owners[index, : len(sequences)] = sequences
-        self._owner_counts[index] = len(sequences)
+    def _import(self, slot: int, state: "ctypes.Array[ctypes.c_uint8]", part: int) -> bool:
+        return bool(llama.llama_state_seq_set_data_ext(self._handle, state, len(state), slot, part))

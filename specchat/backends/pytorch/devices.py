@@ -22,6 +22,15 @@ def pick_device(name: str) -> torch.device:
     return device
 
 
+def device_map(placement: Placement) -> str | None:
+    """With no GPU named, a target fills one after another, so one that fits stays on one."""
+    device = pick_device(placement.device)
+    unnamed = device.type == "cuda" and device.index is None and not placement.draft
+    if unnamed and torch.cuda.device_count() > 1:
+        return "sequential"
+    return None if device.type == "cpu" else str(device)
+
+
 def pick_dtype(placement: Placement) -> torch.dtype:
     """Half precision where the hardware computes in it. Emulated, it is slower than float32."""
     if placement.dtype not in ("auto", "int8"):
@@ -37,9 +46,14 @@ def pick_dtype(placement: Placement) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def piece_for(device: torch.device) -> int:
+    """Tokens of a prompt to read in one pass. Ctrl-C waits for one."""
+    return 128 if device.type == "cpu" else 512
+
+
 def weight_size(placement: Placement) -> int:
     """Bytes for each weight while loading."""
-    return pick_dtype(placement).itemsize
+    return 3 if placement.dtype == "int8" else pick_dtype(placement).itemsize
 
 
 def free_gpu_memory(device: str) -> int | None:
@@ -58,5 +72,5 @@ def out_of_memory_as_error() -> Iterator[None]:
     except torch.OutOfMemoryError:
         torch.cuda.empty_cache()
         raise UserError(
-            "The GPU ran out of memory. Try --draft lookup, a smaller --ctx-size or a smaller model."
+            "The GPU ran out of memory. Try --draft lookup, a smaller --ctx-size or another model."
         ) from None

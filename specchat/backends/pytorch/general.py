@@ -13,7 +13,7 @@ from transformers.cache_utils import (
 )
 
 from specchat.backends.cache import NO_LOGITS, PrefixCache, Run
-from specchat.backends.pytorch.devices import out_of_memory_as_error
+from specchat.backends.pytorch.devices import out_of_memory_as_error, piece_for
 from specchat.decoding.tokens import Logits
 
 
@@ -31,7 +31,7 @@ class GeneralContext(PrefixCache):
         self._caches = [self._new_cache() for _ in range(slots)]
         self._lengths = [0] * slots
         recurrent = any(type(layer) is not DynamicLayer for layer in self._caches[0].layers)
-        super().__init__(capacity, slots, 128 if module.device.type == "cpu" else 512, recurrent)
+        super().__init__(capacity, slots, piece_for(module.device), recurrent)
 
     def close(self) -> None:
         self._caches.clear()

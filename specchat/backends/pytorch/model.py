@@ -1,14 +1,18 @@
 """A transformers folder, loaded. transformers supplies the architecture; the loop is ours."""
 
 import copy
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import transformers
 
 from specchat.backends.placement import Placement
-from specchat.backends.pytorch.devices import out_of_memory_as_error, pick_device, pick_dtype
+from specchat.backends.pytorch import layers as faster
+from specchat.backends.pytorch.devices import device_map, out_of_memory_as_error, pick_device, pick_dtype
+from specchat.backends.pytorch.graphs import cuda_capture
+from specchat.backends.pytorch.static import StaticContext, adopt
 from specchat.backends.pytorch.general import GeneralContext
 from specchat.backends.pytorch.tokenizer import wrap_tokenizer
 from specchat.decoding.contracts import Context
@@ -17,17 +21,27 @@ from specchat.text.tokenizer import Tokenizer
 
 _UNBOUNDED = 1 << 20  # A recurrent model has no longest context.
 
+Notice: TypeAlias = Callable[[str], None]
+
 
 class TorchModel:
-    def __init__(self, module: Any, tokenizer: Tokenizer, setup: str) -> None:
+    def __init__(
+        self, module: Any, tokenizer: Tokenizer, setup: str, notice: Notice, static: bool
+    ) -> None:
         self.module, self.tokenizer, self.setup = module, tokenizer, setup
+        self._notice, self._static = notice, static
         config = module.config.get_text_config()
         self.max_context: int = getattr(config, "max_position_embeddings", _UNBOUNDED)
         self.layers: int = config.num_hidden_layers
         self.weight_bytes = sum(p.numel() * p.element_size() for p in module.parameters())
 
     def open(self, capacity: int, slots: int = 1) -> Context:
-        return GeneralContext(self.module, len(self.tokenizer.pieces), capacity, slots)
+        vocabulary, device = len(self.tokenizer.pieces), self.module.device
+        if not self._static:
+            return GeneralContext(self.module, vocabulary, capacity, slots)
+        on_one_gpu = device.type == "cuda" and len({p.device for p in self.module.parameters()}) == 1
+        capture = cuda_capture(device) if on_one_gpu else None
+        return StaticContext(self.module, vocabulary, capacity, slots, capture, self._notice)
 
     def shallow(self, layers: int) -> "TorchModel":
         """Shares every weight with this model."""
@@ -36,7 +50,8 @@ class TorchModel:
         text.num_hidden_layers = layers
         if "layer_types" in vars(text) and text.layer_types:
             text.layer_types = text.layer_types[:layers]
-        return TorchModel(self._cut(self.module, layers, config), self.tokenizer, self.setup)
+        module = self._cut(self.module, layers, config)
+        return TorchModel(module, self.tokenizer, self.setup, self._notice, self._static)
 
     def close(self) -> None:
         self.module = None
@@ -58,23 +73,28 @@ class TorchModel:
         return clone
 
 
-def load_model(folder: Path, placement: Placement) -> TorchModel:
+def load_model(folder: Path, placement: Placement, notice: Notice = lambda _: None) -> TorchModel:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    torch.set_num_threads(placement.threads)
-    device, dtype = pick_device(placement.device), pick_dtype(placement)
     source = {"local_files_only": True, "trust_remote_code": placement.trust_remote_code}
+    device, dtype = pick_device(placement.device), pick_dtype(placement)
+    if placement.dtype == "int8" and device.type != "cpu":
+        raise UserError("PyTorch runs int8 on a processor only. On a GPU, use --backend llamacpp.")
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **source)
         with out_of_memory_as_error():
             module, report = transformers.AutoModelForCausalLM.from_pretrained(
-                folder, dtype=dtype, use_safetensors=True, output_loading_info=True, **source
+                folder,
+                dtype=torch.bfloat16 if placement.dtype == "int8" else dtype,
+                device_map=device_map(placement),
+                use_safetensors=True,
+                output_loading_info=True,
+                **source,
             )
-            module.to(device).eval()
     except (OSError, ValueError, KeyError, RuntimeError, ImportError) as error:
         if "trust_remote_code" in str(error):
             raise UserError(
-                f"{folder} needs to run its own Python code. If you trust it, add --trust-remote-code."
+                f"{folder} needs to run its own code. If you trust it, add --trust-remote-code."
             ) from None
         raise UserError(
             f"transformers cannot load {folder}: {first_line(error)}. "
@@ -82,6 +102,24 @@ def load_model(folder: Path, placement: Placement) -> TorchModel:
         ) from None
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with noise.
         raise UserError(f"{folder} has no weights for {missing[0]}. Download it again.")
-    place = f"{placement.threads} threads" if device.type == "cpu" else str(device)
-    setup = f"PyTorch, {str(dtype).removeprefix('torch.')}, {place}"
-    return TorchModel(module, wrap_tokenizer(tokenizer, module), setup)
+    return prepare(module, wrap_tokenizer(tokenizer, module), placement, notice)
+
+
+def prepare(module: Any, tokenizer: Tokenizer, placement: Placement, notice: Notice) -> TorchModel:
+    """Give a module the fastest layers and cache that it can take where it is."""
+    torch.set_num_threads(placement.threads)
+    module.eval().requires_grad_(False)
+    devices = sorted({str(parameter.device) for parameter in module.parameters()})
+    if placement.dtype == "int8":
+        faster.quantise(module)
+        if pick_dtype(placement) == torch.float32:
+            module.float()
+    elif devices == ["cpu"] and module.dtype == torch.float32:
+        faster.pick_kernels(module)
+    with out_of_memory_as_error():
+        if len(devices) == 1:  # A model that is spread out has hooks that move its tensors.
+            faster.fuse_norms(module)
+        static = adopt(module)
+    kind = "int8" if placement.dtype == "int8" else str(module.dtype).removeprefix("torch.")
+    place = f"{placement.threads} threads" if devices == ["cpu"] else " and ".join(devices)
+    return TorchModel(module, tokenizer, f"PyTorch, {kind}, {place}", notice, static)

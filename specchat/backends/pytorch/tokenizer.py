@@ -1,6 +1,7 @@
 """A transformers tokenizer, seen through specchat's `Tokenizer`."""
 
 import re
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -41,11 +42,13 @@ def wrap_tokenizer(source: Any, model: Any) -> Tokenizer:
         if id_ < len(pieces) and name not in controls:
             pieces[id_] = name.encode() if id_ in added else to_bytes(name)
 
+    lock = threading.Lock()  # Each call sets a mode on the shared tokenizer.
+
     def split(text: str, parse_controls: bool) -> list[int]:
         text = text.encode(errors="replace").decode()
-        return list(
-            source.encode(text, add_special_tokens=False, split_special_tokens=not parse_controls)
-        )
+        with lock:
+            options = {"add_special_tokens": False, "split_special_tokens": not parse_controls}
+            return list(source.encode(text, **options))
 
     listed = model.generation_config.eos_token_id
     ends = {*(listed if isinstance(listed, list) else [listed]), source.eos_token_id}

@@ -1,0 +1,171 @@
+"""The routes. The event loop only moves bytes: tokenising and decoding have threads of their own."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import AsyncIterator, Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeAlias
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as Call
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from specchat.decoding.events import Request, Round, Status
+from specchat.models.pair import Pair
+from specchat.server.exchange import Exchange
+from specchat.server.guard import Guard
+from specchat.server.infill import InfillExchange
+from specchat.server.metrics import Metrics
+from specchat.server.openai import chat_exchange, completion_exchange, model_id
+from specchat.server.refusals import RefusalError
+from specchat.tasks.scheduler import Job, Scheduler
+from specchat.tasks.settings import Settings
+
+BODY_LIMIT = 2 << 20
+_BODY_TIMEOUT = 30
+_NOTHING = Round((), (), (), Status.PLAIN, 0, 0, 0, 0, finish_reason="stop")
+
+Protocol: TypeAlias = Callable[[Pair, Settings, bytes], Exchange]
+Outbox: TypeAlias = asyncio.Queue[Round | Exception]
+
+
+def make_app(
+    scheduler: Scheduler, defaults: Settings, api_key: str | None, origins: Collection[str]
+) -> Starlette:
+    service = _Service(scheduler, defaults)
+    protocols: dict[str, Protocol] = {
+        "/v1/chat/completions": chat_exchange,
+        "/v1/completions": completion_exchange,
+        "/infill": InfillExchange,
+    }
+    routes = [
+        *(Route(path, partial(service.reply, p), methods=["POST"]) for path, p in protocols.items()),
+        Route("/v1/models", service.models),
+        Route("/v1/models/{name:path}", service.models),
+        Route("/health", service.health),
+        Route("/metrics", service.metrics),
+    ]
+    cors = {"allow_origins": origins, "allow_methods": ["*"], "allow_headers": ["*"]}
+    middleware = [Middleware(CORSMiddleware, **cors)] if origins else []  # type: ignore[arg-type]
+    middleware.append(Middleware(Guard, api_key, origins))
+    return Starlette(False, routes, middleware, {HTTPException: _no_route})
+
+
+class _Service:
+    def __init__(self, scheduler: Scheduler, defaults: Settings) -> None:
+        self._scheduler, self._pair, self._defaults = scheduler, scheduler.pair, defaults
+        self._metrics = Metrics(scheduler)
+        self._tokenising = ThreadPoolExecutor(2)
+        self._watchers: set[asyncio.Task[None]] = set()
+        self._started = int(time.time())
+
+    async def health(self, _: Call) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def metrics(self, _: Call) -> Response:
+        return Response(self._metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def models(self, call: Call) -> Response:
+        name = model_id(self._pair)
+        model = {"id": name, "object": "model", "created": self._started, "owned_by": "specchat"}
+        if call.path_params.get("name") not in (None, name):
+            return RefusalError(404, f"This server has only {name}.", "model").response()
+        return JSONResponse(model if call.path_params else {"object": "list", "data": [model]})
+
+    async def reply(self, protocol: Protocol, call: Call) -> Response:
+        try:
+            data = await _read_body(call)
+            self._scheduler.check_room()
+            build = partial(protocol, self._pair, self._defaults, data)
+            exchange = await asyncio.get_running_loop().run_in_executor(self._tokenising, build)
+            job, outbox = self._start(exchange, call)
+            if exchange.stream:
+                headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+                events = _events(exchange, job, outbox)
+                return StreamingResponse(events, 200, headers, "text/event-stream")
+            async for _ in _rounds(outbox):
+                pass
+            return JSONResponse(await asyncio.to_thread(exchange.whole, job))
+        except Exception as error:
+            return RefusalError.of(error).response()
+
+    def _start(self, exchange: Exchange, call: Call) -> tuple[Job, Outbox]:
+        """Rounds wait in the outbox, so that a slow reader holds up nobody else."""
+        outbox: Outbox = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+
+        def deliver(event: Round | Exception) -> None:
+            if isinstance(event, Round):
+                self._metrics.observe(job.tally)
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(outbox.put_nowait, event)
+
+        async def watch() -> None:
+            while (await call.receive())["type"] != "http.disconnect":
+                pass
+            job.cancelled = True
+            outbox.put_nowait(ClientDisconnect())
+
+        job = Job(exchange.request or Request(()), exchange.label, deliver)
+        if exchange.request is None:
+            outbox.put_nowait(_NOTHING)
+            return job, outbox
+        self._scheduler.submit(job)
+        watcher = asyncio.create_task(watch())
+        self._watchers.add(watcher)
+        watcher.add_done_callback(self._watchers.discard)
+        return job, outbox
+
+
+async def _read_body(call: Call) -> bytes:
+    too_large = RefusalError(413, f"The body is over {BODY_LIMIT >> 20} MiB. Send less text.")
+    if int(call.headers.get("content-length", 0)) > BODY_LIMIT:
+        raise too_large
+    data = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_TIMEOUT):
+            async for part in call.stream():
+                data += part
+                if len(data) > BODY_LIMIT:
+                    raise too_large
+    except TimeoutError:
+        raise RefusalError(408, f"The body took over {_BODY_TIMEOUT} s to arrive.") from None
+    return bytes(data)
+
+
+async def _rounds(outbox: Outbox) -> AsyncIterator[Round]:
+    while True:
+        event = await outbox.get()
+        if isinstance(event, Exception):
+            raise RefusalError.of(event, running=True)
+        yield event
+        if event.finish_reason:
+            return
+
+
+async def _events(exchange: Exchange, job: Job, outbox: Outbox) -> AsyncIterator[str]:
+    try:
+        async for round_ in _rounds(outbox):
+            if chunks := exchange.chunks(job, round_):
+                yield "".join(map(_event, chunks))
+    except RefusalError as refusal:
+        yield _event(refusal.body())
+
+
+def _event(chunk: dict[str, Any] | str) -> str:
+    return f"data: {chunk if isinstance(chunk, str) else json.dumps(chunk)}\n\n"
+
+
+async def _no_route(call: Call, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    message = f"{error.detail}. POST to /v1/chat/completions, /v1/completions or /infill."
+    return RefusalError(error.status_code, message).response()

@@ -1,0 +1,66 @@
+"""Opens the port, and runs the server until it is told to stop and has drained."""
+
+import contextlib
+import signal
+import socket
+import threading
+from collections.abc import Collection
+
+import uvicorn
+
+from specchat.errors import UsageError, UserError
+from specchat.server.app import make_app
+from specchat.server.guard import is_loopback
+from specchat.tasks.scheduler import Scheduler
+from specchat.tasks.settings import Settings
+
+_LONGEST_DRAIN = 300  # Seconds. A client that never reads must not keep the server up.
+
+
+def open_port(host: str, port: int, api_key: str | None) -> socket.socket:
+    if not (is_loopback(host) or api_key):
+        raise UsageError(f"Other machines could reach {host or 'that address'}. Add --api-key.")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, UnicodeError, TypeError) as error:
+        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise UserError(
+            f"Cannot listen on {host}:{port}: {reason}. Choose another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def address(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def serve(
+    listener: socket.socket,
+    scheduler: Scheduler,
+    defaults: Settings,
+    api_key: str | None,
+    origins: Collection[str],
+) -> None:
+    """SIGINT or SIGTERM lets the requests in hand finish. A second Ctrl-C does not wait."""
+    config = uvicorn.Config(
+        make_app(scheduler, defaults, api_key, origins),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        log_level="critical",
+        timeout_graceful_shutdown=_LONGEST_DRAIN,
+        timeout_keep_alive=75,  # Longer than load balancers keep theirs.
+    )
+    server = uvicorn.Server(config)
+    with contextlib.ExitStack() as stack:
+        # uvicorn raises the signal again once it has drained, which would skip our own closing.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, number, signal.signal(number, server.handle_exit))
+        decoding = threading.Thread(target=scheduler.run)
+        decoding.start()
+        stack.callback(decoding.join)
+        stack.callback(scheduler.close)
+        server.run([listener])
