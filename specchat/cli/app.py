@@ -83,14 +83,14 @@ def run(arguments: list[str]) -> int:
     except (KeyboardInterrupt, typer.Abort):
         return _INTERRUPTED
     except OSError as error:
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # Or Python flushes it again.
+        # Or Python would flush stdout again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return _BROKEN_PIPE
         where = f"{error.filename}: " if error.filename else ""
         return _fail(
-            f"{where}{error.strerror or first_line(error)}. Check the free space and the permissions.",
+            f"{where}{error.strerror or first_line(error)}. "
+            "Check the free space and the permissions.",
             1,
         )
     return 0
@@ -107,20 +107,17 @@ def _with_command(arguments: list[str]) -> list[str]:
     for at, word in enumerate(arguments):
         if word == "--":
             break
-        if word.startswith("-") or (
-            at and (takes_value(arguments[at - 1]) and arguments[at - 1].startswith("-"))
-        ):
+        before = arguments[at - 1] if at else ""
+        if word.startswith("-") or (before.startswith("-") and takes_value(before)):
             continue
         if word in names:
             return [word, *arguments[:at], *arguments[at + 1 :]]
-        if (
-            near := difflib.get_close_matches(word, [*names, "help"], 1, 0.75)
-            if word.isalpha() and not piped
-            else None
-        ):
+        near = difflib.get_close_matches(word, [*names, "help"], 1, 0.75)
+        if near and word.isalpha() and not piped:
             meant = "--help" if near == ["help"] else near[0]
             raise UsageError(
-                f"There is no command '{word}'. Did you mean {meant}? For a reply to it, use `generate`."
+                f"There is no command '{word}'. "
+                f"Did you mean {meant}? For a reply to it, use `generate`."
             )
         break
     return ["generate", *arguments]

@@ -123,9 +123,7 @@ class Repository:
         hf.logging.set_verbosity_error()
         try:
             return request()
-        except (
-            Exception
-        ) as error:  # The client raises its HTTP library's errors as well as its own.
+        except Exception as error:  # The client lets its HTTP library's errors through.
             if (explained := _explain(self.name, error)) is None:
                 return None
             raise UserError(explained) from error
@@ -152,11 +150,17 @@ def _explain(repository: str, error: BaseException) -> str | None:
             "then set HF_TOKEN or run `hf auth login`."
         )
     if status in (401, 403):
-        return f"The hub has no public repository {repository}. Check the name, or set HF_TOKEN if it is private."
+        return (
+            f"The hub has no public repository {repository}. "
+            "Check the name, or set HF_TOKEN if it is private."
+        )
     if status == 404:
         return None
     if status == 429:
-        return "The hub is limiting your requests. Wait a few minutes, or set HF_TOKEN for a higher limit."
+        return (
+            "The hub is limiting your requests. "
+            "Wait a few minutes, or set HF_TOKEN for a higher limit."
+        )
     if status:
         return f"The hub answered {status} for {repository}. Try again later."
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -165,7 +169,10 @@ def _explain(repository: str, error: BaseException) -> str | None:
         )
     if isinstance(error, PermissionError):
         return f"Cannot write {error.filename}. Set HF_HOME to a folder of your own."
-    return f"Cannot reach the hub for {repository}: {first_line(error)}. Check the network and try again."
+    return (
+        f"Cannot reach the hub for {repository}: {first_line(error)}. "
+        "Check the network and try again."
+    )
 
 
 def _bar(report: Callable[[float], None], done: int, total: int) -> type:

@@ -52,9 +52,9 @@ def resolve(name: str, registry: Registry) -> Source:
         raise UserError(
             f"'{name.partition(':')[2]}' is not a file type. Use one such as q4_0, q8_0 or f16."
         )
+    near = near_names(base, [*registry.pairs, *registry.models])
     raise UserError(
-        f"No pair or model is named '{name}'.{near_names(base, [*registry.pairs, *registry.models])} "
-        "`specchat models list` shows them all."
+        f"No pair or model is named '{name}'.{near} `specchat models list` shows them all."
     )
 
 

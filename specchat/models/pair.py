@@ -54,7 +54,8 @@ class Pair:
             raise memory.too_large(self.name, footprint, free, choice.ctx_size, registry)
         if fit.context > footprint.max_context:
             raise UserError(
-                f"{self.name} was trained on {footprint.max_context} tokens at most. Lower --ctx-size to that."
+                f"{self.name} was trained on {footprint.max_context} tokens at most. "
+                "Lower --ctx-size to that."
             )
         if fit.notice:
             self.reporter.notice(fit.notice)
@@ -123,7 +124,8 @@ class Pair:
                 weights = self._loader.draft(name, self.weights)
                 if weights.footprint().needs(memory.DRAFT_CONTEXT) > weights.free_memory():
                     raise UserError(
-                        f"There is not enough free memory for {name}. Use a smaller draft, or lookup."
+                        f"There is not enough free memory for {name}. "
+                        "Use a smaller draft, or lookup."
                     )
                 self._drafts[name] = self._open_draft(weights.name, weights)
         return self._drafts[name] if name else None

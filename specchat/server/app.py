@@ -1,4 +1,4 @@
-"""The routes. The event loop only moves bytes: tokenising and decoding have threads of their own."""
+"""The routes. The event loop only moves bytes: tokenising and decoding have their own threads."""
 
 import asyncio
 import contextlib
@@ -48,7 +48,10 @@ def make_app(
         "/infill": InfillExchange,
     }
     routes = [
-        *(Route(path, partial(service.reply, p), methods=["POST"]) for path, p in protocols.items()),
+        *(
+            Route(path, partial(service.reply, p), methods=["POST"])
+            for path, p in protocols.items()
+        ),
         Route("/v1/models", service.models),
         Route("/v1/models/{name:path}", service.models),
         Route("/health", service.health),

@@ -106,7 +106,9 @@ class Body(_Strict):
             "max_tokens": self.max_tokens,
             "stop": None if stop is None else tuple(filter(None, stop)),
         }
-        return replace(defaults, **{key: value for key, value in given.items() if value is not None})
+        return replace(
+            defaults, **{key: value for key, value in given.items() if value is not None}
+        )
 
 
 class ChatBody(Body):
@@ -145,7 +147,9 @@ class InfillBody(Body):
 
 def _explained(invalid: ValidationError) -> RefusalError:
     """Of a union's complaints, the deepest is about what the client meant."""
-    problem = max(invalid.errors(), key=lambda error: len(error["loc"]) + ("literal" in error["type"]))
+    problem = max(
+        invalid.errors(), key=lambda error: len(error["loc"]) + ("literal" in error["type"])
+    )
     path = [str(step) for step in problem["loc"] if _is_key(step)]
     if not path:
         return RefusalError(400, f"The body must be a JSON object: {problem['msg']}.")

@@ -1,4 +1,4 @@
-"""What a protocol does for one request: word it for the engine, and word the reply for the client."""
+"""A protocol's part in one request: it words that for the engine, and the reply for the client."""
 
 from typing import Any, Protocol
 

@@ -20,7 +20,10 @@ class Metrics(Collector):
         self._first, self._between = (
             Histogram(f"specchat_{name}_seconds", about, buckets=_SECONDS, registry=self._registry)
             for name, about in (
-                ("time_to_first_token", "From a request's arrival, its wait in the queue included."),
+                (
+                    "time_to_first_token",
+                    "From a request's arrival, its wait in the queue included.",
+                ),
                 ("time_between_tokens", "The tokens of one round arrive together."),
             )
         )

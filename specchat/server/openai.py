@@ -123,7 +123,9 @@ def _continuation(pair: Pair, settings: Settings, prompt: str, suffix: str | Non
     filling = completion.complete(pair, settings, prompt, suffix)
     if filling.notices:
         capacity = pair.context.capacity
-        message = f"'prompt' and 'suffix' do not fit the context of {capacity} tokens. Shorten them."
+        message = (
+            f"'prompt' and 'suffix' do not fit the context of {capacity} tokens. Shorten them."
+        )
         raise RefusalError(400, message, "prompt", "context_length_exceeded")
     return filling.request
 

@@ -69,11 +69,13 @@ def complete(
     if skipped or len(kept_before) + len(kept_after) < len(before) + len(after):
         seen = len(kept_before) + len(kept_after)
         notices.append(
-            f"The file is too long for the context, so the model sees {seen} tokens around the cursor."
+            "The file is too long for the context, "
+            f"so the model sees {seen} tokens around the cursor."
         )
     if len(kept_shared) < len(shared):
         notices.append(
-            f"Only the last {len(kept_shared)} tokens of the --context files fit. Lookup has them all."
+            f"Only the last {len(kept_shared)} tokens of the --context files fit. "
+            "Lookup has them all."
         )
 
     prompt, ending = kept_shared + kept_before, b""
@@ -84,7 +86,8 @@ def complete(
         prompt, ending = heal(prompt, tokenizer)
     if not prefix and not infill and not context:
         raise UserError(
-            "There is nothing before the cursor to continue. Write a first line, or move the cursor."
+            "There is nothing before the cursor to continue. "
+            "Write a first line, or move the cursor."
         )
 
     unseen = shared[: len(shared) - len(kept_shared)]

@@ -17,6 +17,7 @@ from specchat.tasks.requests import CODE_TEMP
 from specchat.tasks.settings import Settings
 from specchat.text.template import Message
 
+_REMINDER = "Reply with all of it, and change nothing else."
 _LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rust", "txt": "text"}
 
 
@@ -66,15 +67,15 @@ def edit_request(
     suffix = re.sub(r"\W", "", Path(name).suffix.lower())
     opening = f"{selection.fence}{_LANGUAGES.get(suffix, suffix)}\n"
     original = f"{selection.body}\n{selection.fence}"
-    task = f"{opening}{original}\n\n{instruction.strip()}\n\nReply with all of it, and change nothing else."
+    task = f"{opening}{original}\n\n{instruction.strip()}\n\n{_REMINDER}"
     messages = with_system(settings.system_prompt, [Message("user", task)])
     if settings.temp is None:
         settings = replace(settings, temp=CODE_TEMP)
     request = reply_request(pair, settings, messages, opening, enable_thinking=False)
     reference = pair.tokenizer.encode_inner(original)
-    if len(request.prompt) + len(reference) >= pair.context.capacity:
+    if (needed := len(request.prompt) + len(reference)) >= pair.context.capacity:
         raise UserError(
-            f"The text and its rewrite need {len(request.prompt) + len(reference)} tokens, and the context "
+            f"The text and its rewrite need {needed} tokens, and the context "
             f"holds {pair.context.capacity}. Edit a part with --lines, or raise --ctx-size."
         )
     return replace(

@@ -38,7 +38,7 @@ class Live:
         return [as_ansi(self._console, line) for line in lines]
 
     def draw(self, rows: Sequence[str], finished: str = "") -> None:
-        """Replace the region with `rows`, each of which fits the width, under any `finished` text."""
+        """Replace the region with `rows`, which fit the width, under any `finished` text."""
         rows = rows[-max(self.size.lines - 2, 1) :]
         # Erasing from the top left corner makes some terminals copy the screen to the scrollback.
         erase = _ERASE_DOWN if self.shared else f"\r\x1b[K\x1b[C{_ERASE_DOWN}\r"

@@ -1,7 +1,6 @@
 """The live panel, and the line that it folds to. Its cost does not grow with the reply."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 from rich.text import Text
 
@@ -88,12 +87,8 @@ class Panel:
         )
         if tally.estimated_speedup:
             speed.append(f" · {_estimate(tally, short=width < 70)}")
-        gaps = [b.elapsed_s - a.elapsed_s for a, b in pairwise(rounds)]
-        between = (
-            f" · {1e3 * sum(gaps) / max(sum(len(r.tokens) for r in rounds[1:]), 1):.0f} ms between tokens"
-            if gaps
-            else ""
-        )
+        recent = _rate(rounds)
+        between = f" · {1e3 / recent:.0f} ms between tokens" if recent else ""
         used = len(tally.request.prompt) + len(tally.tokens)
         return [
             *_strip(rounds, width),

@@ -53,7 +53,8 @@ def check(settings: Settings, drafts: Sequence[str], as_json: bool) -> None:
         print_json({"target": pair.name, "drafts": [asdict(finding) for finding in findings]})
         return
     print_lines(
-        f"{pair.weights.name} ({pair.target.setup}). Each draft alone, one short greedy reply for each kind.",
+        f"{pair.weights.name} ({pair.target.setup}). "
+        "Each draft alone, one short greedy reply for each kind.",
         "",
     )
     kinds = list(findings[0].speedup)

@@ -209,7 +209,8 @@ def _read(session: Session, name: str) -> None:
     tokens = len(pair.tokenizer.encode(file.text))
     if tokens >= pair.context.capacity:
         raise UserError(
-            f"{name} has {tokens} tokens, and the context holds {pair.context.capacity}. Read a part of it."
+            f"{name} has {tokens} tokens, and the context holds {pair.context.capacity}. "
+            "Read a part of it."
         )
     session.attachments.append(f"{file.path.name}:\n```\n{file.text.removesuffix(chr(10))}\n```")
     say(f"{file.path.name} ({tokens} tokens) goes with your next message.")
@@ -275,7 +276,8 @@ def _compare(session: Session, _: str) -> None:
     else:
         at = shared_prefix(as_tokens(plain.tokens), as_tokens(drafted.tokens)) + 1
         say(
-            f"The texts differ from token {at}: below float32, a wider pass can round a near-tie the other way.",
+            f"The texts differ from token {at}: below float32, "
+            "a wider pass can round a near-tie the other way.",
             "",
         )
 

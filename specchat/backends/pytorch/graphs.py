@@ -1,4 +1,4 @@
-"""Replays passes of a few fixed shapes as CUDA graphs, so that no time goes on launching kernels."""
+"""Replays passes of a few fixed shapes as CUDA graphs, to save launching each kernel."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

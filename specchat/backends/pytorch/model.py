@@ -10,10 +10,15 @@ import transformers
 
 from specchat.backends.placement import Placement
 from specchat.backends.pytorch import layers as faster
-from specchat.backends.pytorch.devices import device_map, out_of_memory_as_error, pick_device, pick_dtype
+from specchat.backends.pytorch.devices import (
+    device_map,
+    out_of_memory_as_error,
+    pick_device,
+    pick_dtype,
+)
+from specchat.backends.pytorch.general import GeneralContext
 from specchat.backends.pytorch.graphs import cuda_capture
 from specchat.backends.pytorch.static import StaticContext, adopt
-from specchat.backends.pytorch.general import GeneralContext
 from specchat.backends.pytorch.tokenizer import wrap_tokenizer
 from specchat.decoding.contracts import Context
 from specchat.errors import UserError, first_line
@@ -39,7 +44,9 @@ class TorchModel:
         vocabulary, device = len(self.tokenizer.pieces), self.module.device
         if not self._static:
             return GeneralContext(self.module, vocabulary, capacity, slots)
-        on_one_gpu = device.type == "cuda" and len({p.device for p in self.module.parameters()}) == 1
+        on_one_gpu = (
+            device.type == "cuda" and len({p.device for p in self.module.parameters()}) == 1
+        )
         capture = cuda_capture(device) if on_one_gpu else None
         return StaticContext(self.module, vocabulary, capacity, slots, capture, self._notice)
 

@@ -73,7 +73,9 @@ class StaticContext(PrefixCache):
         return self._forward(packed, segments, rows if len(runs) > 1 or not wanted else len(wanted))
 
     def _fetch(self, feeds: Sequence[Feed | None], parts: Sequence[Tensor]) -> list[Scores]:
-        remote = {n: feed for n, feed in enumerate(feeds) if feed and feed.sampler and len(parts[n])}
+        remote = {
+            n: feed for n, feed in enumerate(feeds) if feed and feed.sampler and len(parts[n])
+        }
         ranked = sampling.rank([*remote.values()], [parts[n] for n in remote]) if remote else []
         found = dict(zip(remote, ranked, strict=True))
         return [

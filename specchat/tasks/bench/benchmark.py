@@ -75,7 +75,8 @@ def run_benchmark(
     first = requests[0][1]
     sampling = f"temperature {first.sampling.temp}" if first.sampling.temp else "greedy"
     method = (
-        f"{len(requests)} prompts, {repeats} run{'s' * (repeats > 1)} each, {sampling}, up to {first.max_tokens} tokens. "
+        f"{len(requests)} prompts, {repeats} run{'s' * (repeats > 1)} each, {sampling}, "
+        f"up to {first.max_tokens} tokens. "
         "Modes take turns on each prompt. Rates are by the wall clock after the first token: "
         "the geometric mean, then the lowest and highest."
     )

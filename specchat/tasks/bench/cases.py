@@ -58,7 +58,8 @@ def read_cases(path: Path) -> list[Case]:
             cases += map(_case, found if isinstance(found, list) else [found])
         except (ValueError, LookupError, TypeError, AttributeError):
             raise UserError(
-                f'{path}, line {number}: expected JSON with "turns", "prompt", "complete", or "edit" and "instruction".'
+                f'{path}, line {number}: expected JSON with "turns", "prompt", "complete", '
+                'or "edit" and "instruction".'
             ) from None
     return cases
 
