@@ -1,0 +1,63 @@
+"""Real models in float32, against plain decoding and against each library's own loop."""
+
+import pytest
+
+from specchat.models.choice import Choice
+from specchat.models.pair import Pair
+from specchat.tasks.chat import one_reply
+from specchat.tasks.settings import Settings
+from tests.support.simulation import run
+
+PROMPT = "Repeat this twice, then explain it: a stitch in time saves nine."
+LENGTH = 28
+
+
+@pytest.fixture(scope="module", params=["llamacpp", "pytorch"])
+def pair(request):
+    choice = Choice("smollm2-small", backend=request.param, dtype="float32", ctx_size=512)
+    with Pair(choice) as pair:
+        yield pair
+
+
+@pytest.fixture(scope="module", params=[0, 0.8], ids=["greedy", "seeded"])
+def plain(request, pair):
+    settings = Settings(temp=request.param, seed=11, max_tokens=LENGTH)
+    return run(pair.engine("none"), one_reply(pair, settings, PROMPT))
+
+
+@pytest.mark.parametrize(
+    ("draft", "length"),
+    [
+        *((draft, n) for draft in ("auto", "smollm2-135m", "lookup") for n in (None, 1, 3, 8)),
+        ("shallow:28", 2),
+        ("shallow:28", None),
+        ("gpt2", 2),
+        ("gpt2", None),
+    ],
+)
+def test_every_draft_gives_the_tokens_of_plain_decoding(pair, plain, draft, length, real_models):
+    drafted = run(pair.engine(draft, length, lookup=draft == "auto"), plain.request)
+    assert drafted.tokens == plain.tokens
+    assert len(plain.tokens) > 15
+    assert length is None or drafted.accepted
+
+
+def test_greedy_decoding_equals_the_librarys_own(pair):
+    request = one_reply(pair, Settings(temp=0, max_tokens=LENGTH), PROMPT)
+    ours = run(pair.engine("none"), request).tokens
+    if pair.weights.backend == "llamacpp":
+        from llama_cpp import Llama
+
+        stream = Llama(str(pair.weights.path), verbose=False).generate(request.prompt, temp=0)
+        theirs = [next(stream) for _ in ours]
+    else:
+        import torch
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        ids = AutoTokenizer.from_pretrained(pair.weights.path).apply_chat_template(
+            [{"role": "user", "content": PROMPT}], add_generation_prompt=True
+        )["input_ids"]
+        model = AutoModelForCausalLM.from_pretrained(pair.weights.path, dtype=torch.float32)
+        written = model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=len(ours))
+        theirs = written[0, len(ids) :].tolist()
+    assert ours == theirs

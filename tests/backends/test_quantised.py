@@ -1,0 +1,29 @@
+import pytest
+
+from specchat.decoding.contracts import Feed
+from specchat.decoding.tokens import as_tokens
+from specchat.models.choice import Choice
+from specchat.models.pair import Pair
+from specchat.tasks.chat import one_reply
+from specchat.tasks.settings import Settings
+from tests.support.simulation import run
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        Choice("smollm2-small"),
+        Choice("smollm2-135m", "lookup", backend="pytorch", dtype="int8", device="cpu"),
+    ],
+    ids=["q8_0", "int8"],
+)
+def test_each_drafted_token_is_the_targets_choice_within_rounding(choice, real_models):
+    with Pair(choice) as pair:
+        prompt = "Copy this sentence, and add another: The capital of France is Paris."
+        request = one_reply(pair, Settings(temp=0, max_tokens=32), prompt)
+        drafted, sequence = run(pair.engine(choice.draft, 4), request), list(request.prompt)
+        assert drafted.accepted and "Paris" in drafted.text
+        for token in drafted.tokens:
+            logits = pair.context.score([Feed(as_tokens(sequence))])[0][0]
+            assert logits[token] > logits.max() - 0.5
+            sequence.append(token)

@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+from tests.support.command import as_json, error, output
+
+QUICK = ("--max-tokens", 12)
+
+
+def test_bench_reports_every_kind_of_work_and_records_the_speedup(parrot):
+    model = parrot("la di da ", endless=True)
+    rows = as_json("bench", "-m", model, "--max-tokens", 40)["results"]
+    kinds = ["chat", "writing", "summary", "code", "edit", "all"]
+    assert [(row["kind"], row["draft"]) for row in rows] == [
+        (kind, draft) for kind in kinds for draft in ("none", "auto")
+    ]
+    plain, drafted = rows[-2:]
+    assert drafted["same_as_plain"] == drafted["replies"] == 10
+    assert plain["acceptance"] is None and drafted["tokens_per_pass"] > 1
+    ratio = drafted["tokens_per_s"]["mean"] / plain["tokens_per_s"]["mean"]
+    assert drafted["speedup"]["mean"] == pytest.approx(ratio)
+    assert as_json("models", "show", model)["speedup"] == pytest.approx(ratio)
+
+
+@pytest.mark.parametrize("backend", ["llamacpp", "pytorch"])
+def test_bench_takes_spec_bench_prompts_and_plots(parrot, tmp_path, backend):
+    record = {"question_id": 1, "category": "trivia", "turns": ["Who?", "And?"]}
+    (tmp_path / "own.jsonl").write_text(json.dumps(record))
+    model = ("-m", parrot("la di da ", endless=True).with_suffix(""), "--backend", backend)
+    table = output("bench", *model, *QUICK, "--prompts", "own.jsonl", "--plot", "plot.png")
+    assert "trivia" in table and "auto ×3" in table and "95th" in table
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_bad_prompt_file_is_refused_by_its_line(tmp_path):
+    (tmp_path / "own.jsonl").write_text('{"prompt": "a"}\n{"other": 1}\n')
+    assert "own.jsonl, line 2" in error("bench", "--prompts", "own.jsonl")
+
+
+def test_check_tells_a_sibling_from_a_stranger(real_models):
+    report = as_json("models", "check", "smollm2-small", "smollm2-135m", "gpt2", *QUICK)
+    found = {finding["draft"]: finding for finding in report["drafts"]}
+    assert found["smollm2-135m"]["vocabulary"].startswith("match")
+    assert "pass through text" in found["gpt2"]["vocabulary"]
+    assert 0.1 < found["smollm2-135m"]["size_ratio"] < 0.5
+    assert found["smollm2-135m"]["acceptance"]["edit"] > 0.6
+    assert set(found["gpt2"]["speedup"]) == {"chat", "code", "edit"}
+
+
+def test_check_with_no_draft_named_tries_lookup_and_the_shallow_target(parrot):
+    report = output("models", "check", parrot("la di da ", endless=True), *QUICK)
+    assert "\nlookup: " in report and "\nshallow: " in report

@@ -1,0 +1,71 @@
+import os
+from functools import cache
+
+import pytest
+
+from tests.support import architectures
+from tests.support.parrot import parrot_file
+from tests.support.screen import Terminal
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_home(request):
+    """Real models are converted once, and kept between runs with pytest's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("SPECCHAT_")]:
+            patch.delenv(name)
+        home = request.config.cache.mkdir("specchat")
+        (home / "cache/gguf").mkdir(parents=True, exist_ok=True)
+        patch.setenv("SPECCHAT_HOME", str(home))
+        patch.setenv("OLLAMA_MODELS", str(home / "ollama"))
+        yield home
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test has a home and a working folder of its own."""
+    (tmp_path / "home/cache").mkdir(parents=True)
+    monkeypatch.setenv("SPECCHAT_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def real_models(home, _shared_home):
+    (home / "cache/gguf").symlink_to(_shared_home / "cache/gguf")
+
+
+@pytest.fixture(scope="session")
+def parrot(tmp_path_factory):
+    """Makes a GGUF model that says the given text."""
+
+    @cache
+    def make(text, **options):
+        return parrot_file(tmp_path_factory.mktemp("parrot") / "parrot", text, **options)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Makes a seeded model of an architecture, for a backend."""
+
+    @cache
+    def make(kind="full", backend="llamacpp", **changes):
+        build = architectures.gguf_file if backend == "llamacpp" else architectures.torch_folder
+        return build(tmp_path_factory.mktemp(kind), kind, **changes)
+
+    return make
+
+
+@pytest.fixture
+def terminal():
+    opened = []
+
+    def open_terminal(*arguments, **options):
+        opened.append(Terminal(*arguments, **options))
+        return opened[-1]
+
+    yield open_terminal
+    for each in opened:
+        each.process.close(force=True)

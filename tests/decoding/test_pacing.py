@@ -1,0 +1,134 @@
+"""The pacer on simulated machines. Time is in plain passes, so a rate is also a speed-up."""
+
+import random
+from statistics import mean
+
+import pytest
+
+from specchat.decoding.events import Request, Status
+from specchat.decoding.pacing import Pacer
+from specchat.drafters.lookup import LookupDrafter
+from specchat.models.experience import load_experience, save_experience
+from tests.support.simulation import Guesser, Timed, reciting, run
+from tests.support.vocabulary import byte_tokenizer
+
+TOKENIZER = byte_tokenizer()
+TEXT = random.Random(0).choices(range(256), k=2100)
+
+
+def flat(width):
+    return 1 + 0.01 * (width - 1)
+
+
+def linear(width):
+    return 1 + 0.3 * (width - 1)
+
+
+def proportional(width):
+    return width
+
+
+def saw_tooth(width):
+    fours, rest = divmod(width, 4)
+    return 0.4 + 1.1 * fours + 0.6 * rest
+
+
+def noisy(cost, luck):
+    """A jittery clock, with a stall now and then."""
+    return lambda width: (
+        cost(width) * luck.lognormvariate(0, 0.1) * (1 + 3 * (luck.random() < 0.02))
+    )
+
+
+def decode(cost, acceptance, step=0.05, tokens=1000, pacer=None, length=None, rivals=False):
+    target = Timed(reciting(TEXT), cost)
+    guesser = Guesser(TEXT, acceptance, target.clock, step, rivals)
+    return run(target.engine(TOKENIZER, [guesser], pacer, length), Request([1], max_tokens=tokens))
+
+
+def best_fixed(cost, acceptance, **options):
+    return max(
+        1,
+        *(decode(cost, acceptance, length=n, **options).tokens_per_s for n in (1, 2, 3, 5, 7, 11)),
+    )
+
+
+@pytest.mark.parametrize("cost", [flat, linear, saw_tooth])
+@pytest.mark.parametrize("acceptance", [0.4, 0.7, 0.9])
+def test_it_comes_near_the_best_fixed_length(cost, acceptance):
+    assert decode(cost, acceptance).tokens_per_s > 0.93 * best_fixed(cost, acceptance)
+
+
+@pytest.mark.parametrize("cost", [flat, linear, saw_tooth])
+def test_a_noisy_clock_does_not_mislead_it(cost):
+    tally = decode(noisy(cost, random.Random(1)), 0.75)
+    true_time = sum(r.draft_s + cost(1 + r.drafted) for r in tally.rounds)
+    assert len(tally.tokens) / true_time > 0.88 * best_fixed(cost, 0.75)
+
+
+@pytest.mark.parametrize(
+    ("cost", "acceptance", "step"),
+    [(saw_tooth, 0, 0.15), (flat, 0, 0.05), (linear, 1, 1), (proportional, 0.9, 0.1)],
+    ids=["wrong", "wrong but cheap", "as slow as the target", "no pass is cheap"],
+)
+def test_a_useless_draft_costs_next_to_nothing_even_on_a_first_run(cost, acceptance, step):
+    tally = decode(cost, acceptance, step, tokens=256)
+    assert tally.tokens_per_s > 0.97
+    assert Status.RESTING in {round_.status for round_ in tally.rounds}
+
+
+def test_it_lands_on_the_cheap_widths_of_a_saw_tooth():
+    widths = [1 + round_.drafted for round_ in decode(saw_tooth, 0.8).rounds[50:] if round_.drafted]
+    assert mean(width % 4 == 0 for width in widths) > 0.85
+
+
+def test_it_fills_a_wider_pass_that_is_cheaper_even_with_no_guess():
+    target = Timed(reciting(TEXT), lambda width: {1: 1, 2: 0.7}.get(width, 0.4 * width))
+    engine = target.engine(TOKENIZER, [LookupDrafter()])
+    assert run(engine, Request([1], max_tokens=300)).tokens_per_s > 1.3
+
+
+@pytest.mark.parametrize("good_half", [0, 1])
+def test_it_follows_acceptance_that_changes_midway(good_half):
+    tally = decode(linear, lambda at: 0.9 if at // 1000 == good_half else 0.05, tokens=2000)
+    halves, emitted = ([], []), 0
+    for round_ in tally.rounds:
+        halves[emitted // 1000].append(round_)
+        emitted += len(round_.tokens)
+    rates = [1000 / (half[-1].elapsed_s - half[0].elapsed_s) for half in halves]
+    assert rates[good_half] > 1.4
+    assert rates[1 - good_half] > 0.95
+
+
+def test_second_choices_fill_a_pass_that_is_nearly_free():
+    chain, tree = (decode(flat, 0.6, rivals=rivals).tokens_per_s for rivals in (False, True))
+    assert tree > 1.1 * chain
+
+
+def test_a_costly_rollback_shortens_drafts():
+    def drafted(rewind):
+        pacer = Pacer()
+        pacer.experience.rewind = rewind
+        return decode(flat, 0.6, pacer=pacer, tokens=300).drafted
+
+    assert drafted(2.0) < drafted(0) / 4
+
+
+def test_the_next_run_starts_warm(tmp_path):
+    pacer = Pacer()
+    assert decode(flat, 0.8, tokens=200, pacer=pacer).rounds[1].status is Status.MEASURING
+    save_experience(tmp_path / "pace.json", pacer.experience)
+    warm = Pacer(load_experience(tmp_path / "pace.json"))
+    assert warm.experience == pacer.experience
+    assert decode(flat, 0.8, tokens=20, pacer=warm).rounds[1].drafted
+
+
+def test_drafts_shorten_as_load_grows():
+    def drafted_per_round(sequences):
+        target = Timed(reciting(TEXT, slots=sequences), lambda width: max(1, width / 8))
+        engine = target.engine(TOKENIZER, [Guesser(TEXT, 0.8, target.clock, rivals=False)])
+        replies = [engine.begin(Request([1], max_tokens=2000), slot) for slot in range(sequences)]
+        return mean(event.drafted for _ in range(120) for _, event in engine.step(replies))
+
+    alone, some, many = map(drafted_per_round, (1, 3, 8))
+    assert alone > 2 * some > 1 > 5 * many

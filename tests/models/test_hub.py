@@ -1,0 +1,143 @@
+"""Downloads, against a local stand-in for the hub."""
+
+import resource
+import signal
+import subprocess
+import threading
+import time
+
+import pytest
+
+from tests.support.architectures import gguf_file
+from tests.support.command import SPECCHAT, as_json, error, output, specchat
+from tests.support.hub import Hub
+from tests.support.parrot import parrot_folder
+
+ASK = ("generate", "-m", "org/parrot", "hi")
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with Hub() as server:
+        server.publish("org/parrot", parrot_folder(tmp_path / "source", "Hello there.").iterdir())
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+        for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
+            monkeypatch.delenv(name, raising=False)
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.flowing.set()
+        server.shutdown()
+
+
+def start(*arguments):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*SPECCHAT, *arguments], **pipes)
+
+
+def scraps(folder):
+    return [p for p in folder.rglob("*") if ".partial" in p.name or p.suffix == ".incomplete"]
+
+
+def test_a_first_run_downloads_and_converts_and_later_ones_ask_nothing(hub, tmp_path):
+    first = specchat(*ASK)
+    assert first.stdout == b"Hello there."
+    assert b"Converting parrot to Q8_0" in first.stderr
+    assert list(tmp_path.glob("hf/hub/models--org--parrot/snapshots/*/model.safetensors"))
+    hub.requests.clear()
+    assert output(*ASK) == output(*ASK, "--backend", "pytorch") == "Hello there."
+    assert hub.requests == []
+
+
+def test_a_large_download_is_announced_with_its_size(hub):
+    hub.repositories["org/big-GGUF"] = {"big-Q4_0.gguf": bytes(30_000_000)}
+    assert b"Downloading org/big-GGUF: 30 MB" in specchat("models", "pull", "org/big-GGUF").stderr
+
+
+@pytest.mark.parametrize("lists_files", [True, False])
+def test_a_ready_gguf_is_picked_by_its_type(hub, parrot, lists_files):
+    files = {f"bird-{kind}.gguf": parrot(kind).read_bytes() for kind in ("Q4_K_M", "Q8_0")}
+    hub.repositories["org/bird-GGUF"], hub.lists_files = files, lists_files
+    assert output("-m", "org/bird-GGUF:Q8_0", "hi") == "Q8_0"
+    assert output("-m", "org/bird-GGUF:q4_k_m", "hi") == "Q4_K_M"
+    assert "org/bird-GGUF" in error("-m", "org/bird-GGUF:Q6_K", "hi")
+
+
+def test_every_part_of_a_split_gguf_is_fetched(hub, tmp_path):
+    folder = gguf_file(tmp_path / "split", "full", split_max_tensors=12).parent
+    hub.publish("org/split", folder.glob("*.gguf"))
+    assert len(hub.repositories["org/split"]) == 3
+    assert len(as_json("-m", "org/split", "--max-tokens", 3, "--temp", 0, "hi")["tokens"]) == 3
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_the_next_run_recovers_from_a_stopped_download(hub, tmp_path, stop):
+    hub.flowing.clear()
+    with start(*ASK) as process:
+        assert hub.stalled.wait(60)
+        process.send_signal(stop)
+        assert b"Traceback" not in process.communicate()[1]
+    assert not as_json("models", "show", "org/parrot", "--backend", "pytorch")["downloaded"]
+    hub.flowing.set()
+    assert output(*ASK) == "Hello there."
+    assert not scraps(tmp_path)
+
+
+def test_the_next_run_recovers_from_a_killed_conversion(hub, home, tmp_path):
+    output("models", "pull", "org/parrot", "--backend", "pytorch")
+    with start(*ASK) as process:
+        while not scraps(home) and process.poll() is None:
+            time.sleep(0.001)
+        process.kill()
+    assert scraps(home) and not list(home.rglob("*.gguf"))
+    assert output(*ASK) == "Hello there."
+    assert not scraps(tmp_path)
+
+
+@pytest.mark.parametrize("downloaded", [False, True], ids=["download", "conversion"])
+def test_a_full_disk_leaves_nothing_that_looks_complete(hub, home, downloaded):
+    if downloaded:
+        output("models", "pull", "org/parrot", "--backend", "pytorch")
+    full = specchat(
+        *ASK, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99_999,) * 2)
+    )
+    assert full.returncode == 1 and b"space" in full.stderr.splitlines()[-1]
+    assert not list(home.rglob("*.gguf"))
+    assert output(*ASK) == "Hello there."
+
+
+def test_racing_processes_convert_once(hub):
+    results = [process.communicate() for process in [start(*ASK) for _ in range(3)]]
+    assert [text for text, _ in results] == [b"Hello there."] * 3
+    assert sum(b"Converting" in said for _, said in results) == 1
+
+
+def test_failures_are_told_apart(hub, monkeypatch):
+    assert "no public repository org/absent" in error("-m", "org/absent", "hi")
+    assert "is offline" in error(*ASK, "--offline")
+    hub.token = "secret"
+    assert "org/parrot is gated" in error(*ASK)
+    hub.refusal = (429, {})
+    assert "limiting your requests" in error(*ASK)
+    hub.shutdown()
+    hub.server_close()
+    assert "Cannot reach the hub" in error(*ASK)
+
+
+def test_the_hubs_own_variables_are_respected(hub, monkeypatch):
+    hub.token = "secret"
+    monkeypatch.setenv("HF_TOKEN", "secret")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "is offline" in error(*ASK) and not hub.requests
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    assert output(*ASK) == "Hello there."
+
+
+@pytest.mark.parametrize("ours", [True, False])
+def test_rm_deletes_only_what_specchat_fetched_or_made(hub, home, tmp_path, ours):
+    output(*ASK)
+    if not ours:  # Without its receipt, the download is as another program's.
+        next(home.glob("cache/fetched/*.json")).unlink()
+    output("models", "rm", "org/parrot")
+    assert not list(home.rglob("*.gguf"))
+    assert bool(list(tmp_path.glob("hf/hub/*/blobs/*"))) != ours

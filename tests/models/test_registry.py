@@ -1,0 +1,54 @@
+import pytest
+
+from specchat.errors import UserError
+from specchat.models.names import resolve, resolve_pair
+from specchat.models.registry import load_registry
+from tests.support.command import as_json, error, output
+
+
+def test_every_shipped_pair_has_a_smaller_draft():
+    registry = load_registry()
+    for name in registry.pairs:
+        target, draft = resolve_pair(name, registry)
+        assert resolve(draft, registry).billions < target.billions / 2
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("[pairs.mine\n", "not valid TOML.*line 1"),
+        ('[pairs.mine]\ntraget = "x"', r"pairs\.mine\.traget.*Did you mean target"),
+        ('[pairs.mine]\ndraft = "x"', r"pairs\.mine has no target"),
+        ("[pairs.mine]\ntarget = 3", r"pairs\.mine\.target must be text"),
+        ('[pairs.q2.5]\ntarget = "x"', "Quote a name with a dot"),
+        ('[models.mine]\ntype = "f16"', r"models\.mine has no weights"),
+        ('[pairs.mine]\ntarget = "smolm2-135m"', r"pairs\.mine\.target.*smollm2-135m"),
+        ('[pairs.mine]\ntarget = "mine"', r"pairs\.mine\.target"),
+        ("version = 2", "version 2.*Upgrade"),
+    ],
+)
+def test_a_mistake_names_the_file_the_key_and_the_fix(home, content, message):
+    (home / "models.toml").write_text(content)
+    with pytest.raises(UserError, match=rf"home/models\.toml.*{message}"):
+        resolve_pair("mine", load_registry())
+
+
+def test_add_and_rm_keep_the_users_comments_and_files(home, parrot):
+    own = '# Mine.\r\ndefault = "bird"  # For now.\r\n'
+    (home / "models.toml").write_text(own, newline="")
+    target, draft = parrot("hello"), parrot("help")
+    output("models", "add", "bird", target, draft)
+    assert (home / "models.toml").read_bytes().startswith(own.encode())
+    assert "--replace" in error("models", "add", "bird", target)
+    assert output("hi") == "hello"
+
+    shown = as_json("models", "show", "bird")
+    assert (shown["target_path"], shown["draft_path"]) == (str(target), str(draft))
+    listed = {pair["name"]: pair for pair in as_json("models", "list")}
+    assert listed["bird"]["downloaded"] and listed["bird"]["fits"]
+    assert not listed["smollm2"]["downloaded"] and listed["smollm2"]["size_bytes"] > 1e9
+    assert "bird (default)" in output("models", "list")
+
+    output("models", "rm", "bird")
+    assert (home / "models.toml").read_bytes().strip() == own.encode().strip()
+    assert target.exists() and draft.exists()

@@ -1,0 +1,72 @@
+import codecs
+import io
+
+import pytest
+
+from specchat.errors import UserError
+from specchat.storage.files import SIZE_LIMIT, read_file, read_piped
+
+TEXT = "# café “quoted”\nx = 1\n"
+FORMS = [
+    (b"", "utf-8"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (b"", "utf-16-le"),
+    (b"", "cp1252"),
+]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("mark", "encoding"), FORMS)
+def test_a_file_reads_clean_and_is_written_as_it_was_saved(tmp_path, mark, encoding, newline):
+    def saved(text):
+        return mark + text.replace("\n", newline).encode(encoding)
+
+    path = tmp_path / "a.py"
+    path.write_bytes(saved(TEXT))
+    assert read_file(path).text == read_piped(io.BytesIO(saved(TEXT))) == TEXT
+    read_file(path).rewrite(TEXT + "y = 'é'\n")
+    assert path.read_bytes() == saved(TEXT + "y = 'é'\n")
+
+
+def test_unchanged_lines_keep_their_own_ends(tmp_path):
+    (path := tmp_path / "a").write_bytes(b"a\r\nb\nc\r\n")
+    read_file(path).rewrite("a\nb\nnew\nc\n")
+    assert path.read_bytes() == b"a\r\nb\nnew\r\nc\r\n"
+
+
+def test_a_write_keeps_the_mode_and_the_link(tmp_path):
+    real, link = tmp_path / "real.sh", tmp_path / "link.sh"
+    real.write_text("old")
+    real.chmod(0o750)
+    link.symlink_to(real)
+    read_file(link).rewrite("new")
+    assert link.is_symlink() and real.read_text() == "new"
+    assert real.stat().st_mode & 0o777 == 0o750
+
+
+def test_a_write_that_is_refused_leaves_the_file_and_no_scrap(tmp_path):
+    (path := tmp_path / "a").write_bytes(b"caf\xe9")
+    file = read_file(path)
+    with pytest.raises(UserError, match="cp1252, which has no '你'"):
+        file.rewrite("你")
+    path.write_text("theirs")
+    with pytest.raises(UserError, match="changed meanwhile"):
+        file.rewrite("ours")
+    assert path.read_text() == "theirs" and not list(tmp_path.glob(".*"))
+
+
+def test_binary_input_is_refused_by_name(tmp_path):
+    (path := tmp_path / "logo.png").write_bytes(
+        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256))
+    )
+    with pytest.raises(UserError, match=r"logo\.png is binary"):
+        read_file(path)
+
+
+def test_input_over_the_limit_is_refused_without_reading_it_all():
+    stream = io.BytesIO(b"a" * 2 * SIZE_LIMIT)
+    with pytest.raises(UserError, match="over the limit of 8 MiB"):
+        read_piped(stream)
+    assert stream.tell() == SIZE_LIMIT + 1

@@ -1,0 +1,55 @@
+"""A real `specchat serve` on a free port."""
+
+import contextlib
+import http.client
+import json
+import re
+import subprocess
+import time
+
+import openai
+
+from tests.support.command import SPECCHAT
+
+
+class Server:
+    def __init__(self, process):
+        self.process = process
+        line = next((line for line in process.stderr if line.startswith("Listening")), "")
+        self.port = int(re.search(r":(\d+)$", line)[1])
+        url = f"http://127.0.0.1:{self.port}/v1"
+        self.client = openai.OpenAI(base_url=url, api_key="unused", max_retries=0)
+
+    def send(self, path, body=None, **headers):
+        """Returns the connection, with the answer still to be read."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        data = json.dumps(body) if isinstance(body, dict | list) else body
+        connection.request("GET" if body is None else "POST", path, data, headers)
+        return connection
+
+    def call(self, path, body=None, **headers):
+        with contextlib.closing(self.send(path, body, **headers)) as connection:
+            response = connection.getresponse()
+            text = response.read().decode()
+        return response.status, json.loads(text) if text.startswith("{") else text
+
+    def metric(self, name):
+        return float(
+            re.search(rf"(?m)^specchat_{re.escape(name)} (.*)", self.call("/metrics")[1])[1]
+        )
+
+    def wait(self, name, value):
+        deadline = time.monotonic() + 60
+        while self.metric(name) != value:
+            assert time.monotonic() < deadline, f"{name} never reached {value}"
+            time.sleep(0.01)
+
+
+@contextlib.contextmanager
+def serving(*arguments):
+    command = [*SPECCHAT, "serve", "--port", "0", *map(str, arguments)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield Server(process)
+        finally:
+            process.kill()

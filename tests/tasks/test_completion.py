@@ -1,0 +1,76 @@
+import pytest
+
+from specchat.errors import UserError
+from specchat.models.choice import Choice
+from specchat.models.pair import Pair
+from specchat.tasks.blocks import BlockEnd
+from specchat.tasks.completion import complete, cursor_offset
+from specchat.tasks.settings import Settings
+from tests.support.simulation import run
+
+
+@pytest.fixture(scope="module")
+def pair():
+    with Pair(Choice("smollm2-small", ctx_size=512)) as pair:
+        yield pair
+
+
+def completed(pair, prefix, suffix=""):
+    return run(pair.engine(), complete(pair, Settings(max_tokens=60), prefix, suffix).request).text
+
+
+def test_a_word_that_was_cut_is_continued(pair):
+    assert completed(pair, "import pandas as pd\nimport nump").startswith("y as np")
+
+
+@pytest.mark.parametrize("typed", ["", "  ", "    "])
+def test_a_chat_model_writes_code_to_the_end_of_the_block_with_its_indent_once(pair, typed):
+    text = typed + completed(pair, f'def add(a, b):\n    """Return the sum."""\n{typed}')
+    assert text == "    return a + b\n"
+
+
+def test_a_long_file_is_windowed_and_typing_on_keeps_the_window(pair):
+    text = "".join(f"value_{n} = {n}\n" for n in range(900))
+    first, second = (complete(pair, Settings(), text + more) for more in ("x = ", "x = 1 + "))
+    assert "too long" in first.notices[0] and len(first.request.prompt) < 512
+    assert first.request.prompt[:200] == second.request.prompt[:200]
+    assert "value_899" in pair.tokenizer.decode(first.request.prompt)
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+@pytest.mark.parametrize(
+    ("prefix", "suffix", "written", "shown"),
+    [
+        (
+            "def f():\n",
+            "",
+            "    a = 1\n\n    return a\n\ndef g():\n",
+            "    a = 1\n\n    return a\n",
+        ),
+        ("class A:\n  def f(s):\n", "", "    pass\n  def g(s):\n", "    pass\n"),
+        ("fn f() {\n", "", "    1\n}\nfn g() {\n", "    1\n}\n"),
+        ("import os\n", "", "import re\n\nprint(1)\n", "import re\n"),
+        ("def f():\n", "", "    pass\n```\nThis code", "    pass\n"),
+        ("def f():\n", "\n    return a\n", "    a = 1\n    return a\n", "    a = 1"),
+        ("print(", ")\n", "len(x))\nmore", "len(x)"),
+        ("def f():\n", "", '    """A\nb\n"""\n    c()\nd = 1\n', '    """A\nb\n"""\n    c()\n'),
+    ],
+)
+def test_a_completion_ends_with_its_block_and_never_repeats_the_suffix(
+    prefix, suffix, written, shown, size
+):
+    rule, found = BlockEnd(prefix, suffix), ""
+    for start in range(0, len(written), size):
+        more, over = rule.feed(written[start : start + size])
+        found += more
+        if over:
+            break
+    assert (found, over) == (shown, True)
+
+
+def test_lines_and_columns_count_from_one():
+    places = [(None, None), (1, None), (2, 1), (2, 3), (3, None)]
+    assert [cursor_offset("ab\ncd\n", *place) for place in places] == [6, 2, 3, 5, 6]
+    for place in [(0, None), (4, None), (1, 4), (None, 1)]:
+        with pytest.raises(UserError):
+            cursor_offset("ab\ncd\n", *place)

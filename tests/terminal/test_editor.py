@@ -1,0 +1,65 @@
+"""The completion REPL, through a pseudo-terminal."""
+
+import pytest
+
+SUGGESTION = "first second\nthird line"
+SAVE, QUIT = "\x13", "\x11"
+
+
+@pytest.fixture
+def editor(terminal, parrot, tmp_path):
+    (tmp_path / "a.py").write_text("import os\nx = ")
+    editor = terminal("complete", "a.py", "--interactive", "-m", parrot(SUGGESTION))
+    editor.wait(lambda text: "third line" in text and "tok/s" in text)
+    return editor
+
+
+def test_the_buffer_is_highlighted_and_the_suggestion_is_grey(editor):
+    assert editor.cell("import").fg == "magenta"
+    assert editor.cell("third").fg == "brightblack"
+
+
+@pytest.mark.parametrize(
+    ("keys", "taken"),
+    [
+        ("\t", SUGGESTION + "\n"),
+        ("\x05", "first second"),
+        ("\x06", "first"),
+        ("\x06\x06!", "first second!"),
+    ],
+    ids=["all", "line", "word", "words and typing"],
+)
+def test_keys_accept_a_part_of_it(editor, tmp_path, keys, taken):
+    editor.press(keys + SAVE)
+    editor.wait("Saved a.py")
+    editor.press(QUIT)
+    assert editor.finish() == 0
+    assert (tmp_path / "a.py").read_text().rstrip() == ("import os\nx = " + taken).rstrip()
+
+
+def test_typing_replaces_the_suggestion_and_escape_drops_it(editor):
+    editor.press("1 + ")
+    editor.wait("x = 1 + first second")
+    editor.press("\x1b")
+    editor.wait(lambda text: "third" not in text)
+    editor.press("\x0e")
+    assert "x = 1 + first second" in editor.wait("third line")
+
+
+def test_unsaved_work_is_not_lost_to_one_key_or_to_a_changed_file(editor, tmp_path):
+    editor.press("1" + QUIT)
+    editor.wait("Not saved")
+    (tmp_path / "a.py").write_text("theirs")
+    editor.press(SAVE)
+    editor.wait("changed meanwhile")
+    editor.press("b.py\r")
+    editor.wait("Saved b.py")
+    assert [(tmp_path / n).read_text() for n in ("a.py", "b.py")] == ["theirs", "import os\nx = 1"]
+
+
+def test_with_no_file_it_opens_empty_and_asks_for_a_name(terminal, parrot, tmp_path):
+    editor = terminal("complete", "-m", parrot(SUGGESTION))
+    editor.wait("^S save")
+    editor.press("y = 2" + SAVE + "new.py\r")
+    editor.wait("Saved new.py")
+    assert (tmp_path / "new.py").read_text() == "y = 2"
