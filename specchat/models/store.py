@@ -132,11 +132,11 @@ class Store:
             return first_part(ready)
         if source.gguf and not (source.gguf == source.safetensors and self.downloaded(source)):
             repository = self._repository(source.gguf)
-            if file := self._find_gguf(repository, source):
+            if file := self.find_gguf(repository, source):
                 return repository.fetch(parts_of(file)) / file
         return self._convert(source, draft)
 
-    def _find_gguf(self, repository: Repository, source: Source) -> str | None:
+    def find_gguf(self, repository: Repository, source: Source) -> str | None:
         if source.file:
             return source.file
         listing = repository.listing()

@@ -1,0 +1,23 @@
+# Sourced by the scripts that need the checkout's virtual environment.
+root=$(cd "$(dirname "$0")/.." && pwd)
+venv=$root/.venv
+
+# install NAME PIP-ARGUMENT...: runs pip, unless it has done so since pyproject.toml last changed.
+install() {
+    stamp=$venv/.installed-$1
+    shift
+    cmp -s "$root/pyproject.toml" "$stamp" && return
+    python=${PYTHON:-python3}
+    if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+        echo "specchat needs Python 3.11 or later. Set PYTHON to one." >&2
+        exit 1
+    fi
+    echo "Installing into $venv. Compiling llama.cpp takes 5 to 10 minutes on two cores." >&2
+    [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "$@" </dev/null >&2
+    cp "$root/pyproject.toml" "$stamp"
+}
+
+install_for_development() {
+    install development torch==2.13.0 -e "$root[dev,torch,serve]"
+}

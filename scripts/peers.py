@@ -1,0 +1,186 @@
+"""Run specchat beside its peers: same weights, prompt tokens, threads and reply length.
+
+python scripts/peers.py [--model smollm2:f16] [--backend pytorch] [--prompts FILE]
+
+On llama.cpp the peers are llama-server, which must be on the PATH, and llama-cpp-python.
+On PyTorch the peer is transformers' generate. All settings take turns on each prompt.
+"""
+
+import argparse
+import contextlib
+import random
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any, TypeAlias
+
+import contenders
+from contenders import Contender, Timing
+
+from specchat.decoding.events import Request
+from specchat.models.catalogue import describe
+from specchat.models.choice import Choice
+from specchat.models.machine import default_threads, processor_name
+from specchat.models.pair import Pair
+from specchat.models.registry import load_registry
+from specchat.tasks.bench.cases import own_cases, read_cases
+from specchat.tasks.bench.runs import PLAIN, run_once
+from specchat.tasks.settings import Settings
+
+Field: TypeAlias = Iterator[tuple[str, Contender]]
+NONE, AUTO = "specchat none", "specchat auto"
+
+
+def _model(length: int, confidence: float) -> str:
+    return f"--spec-draft-n-max {length} --spec-draft-p-min {confidence}"
+
+
+def _ngram(kind: str, match: int, length: int) -> str:
+    return f"--spec-{kind}-size-n {match} --spec-{kind}-size-m {length}"
+
+
+_MOD = "--spec-ngram-mod-n-match 8 --spec-ngram-mod-n-min 3 --spec-ngram-mod-n-max 31"
+SERVER_SETTINGS = {
+    "plain": "none",
+    "model 3": f"draft-simple {_model(3, 0)}",
+    "model 7, p 0.4": f"draft-simple {_model(7, 0.4)}",
+    "model 16, p 0.75": f"draft-simple {_model(16, 0.75)}",
+    "ngram-simple 3, 7": f"ngram-simple {_ngram('ngram-simple', 3, 7)}",
+    "ngram-map-k 4, 15": f"ngram-map-k {_ngram('ngram-map-k', 4, 15)}",
+    "ngram-mod 8, 31": f"ngram-mod {_MOD}",
+    "model 3 + ngram-simple 4, 15": (
+        f"ngram-simple,draft-simple {_model(3, 0)} {_ngram('ngram-simple', 4, 15)}"
+    ),
+    "model 7, p 0.4 + ngram-mod 8, 31": f"ngram-mod,draft-simple {_model(7, 0.4)} {_MOD}",
+}
+
+
+def server_command(target: str, draft: str, setting: str, context: int, slots: int) -> list[object]:
+    command: list[object] = ["llama-server", "-m", target, "-t", default_threads(), "-np", slots]
+    command += ["-c", context * slots, "--cache-ram", 0, "--spec-type", *setting.split()]
+    return command + ["-md", draft] * ("draft-simple" in setting)
+
+
+def llamacpp_peers(pair: Pair, stack: contextlib.ExitStack, only: str) -> Field:
+    from llama_cpp import Llama
+    from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
+
+    files, context = describe(pair.name, load_registry()), pair.context.capacity
+    settings = {name: f"{flags} -fa off" for name, flags in SERVER_SETTINGS.items()}
+    for name, setting in {**settings, "plain, flash attention": "none -fa on"}.items():
+        if re.search(only, name := f"llama-server {name}"):
+            command = server_command(
+                str(files.target_path), str(files.draft_path), setting, context, 1
+            )
+            yield (
+                name,
+                partial(contenders.llama_server, stack.enter_context(contenders.serving(command))),
+            )
+
+    threads: dict[str, Any] = dict.fromkeys(("n_threads", "n_threads_batch"), default_threads())
+    llama = Llama(str(files.target_path), n_ctx=context, logits_all=True, verbose=False, **threads)
+    yield "llama-cpp-python plain", partial(contenders.llama_cpp_python, llama, None)
+    for length in (3, 15):
+        lookup = LlamaPromptLookupDecoding(max_ngram_size=3, num_pred_tokens=length)
+        yield (
+            f"llama-cpp-python lookup {length}",
+            partial(contenders.llama_cpp_python, llama, lookup),
+        )
+
+
+def pytorch_peers(pair: Pair) -> Field:
+    from transformers import AutoModelForCausalLM
+
+    files, ours = describe(pair.name, load_registry(), "pytorch"), vars(pair.target)["module"]
+    target, draft = (
+        AutoModelForCausalLM.from_pretrained(path, dtype=ours.dtype).to(ours.device)
+        for path in (files.target_path, files.draft_path)
+    )
+    settings: dict[str, dict[str, Any]] = {"plain": {}}
+    for length, confidence in ((3, 0), (7, 0), (20, 0.4)):
+        assisted = contenders.assistant_settings(length, confidence)
+        settings[f"assistant {length}, p {confidence}"] = {"assistant_model": draft, **assisted}
+    for length in (10, 30):
+        settings[f"lookup {length}"] = {"prompt_lookup_num_tokens": length}
+    for layers in (pair.target.layers // 2, pair.target.layers - 2):
+        settings[f"early exit {layers}"] = {"assistant_early_exit": layers}
+    for name, options in settings.items():
+        yield f"transformers {name}", partial(contenders.transformers, target, options)
+
+
+def ours(pair: Pair, draft: str, request: Request) -> Timing:
+    pair.clear_caches(target=False)  # The draft model's reading of the prompt is part of our time.
+    return contenders.specchat(pair.engine(draft), request)
+
+
+def report(rates: dict[str, dict[str, list[float]]]) -> None:
+    """`rates` is by kind of work, then by contender."""
+    table = {kind: {n: geometric_mean(r) for n, r in row.items()} for kind, row in rates.items()}
+    names = list(next(iter(table.values())))
+    table["mean"] = {name: geometric_mean(row[name] for row in table.values()) for name in names}
+
+    def line(label: str, cells: list[str]) -> None:
+        print(f"| {label} | {' | '.join(cells)} |")
+
+    line("Tokens/s", list(table))
+    line("---", ["---:"] * len(table))
+    for name in names:
+        line(name, [f"{row[name]:.1f}" for row in table.values()])
+    peers = [name for name in names if name not in (NONE, AUTO)]
+    for label, others in (("none", [NONE]), ("the best peer", peers))[: 1 + bool(peers)]:
+        ratios = (row[AUTO] / max(row[name] for name in others) for row in table.values())
+        line(f"**auto / {label}**", [f"**{ratio:.2f}×**" for ratio in ratios])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--model", default="smollm2")
+    parser.add_argument("--backend", choices=["llamacpp", "pytorch"], default="llamacpp")
+    parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--prompts", type=Path)
+    parser.add_argument("--max-tokens", type=int, default=128)
+    parser.add_argument("--temp", type=float, default=0)
+    parser.add_argument("--ctx-size", type=int, default=1024)
+    parser.add_argument("--only", default="", help="Run the peer settings that match this pattern.")
+    options = parser.parse_args()
+    choice = Choice(
+        options.model, backend=options.backend, dtype=options.dtype, ctx_size=options.ctx_size
+    )
+    settings = Settings(temp=options.temp, max_tokens=options.max_tokens)
+    rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: {name: [] for name in field})
+
+    with Pair(choice) as pair, contextlib.ExitStack() as stack:
+        on_torch = options.backend == "pytorch"
+        peers = pytorch_peers(pair) if on_torch else llamacpp_peers(pair, stack, options.only)
+        field: dict[str, Contender] = {
+            NONE: partial(ours, pair, "none"),
+            AUTO: partial(ours, pair, "auto"),
+        }
+        field |= {name: peer for name, peer in peers if re.search(options.only, name)}
+        for contender in field.values():
+            contender(Request(pair.tokenizer.encode("One, two, three,"), max_tokens=8))
+
+        print(f"{pair.description}, on {processor_name()}")
+        for number, case in enumerate(
+            read_cases(options.prompts) if options.prompts else own_cases()
+        ):
+            request = replace(case.request(pair, settings), heal=b"")  # No peer heals a token.
+            length = len(run_once(pair, request, PLAIN).tally.tokens)
+            if length < 16:
+                continue
+            request = replace(request, max_tokens=length, stop=())
+            for name in random.Random(number).sample(list(field), len(field)):
+                rates[case.kind][name].append(rate := field[name](request).rate)
+                print(f"{number} {case.kind}, {length} tokens: {name} {rate:.1f}", file=sys.stderr)
+    report(rates)
+
+
+if __name__ == "__main__":
+    main()
