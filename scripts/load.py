@@ -87,8 +87,8 @@ def compare(pair: Pair, requests: Sequence[Request], clients: int, repeats: int)
         gaps = np.percentile(
             [1e3 * (b - a) for t in found for a, b in pairwise(t.arrivals)], [50, 95]
         )
-        cells = f"{total:.1f} | {each:.1f} | {first[0]:.1f}, {first[1]:.1f} | {gaps[0]:.0f}, {gaps[1]:.0f}"
-        print(f"| {clients} | {name} | {cells} |", flush=True)
+        waits = f"{first[0]:.1f}, {first[1]:.1f} | {gaps[0]:.0f}, {gaps[1]:.0f}"
+        print(f"| {clients} | {name} | {total:.1f} | {each:.1f} | {waits} |", flush=True)
 
 
 def _alone(pair: Pair, request: Request) -> Timing:
@@ -116,7 +116,8 @@ def soak(model: str, count: int) -> None:
                 r"(?m)^specchat_memory_bytes (.*)", str(contenders.get(port, "/metrics"))
             )
             print(
-                f"{start + 200} requests: {good} of 160 good ones answered, {float(memory) / 1e6:.1f} MB"
+                f"{start + 200} requests: {good} of 160 good ones answered, "
+                f"{float(memory) / 1e6:.1f} MB"
             )
 
 
@@ -139,7 +140,8 @@ def main() -> None:
         cases = read_cases(options.prompts) if options.prompts else own_cases()
         bare = [replace(c.request(pair, settings), heal=b"", stop=(), reference=()) for c in cases]
         print(
-            "| Clients | Server | Total tokens/s | Each reply's | First token, s | Between tokens, ms |"
+            "| Clients | Server | Total tokens/s | Each reply's | First token, "
+            "s | Between tokens, ms |"
         )
         for clients in options.clients:
             compare(pair, bare, clients, options.repeats)

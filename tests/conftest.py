@@ -1,4 +1,5 @@
 import os
+import signal
 from functools import cache
 
 import pytest
@@ -6,6 +7,9 @@ import pytest
 from tests.support import architectures
 from tests.support.parrot import parrot_file
 from tests.support.screen import Terminal
+
+# A run in the background ignores Ctrl-C, and would pass that on to the commands under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from specchat.decoding.contracts import Guess
 
-_PRIOR_WEIGHT = 30  # A drafter's own estimate counts for this many outcomes.
+_PRIOR_WEIGHT = 60  # A drafter's own estimate counts for this many outcomes.
 _MEMORY = 400  # Outcomes that one kind of evidence remembers.
-_UNKNOWN = (0.0, 0.15)
+_REPLIES_DIFFER, _DRAFTERS_DIFFER = 0.08, 0.6  # As variances of log odds.
 _DRIFT = 0.002  # How fast a reply's character changes, as variance for each outcome.
 _FADE = 0.998
 
@@ -21,6 +21,10 @@ class Chances:
     def rate(self, guess: Guess) -> float:
         accepted, tried = self.record.get(f"{guess.drafter} {guess.evidence}", (0, 0))
         return (accepted + _PRIOR_WEIGHT * guess.prior) / (tried + _PRIOR_WEIGHT)
+
+    def novelty(self, guess: Guess) -> float:
+        """From 1 for a kind of guess that has never been tried, towards 0."""
+        return 5 / (5 + self.record.get(f"{guess.drafter} {guess.evidence}", (0, 0))[1])
 
     def observe(self, guess: Guess, right: bool) -> None:
         key = f"{guess.drafter} {guess.evidence}"
@@ -42,12 +46,13 @@ class Mood:
 
     def chance(self, guess: Guess) -> float:
         rate = self._chances.rate(guess)
-        weighted = rate * math.exp(self._beliefs.get(_group(guess), _UNKNOWN)[0])
+        weighted = rate * math.exp(self._beliefs.get(_group(guess), (0, 0))[0])
         return weighted / (weighted + 1 - rate)
 
     def observe(self, guess: Guess, right: bool) -> None:
         chance = self.chance(guess)
-        shift, variance = self._beliefs.get(_group(guess), _UNKNOWN)
+        unknown = _REPLIES_DIFFER + _DRAFTERS_DIFFER * self._chances.novelty(guess)
+        shift, variance = self._beliefs.get(_group(guess), (0, unknown))
         variance = 1 / (1 / (variance + _DRIFT) + chance * (1 - chance))
         self._beliefs[_group(guess)] = (_FADE * shift + variance * (right - chance), variance)
         self._chances.observe(guess, right)

@@ -1,85 +1,120 @@
 """What a pass of each width costs, learned from the rounds themselves."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 WIDTHS = (*range(1, 9), 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 """The widths worth trying. Processors' kernels work on four or eight tokens at a time."""
 
 _SETTLED = 3  # Samples of a width before its cost is trusted.
-_SPIKE = 0.2  # A noisy machine only ever adds time, so one sample may raise a log cost this much.
+_HOPE, _WIDE_HOPE = 0.6, 0.85  # Of a new width's likely cost. A wide pass is a costly experiment.
+_OPTIMISM = 1.0  # Standard deviations.
+# Standard deviations of a log cost: one timing's, and from one pass to the next.
+_JITTER, _LEVEL_DRIFT, _WIDTH_DRIFT = 0.09, 0.03, 0.002
 
 
 @dataclass
 class Width:
-    log_cost: float
-    samples: int
-    seen_at: int
+    index: int
+    samples: int = 0
+    seen_at: int = 0
 
 
-@dataclass
 class Costs:
-    """A pass takes `exp(level + log_cost[width])` seconds.
+    """A pass takes `exp(level + offset[width])` seconds.
 
-    The level follows the machine's load and the context's growth. A width's own cost moves only
-    when the pass before had another width, since only then can the two be told apart.
+    The level follows the machine's load and the context's growth, and a run of passes of one
+    width cannot tell it from that width's offset. A Kalman filter keeps track of what can be told.
     """
 
-    level: float = 0.0
-    passes: int = 0
-    last_width: int = 0
-    widths: dict[int, Width] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self._passes = 0
+        self._widths: dict[int, Width] = {}
+        self._mean, self._covariance = np.zeros(1), np.zeros((1, 1))  # The level comes first.
+
+    def as_record(self) -> dict[str, Any]:
+        widths = {str(width): [*vars(entry).values()] for width, entry in self._widths.items()}
+        arrays = {"mean": self._mean.tolist(), "covariance": self._covariance.tolist()}
+        return {"passes": self._passes, "widths": widths, **arrays}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any], doubt: float = 0) -> "Costs":
+        """The load will have changed since. `doubt` is how far each offset may have, too."""
+        costs, size = cls(), len(record["widths"]) + 1
+        costs._passes = int(record["passes"])
+        costs._widths = {int(width): Width(*entry) for width, entry in record["widths"].items()}
+        costs._mean = np.array(record["mean"], float).reshape(size)
+        costs._covariance = np.array(record["covariance"], float).reshape(size, size)
+        costs._loosen(0.3, doubt)
+        return costs
 
     def observe(self, width: int, seconds: float) -> None:
-        measured = math.log(max(seconds, 1e-7)) - self.level
-        self.passes += 1
-        known = self.widths.setdefault(width, Width(measured, 0, self.passes))
-        error = measured - known.log_cost
-        if known.samples < _SETTLED:
-            known.log_cost += error if error < 0 else min(error, _SPIKE) / _SETTLED
-        else:
-            error = max(-2 * _SPIKE, min(error, _SPIKE))
-            stale = self.passes - known.seen_at > 100
-            share = (
-                0 if width == self.last_width else 0.4 if stale else max(1 / known.samples, 0.08)
+        measured = math.log(max(seconds, 1e-7))
+        if width not in self._widths:
+            self._widths[width] = Width(len(self._mean))
+            self._mean, self._covariance = (
+                np.pad(self._mean, (0, 1)),
+                np.pad(self._covariance, (0, 1)),
             )
-            known.log_cost += share * error
-            self.level += 0.3 * (1 - share) * error
-        known.samples += 1
-        known.seen_at, self.last_width = self.passes, width
+        entry, self._passes = self._widths[width], self._passes + 1
+        at, mean, covariance = entry.index, self._mean, self._covariance
+        error = measured - mean[0] - mean[at]
+        # Noise only ever adds time, so a far quicker pass shows that the first ones stalled.
+        if not entry.samples or (entry.samples < _SETTLED and error < -3 * _JITTER):
+            mean[at], error = measured - mean[0], 0
+            covariance[at, at] += 1
+        self._loosen(_LEVEL_DRIFT, _WIDTH_DRIFT)
+        shared = covariance[0] + covariance[at]
+        variance = shared[0] + shared[at] + _JITTER**2
+        mean += shared / variance * max(-3 * variance**0.5, min(error, 2 * variance**0.5))
+        covariance -= np.outer(shared, shared) / variance
+        entry.samples, entry.seen_at = entry.samples + 1, self._passes
 
     def settled(self, width: int) -> bool:
-        return width in self.widths and self.widths[width].samples >= _SETTLED
+        return width in self._widths and self._widths[width].samples >= _SETTLED
 
     def seconds(self, width: int) -> float | None:
-        known = self.widths.get(width)
-        return math.exp(self.level + known.log_cost) if known else None
+        known = self._widths.get(width)
+        return math.exp(self._mean[0] + self._mean[known.index]) if known else None
 
     def curve(self, base: int, widest: int) -> list[tuple[int, float]]:
         """Each width from `base` to `widest`, with its cost in passes of `base` tokens.
 
         A width that is new, or long unused, is priced hopefully, so that it gets measured.
         """
-        unit = self.widths[base].log_cost
-        known = {}
-        for width, entry in self.widths.items():
-            if base < width:
-                doubt = 0.04 if entry.samples < _SETTLED else (self.passes - entry.seen_at) / 4000
-                known[width] = math.exp(entry.log_cost - unit - min(doubt, 0.15))
         curve = [(base, 1.0)]
-        below, below_cost = base, 1.0
+        # A round width may cost less than those below it, so only round ones say what it will.
+        below = below_round = (base, 1.0)
         for width in WIDTHS:
             if not base < width <= widest:
                 continue
-            if width in known:
-                below, below_cost = width, known[width]
-                cost = below_cost
+            if width in self._widths:
+                below = (width, cost := self._hoped(self._widths[width], self._widths[base]))
+                below_round = below_round if width % 4 else below
+            elif width % 4 == 0 and width - base <= base // 3:
+                cost = 0.99  # Padding alone may pay.
             else:
-                slope = (below_cost - 1) / (below - base) if below > base else 0.3
-                hope = 0.5 if width - base < 8 else 0.85  # A wide pass is a costly experiment.
-                cost = below_cost + hope * max(slope, 0) * (width - below)
+                known, cost = below if width % 4 else below_round
+                slope = (cost - 1) / (known - base) if known > base else 0.3 / base
+                hope = _HOPE if width - base < 8 else _WIDE_HOPE
+                cost += hope * max(slope, 0) * (width - known)
             curve.append((width, cost))
         return curve
+
+    def _hoped(self, entry: Width, base: Width) -> float:
+        a, b, covariance = entry.index, base.index, self._covariance
+        variance = covariance[a, a] + covariance[b, b] - 2 * covariance[a, b]
+        doubt = _OPTIMISM * math.sqrt(max(variance, 0))
+        if entry.samples < _SETTLED:  # Its only passes may have stalled.
+            doubt += min((self._passes - entry.seen_at) / 500, 0.5)
+        return math.exp(self._mean[a] - self._mean[b] - doubt)
+
+    def _loosen(self, level: float, offsets: float) -> None:
+        self._covariance.flat[:: len(self._mean) + 1] += offsets**2
+        self._covariance[0, 0] += level**2
 
 
 @dataclass

@@ -119,7 +119,7 @@ class Draft:
                 break
         for node in self._modelled:
             if node.depth < on_path:
-                pace.form.observe(node.chance)
+                pace.form.observe(node.chance, node.guess.token == drawn[node.depth])
         for node in (*self.chain, *self.rivals):
             if node.depth < on_path:
                 pace.mood.observe(node.guess, node.guess.token == drawn[node.depth])

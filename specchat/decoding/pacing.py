@@ -3,7 +3,6 @@
 Time is counted in plain passes of the target, so plain decoding makes one token per unit.
 """
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -12,14 +11,17 @@ from specchat.decoding.chances import Chances, Mood
 from specchat.decoding.costs import Costs, DraftCosts
 
 _HOPEFUL_ACCEPTANCE = 0.72  # Assumed of a draft model at the start of a reply.
+_OUTCOME_SHARE = 0.3  # Against the calibrated chance, in judging a draft model.
 _CHOOSING_BONUS = 0.03  # Stopping when unsure is worth about this much acceptance.
 _WORTH_WAKING = 0.1  # The share of time that a draft model must promise to save, to be tried,
 _WORTH_STAYING = 0.02  # and to stay awake.
-_FIRST_REST = 8  # Tokens. Each rest in a row is four times the last.
-_LONGEST_REST = 1024
+_HOPELESS_MISSES = 12  # In a row.
+_HOPE_GROWTH = 0.02  # Added with each rest, so that a model that is priced out gets tried.
+_FIRST_REST = 16  # Tokens. Each rest in a row is four times the last.
+_LONGEST_REST = 512
 _SHORTEST_WINDOW = 48  # A draft model needs this many tokens of context to be of use.
-_CATCH_UP_SHARE = 0.25  # Of what a draft model is expected to save, this much may go on reading.
-_PATIENCE = 0.2  # It catches up once doing without it has cost this share of the reading.
+_CATCH_UP_SHARE = 0.2  # Of what a draft model is expected to save, this much may go on reading.
+_PATIENCE = 0.45  # It catches up once doing without it has cost this share of the reading.
 _LOOK_AHEAD = (1, 2, 3, 5, 7)
 _RECHECK = 96  # Rounds between plain passes, which keep the baseline measured.
 
@@ -30,12 +32,18 @@ class Form:
 
     acceptance: float = _HOPEFUL_ACCEPTANCE
     guesses: int = 0
+    misses: int = 0
     rest_left: int = 0
     next_rest: int = _FIRST_REST
 
-    def observe(self, chance: float) -> None:
+    def observe(self, chance: float, right: bool) -> None:
+        """The calibrated chance is the steadier sign, and the outcome the quicker."""
         self.guesses += 1
+        chance += _OUTCOME_SHARE * (right - chance)
         self.acceptance += max(1 / (self.guesses + 3), 0.03) * (chance - self.acceptance)
+        self.misses = 0 if right else self.misses + 1
+        if self.misses >= _HOPELESS_MISSES:
+            self.acceptance = 0
         if self.guesses > 30:
             self.next_rest = _FIRST_REST
 
@@ -43,8 +51,9 @@ class Form:
         self.rest_left = self.next_rest
         self.next_rest = min(4 * self.next_rest, _LONGEST_REST)
         # Hope returns during a rest, and grows while it stays untried.
-        hoped = max((self.acceptance + _HOPEFUL_ACCEPTANCE) / 2, self.acceptance + 0.02)
+        hoped = max((self.acceptance + _HOPEFUL_ACCEPTANCE) / 2, self.acceptance + _HOPE_GROWTH)
         self.acceptance, self.guesses = min(hoped, 0.9), 0
+        self.misses //= 2
 
 
 @dataclass
@@ -95,7 +104,7 @@ class Prices:
         ranked = sorted(reaches, reverse=True)
         gains = [0.0, *accumulate(ranked)]
         best, best_value = (base, float(base), 1.0), base - rate
-        for width, cost in self.curve[1:] if ranked else ():
+        for width, cost in self.curve[1:]:
             kept = min(width - base, len(ranked))
             cost += self.rewind * (1 - ranked[kept - 1] if kept == width - base else 1)
             if (value := base + gains[kept] - rate * cost) > best_value:
@@ -229,7 +238,6 @@ class Pacer:
         band = (context // 512).bit_length()
         if band not in bands:
             nearest = min(bands, key=lambda other: abs(other - band), default=None)
-            bands[band] = Costs() if nearest is None else copy.deepcopy(bands[nearest])
-            for width in bands[band].widths.values():
-                width.samples = min(width.samples, 3)
+            known = Costs() if nearest is None else bands[nearest]
+            bands[band] = Costs.from_record(known.as_record(), doubt=0.05 if bands else 0)
         return bands[band]

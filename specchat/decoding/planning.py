@@ -7,6 +7,9 @@ from specchat.decoding.draft import Draft
 from specchat.decoding.events import Status
 from specchat.decoding.pacing import Pacer, Prices
 
+_CLEAR_LEAD = 1.15  # Free guesses this much better than a draft model leave it asleep.
+_KEPT_UP = 0.95  # Of the best rate in sight. Later rounds seldom reach all of it.
+
 
 class Planner:
     """Takes at most one free drafter and one that costs time."""
@@ -58,7 +61,7 @@ class Planner:
         free_rate = prices.rate([node.reach for draft in drafts for node in draft.tail])
         rate, step = self._wake(drafts, prices, free_rate)
         # The rest of a run would be cheap in the next round too, so time is dear during one.
-        rate = max(rate, free_rate)
+        rate = max(_KEPT_UP * max(rate, free_rate), len(drafts))
         while stepping := self._ready(drafts):
             kept = [node.reach for draft in drafts for node in (*draft.chain, *draft.rivals)]
             kept += [node.reach for d in drafts if d not in stepping for node in d.tail]
@@ -83,7 +86,7 @@ class Planner:
         for draft in drafts:
             reply = draft.reply
             backlog = model.backlog(draft.ask())
-            if not draft.open or (free_rate > 1.15 * model_rate and backlog > 8):
+            if not draft.open or (free_rate > _CLEAR_LEAD * model_rate and backlog > 8):
                 continue
             draft.allowance = self._pacer.allowance(
                 reply.pace, model.name, model.weight, backlog, prices

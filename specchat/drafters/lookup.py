@@ -12,6 +12,7 @@ _LONGEST = 64
 _CANDIDATES = 6
 _ANCHOR = 6  # A match this long marks the place that is being copied from.
 _NEARBY = 48  # After a change, copying is expected to resume within this many tokens.
+_CHANGED_AGAIN = 0.55
 _BREAK = -1  # Stands between the reference and the sequence.
 
 # Match lengths that share a record, with the chance to assume of each at first.
@@ -43,6 +44,9 @@ class LookupDrafter:
         for offset, token in enumerate(index.text[at : at + min(ask.limit, 8 + 4 * length)]):
             if token == _BREAK:
                 break
+            if token in index.changes:  # As in a renaming: it will probably change again.
+                chain.append(Guess(index.changes[token], self.name, "changed", _CHANGED_AGAIN))
+                break
             rank = bisect.bisect_right(_CLASSES, length + offset) - 1
             prior = _PRIORS[rank]
             if kind == "resumed":
@@ -60,6 +64,9 @@ class _Index:
 
     def __init__(self) -> None:
         self.text: list[int] = []
+        self.changes: dict[int, int] = {}
+        """Tokens at which this reply left a copy of its reference, and what it wrote instead."""
+        self._copying: int | None = None  # Where the next token is expected to come from.
         self._ends: dict[tuple[int, ...], list[int]] = {}
         self._reference: Sequence[int] = ()
         self._offset = 0  # Where the sequence starts in `text`.
@@ -76,8 +83,10 @@ class _Index:
         keep = shared_prefix(self._tokens, tokens)
         if keep < len(self._tokens) or origin != self._origin or not keep:
             self._place = (0, self._offset + origin) if reference else None
+            self.changes, self._copying = {}, None
         self._truncate(self._offset + keep)
-        self._extend(tokens[keep:].tolist())
+        self._extend(new := tokens[keep:].tolist())
+        self._note_changes(new)
         self._tokens, self._origin = tokens.copy(), origin
 
     def match(self, path: Sequence[int]) -> tuple[int, int, str] | None:
@@ -94,9 +103,19 @@ class _Index:
         resumed = self._is_nearby(at) and length < _ANCHOR
         if length >= _ANCHOR and not path:
             self._place = (at, len(self.text))
+            self._copying = at if self._reference else None
         if any(n >= length and self.text[other] != self.text[at] for n, other in ranked[1:]):
             return at, length, "contested"
         return at, length, "resumed" if resumed and self._is_fresh() else "alone"
+
+    def _note_changes(self, tokens: Sequence[int]) -> None:
+        for token in tokens:
+            self.changes.pop(token, None)
+            if self._copying is not None:
+                expected = self.text[self._copying]
+                self._copying = self._copying + 1 if token == expected else None
+                if token != expected:
+                    self.changes[expected] = token
 
     def _candidates(self, ending: list[int]) -> set[int]:
         """The latest ends of the longest n-gram that was seen before, and those near the place."""

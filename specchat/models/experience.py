@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from specchat.decoding.chances import Chances
-from specchat.decoding.costs import Costs, DraftCosts, Width
+from specchat.decoding.costs import Costs, DraftCosts
 from specchat.decoding.pacing import Experience
 from specchat.models.machine import processor_name
 from specchat.storage.documents import read_record, write_record
@@ -21,12 +21,7 @@ def load_experience(path: Path) -> Experience:
     record = read_record(path)
     try:
         return Experience(
-            costs={
-                int(band): Costs(
-                    **costs | {"widths": {int(n): Width(**w) for n, w in costs["widths"].items()}}
-                )
-                for band, costs in record["costs"].items()
-            },
+            costs={int(band): Costs.from_record(costs) for band, costs in record["costs"].items()},
             drafts={name: DraftCosts(**costs) for name, costs in record["drafts"].items()},
             chances=Chances({key: (a, b) for key, (a, b) in record["chances"]["record"].items()}),
             rewind=float(record["rewind"]),
@@ -37,7 +32,8 @@ def load_experience(path: Path) -> Experience:
 
 
 def save_experience(path: Path, experience: Experience) -> None:
-    write_record(path, asdict(experience))
+    costs = {band: costs.as_record() for band, costs in experience.costs.items()}
+    write_record(path, asdict(experience) | {"costs": costs})
 
 
 def measured_speedups() -> dict[str, float]:

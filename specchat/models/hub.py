@@ -46,6 +46,7 @@ class Repository:
 
     def listing(self) -> list[str] | None:
         """None where the hub, or a mirror of it, will not list the files."""
+        self.size("config.json")  # This fails at once with no network, where a listing retries.
         files: list[str] | None = self._ask(lambda: hf.list_repo_files(self.name))
         return files
 

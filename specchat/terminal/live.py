@@ -18,6 +18,7 @@ from rich.text import Text
 from specchat.terminal.output import console_for
 
 _ERASE_DOWN, _SAVE, _RESTORE, _LINE_DOWN = "\x1b[J", "\x1b7", "\x1b8", "\x1bD"
+_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 _HIDE_CURSOR, _SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
 
 
@@ -43,13 +44,14 @@ class Live:
         # Erasing from the top left corner makes some terminals copy the screen to the scrollback.
         erase = _ERASE_DOWN if self.shared else f"\r\x1b[K\x1b[C{_ERASE_DOWN}\r"
         frame = (erase if self._drawn else "") + finished
+        frame += _NO_WRAP * bool(rows)  # A resize may overtake this frame.
         if rows and self.shared:
             room = _LINE_DOWN * len(rows) + f"\x1b[{len(rows)}A"
             frame += room + _SAVE + "".join(f"\r\n{row}" for row in rows) + _RESTORE
         elif rows:
             frame += "\r\n".join(rows) + "\r" + (f"\x1b[{len(rows) - 1}A" if len(rows) > 1 else "")
         self._drawn = bool(rows)
-        self._stream.write(frame)
+        self._stream.write(frame + _WRAP * bool(rows))
         self._stream.flush()
 
     @contextlib.contextmanager

@@ -8,7 +8,7 @@ from specchat.tasks.chat import one_reply
 from specchat.tasks.settings import Settings
 from tests.support.simulation import run
 
-PROMPT = "Repeat this twice, then explain it: a stitch in time saves nine."
+PROMPT = "Explain the saying that a stitch in time saves nine, and give an example."
 LENGTH = 28
 
 

@@ -9,7 +9,7 @@ QUICK = ("--max-tokens", 12)
 
 def test_bench_reports_every_kind_of_work_and_records_the_speedup(parrot):
     model = parrot("la di da ", endless=True)
-    rows = as_json("bench", "-m", model, "--max-tokens", 40)["results"]
+    rows = as_json("bench", "-m", model, "--max-tokens", 200)["results"]
     kinds = ["chat", "writing", "summary", "code", "edit", "all"]
     assert [(row["kind"], row["draft"]) for row in rows] == [
         (kind, draft) for kind in kinds for draft in ("none", "auto")

@@ -62,7 +62,7 @@ def test_a_rewrite_that_was_cut_short_is_never_written(parrot, tmp_path, reply, 
 def test_a_real_edit_is_mostly_drafted_from_the_original(real_models, tmp_path):
     code = "def mean(values):\n    total = sum(values)\n    count = len(values)\n"
     (tmp_path / "a.py").write_text(code + "    return total / count\n")
-    options = ("-m", "smollm2-small", "--draft", "lookup", "--draft-length", 8)
+    options = ("-m", "smollm2-small", "--draft", "lookup", "--draft-length", 4)
     reply = as_json("edit", "a.py", "Rename the function to average.", *options)
     assert "def average(values):" in reply["text"]
-    assert len(reply["rounds"]) < len(reply["tokens"]) / 2
+    assert sum(round_["accepted"] for round_ in reply["rounds"]) > len(reply["tokens"]) / 2

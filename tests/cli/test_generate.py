@@ -89,7 +89,7 @@ def test_a_base_model_runs_raw_and_says_what_chat_lacks(parrot, tmp_path):
         (["-m", "absent.gguf", "hi"], "no model at absent.gguf"),
         (["--draft", "lookpu", "hi"], "No pair or model is named 'lookpu'"),
         (["complete", "absent\x1b[2J.py"], "no file absent␛[2J.py"),
-        (["--temp", "-1", "hi"], "--temp must be a number from 0"),
+        (["--temp", "-1", "hi"], "--temp must be auto, or a number from 0"),
         (["--top-p", "nan", "hi"], "--top-p must be a number"),
         (["--draft-length", "0", "hi"], "--draft-length must be auto, or a whole number"),
         (["--backend", "onnx", "hi"], "llamacpp or pytorch"),

@@ -102,7 +102,7 @@ def test_a_long_prompt_reports_progress_and_no_drafter_delays_the_first_token():
 
 
 def test_requests_that_share_passes_get_the_tokens_that_they_get_alone():
-    base = Request([1], Sampling(0.9), max_tokens=60)
+    base = Request([1], Sampling(0.9), max_tokens=200)
     requests = [replace(base, prompt=[n % 12] * (1 + 50 * n), seed=n) for n in range(5)]
     target = Timed(chain(slots=5))
     engine = target.engine(TOKENIZER, [LookupDrafter()])

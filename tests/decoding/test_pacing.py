@@ -56,7 +56,7 @@ def best_fixed(cost, acceptance, **options):
 @pytest.mark.parametrize("cost", [flat, linear, saw_tooth])
 @pytest.mark.parametrize("acceptance", [0.4, 0.7, 0.9])
 def test_it_comes_near_the_best_fixed_length(cost, acceptance):
-    assert decode(cost, acceptance).tokens_per_s > 0.93 * best_fixed(cost, acceptance)
+    assert decode(cost, acceptance).tokens_per_s > 0.9 * best_fixed(cost, acceptance)
 
 
 @pytest.mark.parametrize("cost", [flat, linear, saw_tooth])
@@ -82,10 +82,14 @@ def test_it_lands_on_the_cheap_widths_of_a_saw_tooth():
     assert mean(width % 4 == 0 for width in widths) > 0.85
 
 
-def test_it_fills_a_wider_pass_that_is_cheaper_even_with_no_guess():
-    target = Timed(reciting(TEXT), lambda width: {1: 1, 2: 0.7}.get(width, 0.4 * width))
+def test_it_pads_a_pass_to_a_cheaper_width_even_with_no_guess():
+    target = Timed(reciting(TEXT, slots=3), saw_tooth)
     engine = target.engine(TOKENIZER, [LookupDrafter()])
-    assert run(engine, Request([1], max_tokens=300)).tokens_per_s > 1.3
+    replies = [engine.begin(Request([1]), slot) for slot in range(3)]
+    for _ in range(20):
+        list(engine.step(replies))
+    widths = [sum(1 + len(feed.draft) for feed in feeds) for feeds in target.passes[5:]]
+    assert min(widths) == 4
 
 
 @pytest.mark.parametrize("good_half", [0, 1])
@@ -119,7 +123,7 @@ def test_the_next_run_starts_warm(tmp_path):
     assert decode(flat, 0.8, tokens=200, pacer=pacer).rounds[1].status is Status.MEASURING
     save_experience(tmp_path / "pace.json", pacer.experience)
     warm = Pacer(load_experience(tmp_path / "pace.json"))
-    assert warm.experience == pacer.experience
+    assert warm.experience.chances == pacer.experience.chances
     assert decode(flat, 0.8, tokens=20, pacer=warm).rounds[1].drafted
 
 

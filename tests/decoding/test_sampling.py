@@ -19,7 +19,7 @@ SETTINGS = [
     Sampling(1.0),
     Sampling(0.6, top_k=3),
     Sampling(1.4, top_p=0.8),
-    Sampling(1.0, min_p=0.2),
+    Sampling(1.5, min_p=0.15),
     Sampling(0.9, top_k=4, top_p=0.9, min_p=0.1, repeat_penalty=1.6),
 ]
 

@@ -28,11 +28,19 @@ def test_it_starts_from_the_top_of_a_reference_and_never_runs_past_its_end():
 
 
 def test_it_finds_its_place_again_after_a_change():
-    original, drafter = b"first = old(1)\nsecond = x(2)\nthird = x(3)\n", LookupDrafter()
+    original, drafter = b"first = OLD(1)\nsecond = x(2)\nthird = x(3)\n", LookupDrafter()
     written = b"?first = NEW("
     for end in range(1, len(written)):
         guessed(written[:end], original, drafter)
     assert guessed(written, original, drafter).startswith(b"1)\nsecond")
+
+
+def test_it_expects_a_change_to_be_made_again():
+    original, drafter = b"let it be x; and then print x; done", LookupDrafter()
+    written = b"?let it be y; and then"
+    for end in range(1, len(written)):
+        guessed(written[:end], original, drafter)
+    assert guessed(written, original, drafter) == b" print y"
 
 
 def test_an_index_that_was_cut_back_equals_a_new_one():

@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
 
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
@@ -41,12 +42,12 @@ def assert_same_logits(pair, folder, tokens):
 @pytest.mark.parametrize("name", ["smollm2-135m", "gpt2"])
 def test_a_real_model_keeps_its_token_ids_and_its_logits(name, real_models):
     folder = Store().obtain(load_registry().models[name], "pytorch")
-    original = AutoTokenizer.from_pretrained(folder)
+    original = Tokenizer.from_file(str(folder / "tokenizer.json"))
     with Pair(Choice(f"{name}:f32", "none", ctx_size=256)) as pair:
         for text in TEXTS:
-            assert pair.tokenizer.encode(text) == original.encode(text)
-            assert pair.tokenizer.decode(original.encode(text)) == text
-        assert_same_logits(pair, folder, original.encode(TEXTS[0] + TEXTS[1]))
+            assert pair.tokenizer.encode(text) == original.encode(text).ids
+            assert pair.tokenizer.decode(original.encode(text).ids) == text
+        assert_same_logits(pair, folder, original.encode(TEXTS[0] + TEXTS[1]).ids)
 
 
 @pytest.mark.parametrize(

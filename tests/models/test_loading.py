@@ -8,7 +8,6 @@ from specchat.models import machine, memory
 from specchat.models.choice import Choice
 from specchat.models.memory import WORKING_MEMORY, Footprint
 from specchat.models.pair import Pair
-from specchat.models.reporting import Quiet
 from tests.support.architectures import gguf_file
 from tests.support.command import error, output
 from tests.support.parrot import parrot_folder
@@ -20,10 +19,6 @@ DAMAGE = {
     "cut short or": lambda data: data[:300],
     "cut short": lambda data: data[:-100],
 }
-
-
-class Notices(Quiet, list):
-    notice = list.append
 
 
 @pytest.mark.parametrize("cause", DAMAGE)
@@ -109,8 +104,9 @@ def test_a_target_that_cannot_fit_is_refused_with_what_would(parrot, monkeypatch
 
 
 def test_the_draft_model_is_released_when_memory_runs_short(parrot, monkeypatch):
-    notices = Notices()
-    with Pair(Choice(str(parrot("hello")), str(parrot("hello"))), notices) as pair:
+    notices = []
+    with Pair(Choice(str(parrot("hello")), str(parrot("hello")))) as pair:
+        pair.reporter.notice = notices.append
         pair.relieve_memory()
         assert pair.description.endswith("drafted by parrot and lookup")
         monkeypatch.setattr(machine, "free_memory", lambda: 1000)

@@ -41,7 +41,7 @@ def test_infill_as_editors_call_it(server):
     }
     assert server.call("/infill", body | {"n_predict": 0})[1]["content"] == ""
     _, reply = server.call("/infill", body | {"response_fields": ["content", "timings/prompt_n"]})
-    assert reply == {"content": "a = 1\n    b = 2\n", "timings/prompt_n": 1}
+    assert reply == {"content": "a = 1\n    b = 2", "timings/prompt_n": 1}
     _, stream = server.call("/infill", body | {"stream": True})
     events = [json.loads(line.removeprefix("data: ")) for line in stream.split("\n\n")[:-1]]
     assert "".join(event["content"] for event in events) == reply["content"] and events[-1]["stop"]

@@ -8,7 +8,7 @@ import pyte
 
 from tests.support.command import SPECCHAT
 
-_PATIENCE = 120
+_PATIENCE = 15
 
 
 class Terminal:

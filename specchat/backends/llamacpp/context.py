@@ -62,6 +62,7 @@ class LlamaContext(PrefixCache):
         assert memory is not None and vocab is not None
         self._handle, self._memory = handle, memory
         self._vocabulary, self._row_length = vocabulary, llama.llama_vocab_n_tokens(vocab)
+        self._window = 0 if recurrent else llama.llama_model_n_swa(model)
         self._shadows = list(range(slots, slots + rivals))
         self._shadowed: int | None = None
         self._branched_at: int | None = None  # Where the shadows part from their slot.
@@ -70,6 +71,8 @@ class LlamaContext(PrefixCache):
         self._batch = Batch(widest, self._shadows)
 
     def focus(self, slots: Collection[int]) -> None:
+        if self._window:  # An exported slot keeps only its window, and could not be rolled back.
+            return
         packing = self._scattered and len(slots) == 1
         for slot in self._in_pool():
             if packing or slot not in slots:
@@ -110,7 +113,7 @@ class LlamaContext(PrefixCache):
         parked = self._parked.pop(slot, None)
         if parked is not None and length and not self._import(slot, parked, _WHOLE):
             return False
-        if not self._remove(slot, length):
+        if not self._remove(slot, length) or self._has_lost_window(slot, length):
             return False
         if slot == self._shadowed:
             branched_at, self._branched_at = self._branched_at, None
@@ -134,6 +137,13 @@ class LlamaContext(PrefixCache):
         if not (self._import(slot, state, _RECURRENT_PART) and self._truncate(slot, length)):
             raise UserError("llama.cpp cannot roll this model back. Run it with --draft none.")
 
+    def _has_lost_window(self, slot: int, length: int) -> bool:
+        """llama.cpp may reuse cells that have left the window, even if it has free ones."""
+        if not (self._window and length):
+            return False
+        oldest: int = llama.llama_memory_seq_pos_min(self._memory, slot)
+        return not 0 <= oldest <= max(length + 1 - self._window, 0)
+
     def _shadow(self, slot: int | None) -> None:
         if slot != self._shadowed:
             self._shadowed, self._branched_at = slot, None
@@ -150,7 +160,7 @@ class LlamaContext(PrefixCache):
 
     def _export(self, slot: int, part: int) -> "ctypes.Array[ctypes.c_uint8]":
         size = llama.llama_state_seq_get_size_ext(self._handle, slot, part)
-        state = (ctypes.c_uint8 * size)()
+        state: ctypes.Array[ctypes.c_uint8] = (ctypes.c_uint8 * size)()
         llama.llama_state_seq_get_data_ext(self._handle, state, size, slot, part)
         return state
 

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from transformers.cache_utils import (
     DynamicCache,
@@ -14,7 +15,9 @@ from transformers.cache_utils import (
 
 from specchat.backends.cache import NO_LOGITS, PrefixCache, Run
 from specchat.backends.pytorch.devices import out_of_memory_as_error, piece_for
-from specchat.decoding.tokens import Logits
+from specchat.decoding.tokens import Logits, as_tokens
+
+_LONG_PIECE = 1024
 
 
 class GeneralContext(PrefixCache):
@@ -32,12 +35,34 @@ class GeneralContext(PrefixCache):
         self._lengths = [0] * slots
         recurrent = any(type(layer) is not DynamicLayer for layer in self._caches[0].layers)
         super().__init__(capacity, slots, piece_for(module.device), recurrent)
+        self._stepwise = recurrent and self._forgets_in_wide_passes()
+        if self._stepwise:  # Only a sequence's first pass can be wide, so make the most of it.
+            self.piece = _LONG_PIECE
 
     def close(self) -> None:
         self._caches.clear()
 
     def _run(self, runs: Sequence[Run]) -> list[Logits]:
-        return [self._forward(run) for run in runs]
+        return [self._step(r) if self._stepwise and r.start else self._forward(r) for r in runs]
+
+    def _step(self, run: Run) -> Logits:
+        rows = [
+            self._forward(Run(run.slot, run.start + n, run.tokens[n : n + 1], rows=1))
+            for n in range(len(run.tokens))
+        ]
+        return np.concatenate(rows[-run.rows :]) if run.rows else NO_LOGITS
+
+    def _forgets_in_wide_passes(self) -> bool:
+        """Some recurrent layers, such as Mamba's, use their saved state only for a lone token."""
+        tokens, found = as_tokens(range(1, 9)), []
+        for read, start in ((self._forward, 0), (self._forward, 6), (self._step, 6)):
+            if start:
+                self._forward(Run(0, 0, tokens[:start]))
+            found.append(read(Run(0, start, tokens[start:], rows=2)))
+            self._truncate(0, 0)
+        whole, wide, stepped = found
+        rounding = np.abs(stepped - whole).max() + 1e-5 * np.abs(whole).max()
+        return bool(np.abs(wide - whole).max() > 3 * rounding)
 
     def _forward(self, run: Run) -> Logits:
         device = self._module.device
