@@ -67,7 +67,7 @@ def transformers(module: Any, options: dict[str, Any], request: Request) -> Timi
     """Assisted generation drafts before its first token, so its first round is not timed."""
     import torch
 
-    timing, calls = Timing(), []
+    timing, calls = Timing(), list[torch.Tensor]()
 
     class Streamer:
         def put(self, tokens: torch.Tensor) -> None:

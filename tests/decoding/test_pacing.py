@@ -97,9 +97,10 @@ def test_it_follows_acceptance_that_changes_midway(good_half):
     tally = decode(linear, lambda at: 0.9 if at // 1000 == good_half else 0.05, tokens=2000)
     halves, emitted = ([], []), 0
     for round_ in tally.rounds:
-        halves[emitted // 1000].append(round_)
+        if emitted % 1000 >= 600:  # By then, even the longest rest is over.
+            halves[emitted // 1000].append(round_)
         emitted += len(round_.tokens)
-    rates = [1000 / (half[-1].elapsed_s - half[0].elapsed_s) for half in halves]
+    rates = [400 / (half[-1].elapsed_s - half[0].elapsed_s) for half in halves]
     assert rates[good_half] > 1.4
     assert rates[1 - good_half] > 0.95
 
