@@ -98,7 +98,7 @@ class Costs:
                 cost = 0.99  # Padding alone may pay.
             else:
                 known, cost = below if width % 4 else below_round
-                slope = (cost - 1) / (known - base) if known > base else 0.3 / base
+                slope = (cost - 1) / (known - base) if known > base else max(0.3, base / 12) / base
                 hope = _HOPE if width - base < 8 else _WIDE_HOPE
                 cost += hope * max(slope, 0) * (width - known)
             curve.append((width, cost))

@@ -13,9 +13,10 @@ from tests.support.simulation import run
     "choice",
     [
         Choice("smollm2-small"),
+        Choice("smollm2-small", slots=2),
         Choice("smollm2-135m", "lookup", backend="pytorch", dtype="int8", device="cpu"),
     ],
-    ids=["q8_0", "int8"],
+    ids=["q8_0", "flash attention", "int8"],
 )
 def test_each_drafted_token_is_the_targets_choice_within_rounding(choice, real_models):
     with Pair(choice) as pair:

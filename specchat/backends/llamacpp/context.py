@@ -48,9 +48,11 @@ class LlamaContext(PrefixCache):
         params.swa_full = True  # Or a rollback past the window would find its cells gone.
         params.no_perf = True
         params.offload_kqv = params.op_offload = on_gpu
-        if not on_gpu:  # On a processor it slows decoding, and the more so as the context grows.
+        # On a processor it costs more for each cell, but skips the cells of other slots.
+        if not on_gpu and slots == 1:
             params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         if llama.llama_model_ftype(model) == llama.LLAMA_FTYPE_ALL_F32:
+            params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED  # It would round.
             params.type_k = params.type_v = llama.GGML_TYPE_F32
         handle = llama.llama_init_from_model(model, params)
         if not handle:
