@@ -107,10 +107,11 @@ def pytorch_peers(pair: Pair) -> Field:
         settings[f"assistant {length}, p {confidence}"] = {"assistant_model": draft, **assisted}
     for length in (10, 30):
         settings[f"lookup {length}"] = {"prompt_lookup_num_tokens": length}
-    for layers in (pair.target.layers // 2, pair.target.layers - 2):
+    for layers in (pair.target.layers // 4, pair.target.layers - 2):
         settings[f"early exit {layers}"] = {"assistant_early_exit": layers}
     for name, options in settings.items():
         yield f"transformers {name}", partial(contenders.transformers, target, options)
+    yield "specchat auto, draft on PyTorch", partial(ours, pair, str(files.draft_path))
 
 
 def ours(pair: Pair, draft: str, request: Request) -> Timing:
@@ -131,7 +132,7 @@ def report(rates: dict[str, dict[str, list[float]]]) -> None:
     line("---", ["---:"] * len(table))
     for name in names:
         line(name, [f"{row[name]:.1f}" for row in table.values()])
-    peers = [name for name in names if name not in (NONE, AUTO)]
+    peers = [name for name in names if not name.startswith("specchat")]
     for label, others in (("none", [NONE]), ("the best peer", peers))[: 1 + bool(peers)]:
         ratios = (row[AUTO] / max(row[name] for name in others) for row in table.values())
         line(f"**auto / {label}**", [f"**{ratio:.2f}×**" for ratio in ratios])

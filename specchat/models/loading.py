@@ -73,17 +73,15 @@ class Loader:
         return target, self.draft(draft, target)
 
     def draft(self, name: str, target: Weights) -> Weights:
-        """On the target's backend and device, unless the user or the files say otherwise."""
-        source = resolve(name, self._registry)
+        """On the target's device, unless the user says otherwise."""
+        source, device = (
+            resolve(name, self._registry),
+            self._choice.draft_device or self._choice.device,
+        )
         backend = self._choice.draft_backend
-        if (
-            not backend
-            and target.backend == "pytorch"
-            and (source.path.is_dir() if source.path else source.safetensors)
-        ):
+        if not backend and target.backend == "pytorch" and _suits_pytorch(source, device):
             backend = "pytorch"
         path = self._store.obtain(source, backend, draft=True)
-        device = self._choice.draft_device or self._choice.device
         return Weights(source.name, path, replace(self._placement, device=device, draft=True))
 
     def _target(self, source: Source, named_type: str | None) -> Weights:
@@ -98,3 +96,13 @@ class Loader:
         elif choice.dtype != "auto" and (choice.backend == "llamacpp" or not source.path):
             source = replace(source, type=named_type or _GGUF_TYPES[choice.dtype], file=None)
         return Weights(source.name, self._store.obtain(source, choice.backend), placement)
+
+
+def _suits_pytorch(draft: Source, device: str) -> bool:
+    """On a processor, llama.cpp steps a small model several times faster, so it is converted."""
+    from specchat.backends.pytorch.devices import pick_device
+
+    if draft.path:
+        return draft.path.is_dir() and not draft.type
+    converts = not draft.gguf and pick_device(device).type == "cpu"
+    return bool(draft.safetensors) and not converts

@@ -14,7 +14,8 @@ LENGTH = 28
 
 @pytest.fixture(scope="module", params=["llamacpp", "pytorch"])
 def pair(request):
-    choice = Choice("smollm2-small", backend=request.param, dtype="float32", ctx_size=512)
+    both = {"backend": request.param, "draft_backend": request.param}
+    choice = Choice("smollm2-small", dtype="float32", ctx_size=512, **both)
     with Pair(choice) as pair:
         yield pair
 

@@ -28,3 +28,11 @@ def test_each_drafted_token_is_the_targets_choice_within_rounding(choice, real_m
             logits = pair.context.score([Feed(as_tokens(sequence))])[0][0]
             assert logits[token] > logits.max() - 0.5
             sequence.append(token)
+
+
+def test_a_pytorch_target_on_a_processor_gets_its_draft_from_llamacpp(real_models):
+    with Pair(Choice("smollm2-small", backend="pytorch", device="cpu")) as pair:
+        assert pair.load_draft("auto").model.setup.startswith("llama.cpp")
+        request = one_reply(pair, Settings(temp=0), "What is the capital of France?")
+        drafted = run(pair.engine("auto", 3, lookup=False), request)
+    assert drafted.accepted and "Paris" in drafted.text

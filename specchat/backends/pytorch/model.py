@@ -121,12 +121,12 @@ def prepare(module: Any, tokenizer: Tokenizer, placement: Placement, notice: Not
         faster.quantise(module)
         if pick_dtype(placement) == torch.float32:
             module.float()
-    elif devices == ["cpu"] and module.dtype == torch.float32:
-        faster.pick_kernels(module)
     with out_of_memory_as_error():
         if len(devices) == 1:  # A model that is spread out has hooks that move its tensors.
             faster.fuse_norms(module)
         static = adopt(module)
+    if static and devices == ["cpu"] and placement.dtype != "int8":
+        faster.pick_kernels(module)
     kind = "int8" if placement.dtype == "int8" else str(module.dtype).removeprefix("torch.")
     place = f"{placement.threads} threads" if devices == ["cpu"] else " and ".join(devices)
     return TorchModel(module, tokenizer, f"PyTorch, {kind}, {place}", notice, static)
