@@ -61,7 +61,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("path", type=Path)
-    parser.add_argument("--columns", type=int, default=88)
+    parser.add_argument("--columns", type=int, default=92)
     parser.add_argument("--light", action="store_true")
     parser.add_argument("--context", type=int, default=130, help="Stop at this many tokens.")
     options, chat_options = parser.parse_known_args()

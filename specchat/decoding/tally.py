@@ -13,12 +13,13 @@ class Tally:
         self.rounds: list[Round] = []
         self.tokens: list[int] = []
         self.drafted = self.accepted = 0
-        self._plain_s = 0.0
+        self._saved_s = 0.0
 
     def add(self, event: Event) -> None:
         if isinstance(event, Round):
             if self.rounds and event.plain_s:
-                self._plain_s += len(event.spans) * event.plain_s
+                plain_s = len(event.spans) * event.plain_s if event.drafted else event.score_s
+                self._saved_s += plain_s - event.score_s - event.draft_s
             self.rounds.append(event)
             self.tokens += event.tokens
             self.drafted += event.drafted
@@ -58,7 +59,8 @@ class Tally:
     @property
     def estimated_speedup(self) -> float | None:
         """Against the plain passes that the pacer has timed."""
-        return self._plain_s / self.decode_s if self._plain_s and self.drafted else None
+        timed = self.drafted and self.rounds[-1].plain_s
+        return 1 + self._saved_s / self.decode_s if timed else None
 
     def gaps(self, since: int = 1) -> list[float]:
         """The wait before each token from round `since` on. One round's tokens arrive together."""

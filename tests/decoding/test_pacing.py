@@ -137,3 +137,8 @@ def test_drafts_shorten_as_load_grows():
 
     alone, some, many = map(drafted_per_round, (1, 3, 8))
     assert alone > 2 * some > 1 > 5 * many
+
+
+def test_the_estimated_speedup_is_near_the_true_one():
+    tally = decode(linear, 0.8)
+    assert tally.estimated_speedup == pytest.approx(tally.tokens_per_s, rel=0.02)
