@@ -3,25 +3,28 @@
 import contextlib
 import http.client
 import json
+import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request, Round
+from specchat.models.pair import Pair
+
+Contender: TypeAlias = Callable[[Request], Iterator[int]]
+"""Yields how many tokens have just arrived, and does no work until it is asked for more."""
+
+_TURN = 0.4  # Seconds.
 
 
 @dataclass
 class Timing:
-    started: float = field(default_factory=time.perf_counter)
     arrivals: list[float] = field(default_factory=list)
-    """Of each token."""
-
-    def add(self, tokens: int) -> None:
-        self.arrivals += [time.perf_counter()] * tokens
+    """Of each token, in seconds since the request."""
 
     @property
     def rate(self) -> float:
@@ -30,18 +33,42 @@ class Timing:
         return later / (self.arrivals[-1] - self.arrivals[0])
 
 
-Contender: TypeAlias = Callable[[Request], Timing]
+@dataclass(frozen=True)
+class Server:
+    port: int
+    process: subprocess.Popen[bytes]
 
 
-def specchat(engine: Engine, request: Request) -> Timing:
-    timing = Timing()
-    for event in engine.generate(request):
-        timing.add(len(event.spans) if isinstance(event, Round) else 0)
-    return timing
+def race(field: Mapping[str, Contender], request: Request) -> dict[str, Timing]:
+    """Whoever has the fewest tokens goes next, so that all meet the same changes in load."""
+    running = {name: contender(request) for name, contender in field.items()}
+    timings, clocks = {name: Timing() for name in field}, dict.fromkeys(field, 0.0)
+    while running:
+        name = min(running, key=lambda name: len(timings[name].arrivals))
+        arrivals, origin = timings[name].arrivals, time.perf_counter() - clocks[name]
+        end = clocks[name] + _TURN * bool(arrivals)
+        for count in running[name]:
+            clocks[name] = time.perf_counter() - origin
+            arrivals += [clocks[name]] * count
+            if clocks[name] >= end:
+                break
+        else:
+            del running[name]
+    return timings
 
 
-def llama_server(port: int, request: Request) -> Timing:
-    sampling, timing = request.sampling, Timing()
+def specchat(engine: Engine, request: Request) -> Iterator[int]:
+    return (len(event.spans) for event in engine.generate(request) if isinstance(event, Round))
+
+
+def from_pair(pair: Pair, request: Request) -> Iterator[int]:
+    pair.clear_caches(target=False)  # The draft model's reading of the prompt is part of our time.
+    return specchat(pair.engine(), request)
+
+
+def llama_server(server: Server, request: Request) -> Iterator[int]:
+    """The process is stopped between its turns."""
+    sampling, seen = request.sampling, 0
     body = {
         "prompt": list(request.prompt),
         "n_predict": request.max_tokens,
@@ -49,30 +76,32 @@ def llama_server(port: int, request: Request) -> Timing:
         **{name: getattr(sampling, name) for name in ("top_k", "top_p", "min_p")},
         "seed": request.seed,
     }
-    for event in stream(port, "/completion", body):
-        timing.add(event["tokens_predicted"] - len(timing.arrivals))
-    return timing
+    for event in stream(server.port, "/completion", body):
+        server.process.send_signal(signal.SIGSTOP)
+        yield event["tokens_predicted"] - seen
+        server.process.send_signal(signal.SIGCONT)
+        seen = event["tokens_predicted"]
 
 
-def llama_cpp_python(llama: Any, drafter: Any, request: Request) -> Timing:
-    llama.draft_model, timing = drafter, Timing()
-    for token in llama.generate(request.prompt, temp=request.sampling.temp):
-        timing.add(1)
-        if token == llama.token_eos() or len(timing.arrivals) == request.max_tokens:
+def llama_cpp_python(llama: Any, request: Request) -> Iterator[int]:
+    for count, token in enumerate(llama.generate(request.prompt, temp=request.sampling.temp), 1):
+        yield 1
+        if token == llama.token_eos() or count == request.max_tokens:
             break
-    return timing
 
 
 def transformers(module: Any, options: dict[str, Any], request: Request) -> Timing:
-    """Assisted generation drafts before its first token, so its first round is not timed."""
+    """`generate` cannot pause, so it has a whole reply to itself.
+
+    Assisted generation drafts before its first token, so its first round is not timed.
+    """
     import torch
 
-    timing, calls = Timing(), list[torch.Tensor]()
+    timing, started = Timing(), time.perf_counter()
 
     class Streamer:
         def put(self, tokens: torch.Tensor) -> None:
-            timing.add(tokens.numel() if calls else 0)  # The first call has the prompt.
-            calls.append(tokens)
+            timing.arrivals += [time.perf_counter() - started] * tokens.numel()
 
         def end(self) -> None:
             pass
@@ -80,8 +109,7 @@ def transformers(module: Any, options: dict[str, Any], request: Request) -> Timi
     if "assistant_model" in options:  # It reads its settings from there.
         own = {key: value for key, value in options.items() if key != "assistant_model"}
         options["assistant_model"].generation_config.update(**own)
-    ids = torch.tensor([list(request.prompt)], device=module.device)
-    temp = request.sampling.temp
+    ids, temp = torch.tensor([list(request.prompt)], device=module.device), request.sampling.temp
     module.generate(
         ids,
         attention_mask=torch.ones_like(ids),
@@ -90,7 +118,7 @@ def transformers(module: Any, options: dict[str, Any], request: Request) -> Timi
         **({"do_sample": True, "temperature": temp} if temp else {"do_sample": False}),
         **options,
     )
-    return timing
+    return Timing(timing.arrivals[len(request.prompt) :])
 
 
 def assistant_settings(length: int, confidence: float) -> dict[str, Any]:
@@ -123,7 +151,7 @@ def get(port: int, path: str) -> str | None:
 
 
 @contextlib.contextmanager
-def serving(command: Sequence[object]) -> Iterator[int]:
+def serving(command: Sequence[object]) -> Iterator[Server]:
     """Start a server on a free port, and wait until it is healthy."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port: int = probe.getsockname()[1]
@@ -134,6 +162,6 @@ def serving(command: Sequence[object]) -> Iterator[int]:
                 if process.poll() is not None:
                     raise SystemExit(f"This command failed: {' '.join(words)}")
                 time.sleep(0.1)
-            yield port
+            yield Server(port, process)
         finally:
             process.kill()

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -104,8 +105,9 @@ def benchmark(placement: Placement, tiny: bool, acceptance: float, tokens: int) 
     rates: dict[str, list[float]] = {}
     for turn in range(4):
         request = Request([*PROMPT, 300 * (turn + 1)], max_tokens=tokens)
-        found = {"specchat none": contenders.specchat(plain, request)}
-        found["specchat auto"] = contenders.specchat(auto, request)
+        found: dict[str, contenders.Timing] = {}
+        for name, engine in (("specchat none", plain), ("specchat auto", auto)):
+            found |= contenders.race({name: partial(contenders.specchat, engine)}, request)
         for name, options in peers.items():
             found[f"transformers {name}"] = contenders.transformers(theirs[0], options, request)
         for name, timing in found.items() if turn else ():  # The first turn warms up.

@@ -24,7 +24,7 @@ from statistics import geometric_mean
 import contenders
 import numpy as np
 from contenders import Timing
-from peers import SERVER_SETTINGS, ours, server_command
+from peers import SERVER_SETTINGS, server_command
 
 from specchat.decoding.events import Request
 from specchat.models.catalogue import describe
@@ -46,9 +46,9 @@ PEERS = {
 def ask(pair: Pair, port: int, request: Request) -> Timing:
     """Both servers get the same call. An event may hold several tokens, so its text is counted."""
     body = {"prompt": list(request.prompt), "max_tokens": request.max_tokens, "temperature": 0}
-    timing, events = Timing(), []
+    timing, events, started = Timing(), [], time.perf_counter()
     for event in contenders.stream(port, ROUTE, body):
-        events.append((time.perf_counter(), event["choices"][0]["text"]))
+        events.append((time.perf_counter() - started, event["choices"][0]["text"]))
     text = ""
     for arrival, part in events:
         text += part
@@ -65,7 +65,9 @@ def compare(pair: Pair, requests: Sequence[Request], clients: int, repeats: int)
         commands[f"llama-server {name}"] = server_command(*paths, setting, CONTEXT, clients)
 
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(clients) as pool:
-        ports = {name: stack.enter_context(contenders.serving(c)) for name, c in commands.items()}
+        ports = {
+            name: stack.enter_context(contenders.serving(c)).port for name, c in commands.items()
+        }
         field = {name: partial(ask, pair, port) for name, port in ports.items()}
         if clients == 1:
             field["specchat auto, no server"] = partial(_alone, pair)
@@ -78,12 +80,12 @@ def compare(pair: Pair, requests: Sequence[Request], clients: int, repeats: int)
                 for name in random.sample(list(field), len(field)):
                     started = time.perf_counter()
                     timings[name] += pool.map(field[name], batch)
-                    seconds[name] += max(t.arrivals[-1] for t in timings[name]) - started
+                    seconds[name] += time.perf_counter() - started
 
     for name, found in timings.items():
         total = sum(len(timing.arrivals) for timing in found) / seconds[name]
         each = geometric_mean(timing.rate for timing in found)
-        first = np.percentile([timing.arrivals[0] - timing.started for timing in found], [50, 95])
+        first = np.percentile([timing.arrivals[0] for timing in found], [50, 95])
         gaps = np.percentile(
             [1e3 * (b - a) for t in found for a, b in pairwise(t.arrivals)], [50, 95]
         )
@@ -92,7 +94,7 @@ def compare(pair: Pair, requests: Sequence[Request], clients: int, repeats: int)
 
 
 def _alone(pair: Pair, request: Request) -> Timing:
-    return ours(pair, "auto", request)
+    return contenders.race({"": partial(contenders.from_pair, pair)}, request)[""]
 
 
 def soak(model: str, count: int) -> None:
@@ -109,7 +111,8 @@ def soak(model: str, count: int) -> None:
             return False
         return bool(list(contenders.stream(port, ROUTE, body))[-1]["choices"][0]["finish_reason"])
 
-    with contenders.serving([*SERVE, "-m", model]) as port, ThreadPoolExecutor(16) as pool:
+    with contenders.serving([*SERVE, "-m", model]) as server, ThreadPoolExecutor(16) as pool:
+        port = server.port
         for start in range(0, count, 200):
             good = sum(pool.map(partial(answered, port), range(start, start + 200)))
             (memory,) = re.findall(

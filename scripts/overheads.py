@@ -4,6 +4,7 @@ python scripts/overheads.py [--model smollm2] [NAME ...]
 """
 
 import argparse
+import contextlib
 import inspect
 import json
 import os
@@ -21,6 +22,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import contenders
 import numpy as np
 import pexpect
 
@@ -34,7 +36,7 @@ from specchat.models.memory import DRAFT_CONTEXT, gguf_footprint
 from specchat.models.pair import Pair
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
-from specchat.tasks.bench.runs import PLAIN, Mode, run_once
+from specchat.tasks.bench.runs import Mode, run_once
 from specchat.tasks.chat import Chat, one_reply
 from specchat.tasks.conversation import Conversation
 from specchat.tasks.settings import Settings
@@ -56,20 +58,18 @@ def in_turns(repeats: int, **ways: Callable[[], float]) -> str:
 
 
 def useless_drafts(model: str) -> str:
-    """Tokens/s of a 256-token reply, with lookup off. Only each first reply meets a new draft."""
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        Pair(Choice(model, "none", ctx_size=1024)) as pair,
-    ):
-        request = one_reply(pair, Settings(temp=0, max_tokens=256), ESSAY)
-        drafts = {"random": f"{_random_model(Path(scratch))}:q4_0", "itself": model}
-        drafts |= {"gpt2": "gpt2", "shallow": "shallow"}
-
-        def rate(mode: Mode) -> float:
-            return run_once(pair, request, mode, cold=False).tally.tokens_per_s or 0
-
-        modes = {name: partial(rate, Mode(draft, lookup=False)) for name, draft in drafts.items()}
-        return in_turns(3, none=partial(rate, PLAIN), **modes)
+    """Speed against no draft in a 256-token reply, with lookup off, taking turns within it."""
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        drafts = {"none": "none", "random": f"{_random_model(Path(scratch))}:q4_0", "itself": model}
+        pairs = {
+            name: stack.enter_context(Pair(Choice(model, draft, lookup=False, ctx_size=512)))
+            for name, draft in (drafts | {"gpt2": "gpt2", "shallow": "shallow"}).items()
+        }
+        request = one_reply(pairs["none"], Settings(temp=0, max_tokens=256), ESSAY)
+        timings = contenders.race(
+            {n: partial(contenders.from_pair, p) for n, p in pairs.items()}, request
+        )
+    return ", ".join(f"{name} {t.rate / timings['none'].rate:.3f}×" for name, t in timings.items())
 
 
 def _random_model(folder: Path) -> Path:
@@ -189,10 +189,11 @@ def panel(model: str) -> str:
         else:
             said = subprocess.run(command, input=b"", capture_output=True).stderr
         tokens, speed = re.findall(rb"(?s)(\d+) tokens, ended.*?([\d.]+) tokens/s after", said)[0]
-        print(f"  {int(tokens)} tokens at {float(speed)} a second", file=sys.stderr)
+        between = re.findall(rb"other ([\d.]+%)", said)[0].decode()
+        print(f"  {int(tokens)} tokens, {between} of the time between rounds, where drawing is")
         return float(speed)
 
-    return in_turns(3, piped=partial(rate, False), terminal=partial(rate, True))
+    return in_turns(1, piped=partial(rate, False), terminal=partial(rate, True))
 
 
 def edit(model: str) -> str:
@@ -207,7 +208,7 @@ def edit(model: str) -> str:
 
     with tempfile.TemporaryDirectory() as scratch:
         (path := Path(scratch, "code.py")).write_text(source)
-        times = in_turns(2, **{draft: partial(seconds, path, draft) for draft in ("none", "auto")})
+        times = in_turns(1, **{draft: partial(seconds, path, draft) for draft in ("none", "auto")})
     return f"{len(source.splitlines())} lines: {times}; {len(texts)} distinct text(s)"
 
 

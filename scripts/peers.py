@@ -3,7 +3,8 @@
 python scripts/peers.py [--model smollm2:f16] [--backend pytorch] [--prompts FILE]
 
 On llama.cpp the peers are llama-server, which must be on the PATH, and llama-cpp-python.
-On PyTorch the peer is transformers' generate. All settings take turns on each prompt.
+On PyTorch the peer is transformers' generate. All settings take turns within each reply,
+but transformers' only between replies. `--only nothing` compares specchat with itself.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import random
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,10 +30,10 @@ from specchat.models.machine import default_threads, processor_name
 from specchat.models.pair import Pair
 from specchat.models.registry import load_registry
 from specchat.tasks.bench.cases import own_cases, read_cases
-from specchat.tasks.bench.runs import PLAIN, run_once
 from specchat.tasks.settings import Settings
 
 Field: TypeAlias = Iterator[tuple[str, Contender]]
+_SHORTEST = 12  # Tokens. A shorter reply cannot be timed.
 NONE, AUTO = "specchat none", "specchat auto"
 
 
@@ -71,29 +72,23 @@ def llamacpp_peers(pair: Pair, stack: contextlib.ExitStack, only: str) -> Field:
     from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
     files, context = describe(pair.name, load_registry()), pair.context.capacity
+    target, draft = str(files.target_path), str(files.draft_path)
     settings = {name: f"{flags} -fa off" for name, flags in SERVER_SETTINGS.items()}
     for name, setting in {**settings, "plain, flash attention": "none -fa on"}.items():
         if re.search(only, name := f"llama-server {name}"):
-            command = server_command(
-                str(files.target_path), str(files.draft_path), setting, context, 1
-            )
-            yield (
-                name,
-                partial(contenders.llama_server, stack.enter_context(contenders.serving(command))),
-            )
+            server = contenders.serving(server_command(target, draft, setting, context, 1))
+            yield name, partial(contenders.llama_server, stack.enter_context(server))
 
-    threads: dict[str, Any] = dict.fromkeys(("n_threads", "n_threads_batch"), default_threads())
-    llama = Llama(str(files.target_path), n_ctx=context, logits_all=True, verbose=False, **threads)
-    yield "llama-cpp-python plain", partial(contenders.llama_cpp_python, llama, None)
-    for length in (3, 15):
-        lookup = LlamaPromptLookupDecoding(max_ngram_size=3, num_pred_tokens=length)
-        yield (
-            f"llama-cpp-python lookup {length}",
-            partial(contenders.llama_cpp_python, llama, lookup),
-        )
+    options: dict[str, Any] = dict.fromkeys(("n_threads", "n_threads_batch"), default_threads())
+    for length in (0, 3, 15):
+        if re.search(only, name := f"llama-cpp-python {f'lookup {length}' if length else 'plain'}"):
+            lookup = LlamaPromptLookupDecoding(max_ngram_size=3, num_pred_tokens=length)
+            options |= {"draft_model": lookup, "logits_all": True} if length else {}
+            llama = Llama(target, n_ctx=context, verbose=False, **options)
+            yield name, partial(contenders.llama_cpp_python, llama)
 
 
-def pytorch_peers(pair: Pair) -> Field:
+def pytorch_peers(pair: Pair, only: str) -> dict[str, Callable[[Request], Timing]]:
     from transformers import AutoModelForCausalLM
 
     files, ours = describe(pair.name, load_registry(), "pytorch"), vars(pair.target)["module"]
@@ -109,14 +104,11 @@ def pytorch_peers(pair: Pair) -> Field:
         settings[f"lookup {length}"] = {"prompt_lookup_num_tokens": length}
     for layers in (pair.target.layers // 4, pair.target.layers - 2):
         settings[f"early exit {layers}"] = {"assistant_early_exit": layers}
-    for name, options in settings.items():
-        yield f"transformers {name}", partial(contenders.transformers, target, options)
-    yield "specchat auto, draft on PyTorch", partial(ours, pair, str(files.draft_path))
-
-
-def ours(pair: Pair, draft: str, request: Request) -> Timing:
-    pair.clear_caches(target=False)  # The draft model's reading of the prompt is part of our time.
-    return contenders.specchat(pair.engine(draft), request)
+    return {
+        f"transformers {name}": partial(contenders.transformers, target, options)
+        for name, options in settings.items()
+        if re.search(only, f"transformers {name}")
+    }
 
 
 def report(rates: dict[str, dict[str, list[float]]]) -> None:
@@ -155,31 +147,35 @@ def main() -> None:
         options.model, backend=options.backend, dtype=options.dtype, ctx_size=options.ctx_size
     )
     settings = Settings(temp=options.temp, max_tokens=options.max_tokens)
-    rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: {name: [] for name in field})
+    rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    choices = {NONE: replace(choice, draft="none"), AUTO: choice}
+    if options.backend == "pytorch":
+        choices["specchat auto, draft on PyTorch"] = replace(choice, draft_backend="pytorch")
 
-    with Pair(choice) as pair, contextlib.ExitStack() as stack:
-        on_torch = options.backend == "pytorch"
-        peers = pytorch_peers(pair) if on_torch else llamacpp_peers(pair, stack, options.only)
+    with contextlib.ExitStack() as stack:
+        pairs = {name: stack.enter_context(Pair(each)) for name, each in choices.items()}
         field: dict[str, Contender] = {
-            NONE: partial(ours, pair, "none"),
-            AUTO: partial(ours, pair, "auto"),
+            n: partial(contenders.from_pair, p) for n, p in pairs.items()
         }
-        field |= {name: peer for name, peer in peers if re.search(options.only, name)}
-        for contender in field.values():
-            contender(Request(pair.tokenizer.encode("One, two, three,"), max_tokens=8))
+        pair, whole = pairs[AUTO], {}
+        if options.backend == "pytorch":
+            whole = pytorch_peers(pair, options.only)
+        else:
+            field.update(llamacpp_peers(pair, stack, options.only))
 
+        def timed(request: Request) -> dict[str, Timing]:
+            peers = {name: whole[name](request) for name in random.sample(list(whole), len(whole))}
+            return contenders.race(field, request) | dict(sorted(peers.items()))
+
+        timed(Request(pair.tokenizer.encode("One, two, three,"), max_tokens=4))
         print(f"{pair.description}, on {processor_name()}")
-        for number, case in enumerate(
-            read_cases(options.prompts) if options.prompts else own_cases()
-        ):
-            request = replace(case.request(pair, settings), heal=b"")  # No peer heals a token.
-            length = len(run_once(pair, request, PLAIN).tally.tokens)
-            if length < 16:
-                continue
-            request = replace(request, max_tokens=length, stop=())
-            for name in random.Random(number).sample(list(field), len(field)):
-                rates[case.kind][name].append(rate := field[name](request).rate)
-                print(f"{number} {case.kind}, {length} tokens: {name} {rate:.1f}", file=sys.stderr)
+        for case in read_cases(options.prompts) if options.prompts else own_cases():
+            # No peer heals a token, and all stop at the same length or at the end token.
+            timings = timed(replace(case.request(pair, settings), heal=b"", stop=()))
+            if min(len(timing.arrivals) for timing in timings.values()) >= _SHORTEST:
+                for name, timing in timings.items():
+                    rates[case.kind][name].append(timing.rate)
+                    print(case.kind, name, len(timing.arrivals), timing.rate, file=sys.stderr)
     report(rates)
 
 
