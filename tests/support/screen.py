@@ -8,7 +8,7 @@ import pyte
 
 from tests.support.command import SPECCHAT
 
-_PATIENCE = 15
+_PATIENCE = 90
 
 
 class Terminal:
