@@ -19,7 +19,8 @@ def test_the_gpu_benchmark_rehearses_on_a_processor():
 
 def test_the_peer_script_races_llama_cpp_python(parrot):
     model = parrot("la di da ", endless=True)
-    result = script("peers.py", "--model", model, "--max-tokens", 16, "--only", "python lookup 3")
+    options = ("--max-tokens", 16, "--ctx-size", 2048, "--only", "python lookup 3")
+    result = script("peers.py", "--model", model, *options)
     assert "auto / the best peer" in result.stdout, result.stderr
 
 
