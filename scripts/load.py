@@ -13,6 +13,7 @@ import random
 import re
 import sys
 import time
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -56,11 +57,13 @@ def ask(pair: Pair, port: int, request: Request) -> Timing:
     return timing
 
 
-def compare(pair: Pair, requests: Sequence[Request], clients: int, repeats: int) -> None:
+def compare(pair: Pair, requests: Sequence[Request], clients: int, repeats: int, only: str) -> None:
     files = describe(pair.name, load_registry())
     own = [*SERVE, "-m", pair.name, "--slots", clients, "--ctx-size", CONTEXT, "--draft"]
     commands = {f"specchat {draft}": [*own, draft] for draft in ("auto", "none")}
     for name, setting in PEERS.items():
+        if not re.search(only, name):
+            continue
         paths = str(files.target_path), str(files.draft_path)
         commands[f"llama-server {name}"] = server_command(*paths, setting, CONTEXT, clients)
 
@@ -74,10 +77,12 @@ def compare(pair: Pair, requests: Sequence[Request], clients: int, repeats: int)
         for call in field.values():
             call(Request(pair.tokenizer.encode("One, two, three,"), max_tokens=8))
         seconds, timings = dict.fromkeys(field, 0.0), {name: list[Timing]() for name in field}
+        order = deque(field)
         for turn in range(repeats):
             mixed = random.Random(turn).sample(requests, len(requests))
             for batch in [[request] for request in mixed] if clients == 1 else [mixed]:
-                for name in random.sample(list(field), len(field)):
+                order.rotate()
+                for name in order:
                     started = time.perf_counter()
                     timings[name] += pool.map(field[name], batch)
                     seconds[name] += time.perf_counter() - started
@@ -133,6 +138,7 @@ def main() -> None:
     parser.add_argument("--prompts", type=Path)
     parser.add_argument("--max-tokens", type=int, default=96)
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--only", default="", help="Run the peer settings that match this pattern.")
     parser.add_argument("--soak", type=int, metavar="REQUESTS")
     options = parser.parse_args()
     if options.soak:
@@ -147,7 +153,7 @@ def main() -> None:
             "s | Between tokens, ms |"
         )
         for clients in options.clients:
-            compare(pair, bare, clients, options.repeats)
+            compare(pair, bare, clients, options.repeats, options.only)
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def first_token(model: str) -> str:
             in_turns(
                 repeats, **{draft: partial(seconds, length, draft) for draft in ("none", "auto")}
             )
-            for length, repeats in ((50, 9), (2000, 2))
+            for length, repeats in ((50, 9), (2000, 1))
         )
 
 

@@ -13,6 +13,7 @@ _CANDIDATES = 6
 _ANCHOR = 6  # A match this long marks the place that is being copied from.
 _NEARBY = 48  # After a change, copying is expected to resume within this many tokens.
 _CHANGED_AGAIN = 0.55
+_STEADY = 0.965  # The chance that an edit leaves any one token alone.
 _BREAK = -1  # Stands between the reference and the sequence.
 
 # Match lengths that share a record, with the chance to assume of each at first.
@@ -53,7 +54,11 @@ class LookupDrafter:
                 prior += 0.3 * (1 - prior) if length + offset else 0
             elif kind == "contested":
                 prior *= 0.7
-            chain.append(Guess(token, self.name, f"{_CLASSES[rank]} {kind}", prior))
+            evidence = f"{_CLASSES[rank]} {kind}"
+            if ask.reference:  # The reply is expected to be a copy.
+                evidence = f"{evidence} expected"
+                prior = max(prior, min(prior * (2 - prior), _STEADY))
+            chain.append(Guess(token, self.name, evidence, prior))
             if kind == "contested" or length + offset + 1 >= _ANCHOR:
                 kind = "alone"
         return Proposal(chain)
