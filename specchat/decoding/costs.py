@@ -86,7 +86,7 @@ class Costs:
         A width that is new, or long unused, is priced hopefully, so that it gets measured.
         """
         curve = [(base, 1.0)]
-        # A round width may cost less than those below it, so only round ones say what it will.
+        # A round width may cost less than those below it, so round ones too say what it will.
         below = below_round = (base, 1.0)
         for width in WIDTHS:
             if not base < width <= widest:
@@ -97,10 +97,8 @@ class Costs:
             elif width % 4 == 0 and width - base <= base // 3:
                 cost = 0.99  # Padding alone may pay.
             else:
-                known, cost = below if width % 4 else below_round
-                slope = (cost - 1) / (known - base) if known > base else max(0.3, base / 12) / base
-                hope = _HOPE if width - base < 8 else _WIDE_HOPE
-                cost += hope * max(slope, 0) * (width - known)
+                anchors = [below] if width % 4 else [below, below_round]
+                cost = min(_extrapolated(base, *anchor, width) for anchor in anchors)
             curve.append((width, cost))
         return curve
 
@@ -115,6 +113,12 @@ class Costs:
     def _loosen(self, level: float, offsets: float) -> None:
         self._covariance.flat[:: len(self._mean) + 1] += offsets**2
         self._covariance[0, 0] += level**2
+
+
+def _extrapolated(base: int, known: int, cost: float, width: int) -> float:
+    slope = (cost - 1) / (known - base) if known > base else max(0.3 / base, 1 / 12)
+    hope = _HOPE if width - base < 8 else _WIDE_HOPE
+    return cost + hope * max(slope, 0) * (width - known)
 
 
 @dataclass

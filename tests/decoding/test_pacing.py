@@ -142,3 +142,10 @@ def test_drafts_shorten_as_load_grows():
 def test_the_estimated_speedup_is_near_the_true_one():
     tally = decode(linear, 0.8)
     assert tally.estimated_speedup == pytest.approx(tally.tokens_per_s, rel=0.02)
+
+
+def test_it_tries_wide_passes_whichever_widths_it_has_met():
+    pacer = Pacer()
+    for length in (2, 6):
+        decode(flat, 1, tokens=40, pacer=pacer, length=length)
+    assert max(round_.drafted for round_ in decode(flat, 1, tokens=200, pacer=pacer).rounds) > 10
