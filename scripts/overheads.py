@@ -25,6 +25,7 @@ from typing import Any
 import contenders
 import numpy as np
 import pexpect
+import psutil
 
 from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request
@@ -99,14 +100,17 @@ def first_token(model: str) -> str:
 
 
 def memory(model: str) -> str:
-    """Peak resident memory of the command, in MB."""
+    """Peak resident memory during a reply, in MB, with the draft model made to run."""
 
     def peak(draft: str) -> float:
-        command = [*SPECCHAT, "-m", model, "--draft", draft, "--temp", "0", "--max-tokens", "128"]
-        process = subprocess.Popen(
-            [*command, ESSAY], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL
-        )
-        return os.wait4(process.pid, 0)[2].ru_maxrss * 1024 / 1e6
+        command = [*SPECCHAT, "-m", model, "--draft", draft, "--draft-length", "3", "--seed", "0"]
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        with subprocess.Popen([*command, "--max-tokens", "64", ESSAY], **pipes) as process:
+            assert process.stdout
+            watched, sizes = psutil.Process(process.pid), []
+            while process.stdout.read(1):
+                sizes.append(watched.memory_info().rss / 1e6)
+        return float(max(sizes))
 
     draft = gguf_footprint(Path(str(describe(model, load_registry()).draft_path)))
     own = f"{draft.weights / 1e6:.0f} and its cache {draft.per_token * DRAFT_CONTEXT / 1e6:.0f}"

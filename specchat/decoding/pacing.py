@@ -164,12 +164,14 @@ class Pacer:
         self._base = 1
         self._since_plain = 0
 
-    def prices(self, sequences: int, widest: int, context: int) -> Prices | None:
-        """This round's costs, or None if it should be plain so that the baseline gets measured."""
+    def begin_round(self, sequences: int, context: int) -> None:
         self._costs, self._base = self._band(context), sequences
-        if not self._costs.settled(sequences) or self._since_plain >= _RECHECK:
+
+    def prices(self, widest: int) -> Prices | None:
+        """This round's costs, or None if it should be plain so that the baseline gets measured."""
+        if not self._costs.settled(self._base) or self._since_plain >= _RECHECK:
             return None
-        return Prices(self._costs.curve(sequences, widest), self.experience.rewind)
+        return Prices(self._costs.curve(self._base, widest), self.experience.rewind)
 
     def draft_step(self, name: str, weight: float, sequences: int = 1) -> float:
         costs = self._draft_costs(name, weight)

@@ -28,10 +28,11 @@ class Planner:
 
     def plan(self, drafts: Sequence[Draft]) -> None:
         lengths = [len(draft.reply.tokens) for draft in drafts]
-        spare = [min(self._context.capacity - length, MAX_DRAFT) for length in lengths]
-        prices = self._pacer.prices(len(drafts), len(drafts) + sum(spare), sum(lengths))
+        self._pacer.begin_round(len(drafts), sum(lengths))
         if not (self._free or self._model):
             return
+        spare = [min(self._context.capacity - length, MAX_DRAFT) for length in lengths]
+        prices = self._pacer.prices(len(drafts) + sum(spare))
         if self._length:
             self._fill(drafts)
         elif prices is None:
