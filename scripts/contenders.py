@@ -1,6 +1,7 @@
 """specchat and its peers behind one interface, each timed by the caller's clock."""
 
 import contextlib
+import copy
 import http.client
 import json
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 from specchat.decoding.engine import Engine
@@ -64,6 +66,14 @@ def specchat(engine: Engine, request: Request) -> Iterator[int]:
 def from_pair(pair: Pair, request: Request) -> Iterator[int]:
     pair.clear_caches(target=False)  # The draft model's reading of the prompt is part of our time.
     return specchat(pair.engine(), request)
+
+
+def beside(pair: Pair, draft: str) -> Contender:
+    """On the pair's own weights: two copies in memory can differ in speed by several per cent."""
+    twin = copy.copy(pair)
+    twin.context, twin.pacer = pair.target.open(pair.context.capacity), copy.deepcopy(pair.pacer)
+    twin.draft = draft
+    return partial(from_pair, twin)
 
 
 def llama_server(server: Server, request: Request) -> Iterator[int]:

@@ -4,7 +4,6 @@ python scripts/overheads.py [--model smollm2] [NAME ...]
 """
 
 import argparse
-import contextlib
 import inspect
 import json
 import os
@@ -60,16 +59,12 @@ def in_turns(repeats: int, **ways: Callable[[], float]) -> str:
 
 def useless_drafts(model: str) -> str:
     """Speed against no draft in a 256-token reply, with lookup off, taking turns within it."""
-    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+    choice = Choice(model, "none", lookup=False, ctx_size=512)
+    with tempfile.TemporaryDirectory() as scratch, Pair(choice) as pair:
         drafts = {"none": "none", "random": f"{_random_model(Path(scratch))}:q4_0", "itself": model}
-        pairs = {
-            name: stack.enter_context(Pair(Choice(model, draft, lookup=False, ctx_size=512)))
-            for name, draft in (drafts | {"gpt2": "gpt2", "shallow": "shallow"}).items()
-        }
-        request = one_reply(pairs["none"], Settings(temp=0, max_tokens=256), ESSAY)
-        timings = contenders.race(
-            {n: partial(contenders.from_pair, p) for n, p in pairs.items()}, request
-        )
+        drafts |= {"gpt2": "gpt2", "shallow": "shallow"}
+        field = {name: contenders.beside(pair, draft) for name, draft in drafts.items()}
+        timings = contenders.race(field, one_reply(pair, Settings(temp=0, max_tokens=256), ESSAY))
     return ", ".join(f"{name} {t.rate / timings['none'].rate:.3f}×" for name, t in timings.items())
 
 

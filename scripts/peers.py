@@ -148,17 +148,13 @@ def main() -> None:
     )
     settings = Settings(temp=options.temp, max_tokens=options.max_tokens)
     rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    choices = {NONE: replace(choice, draft="none"), AUTO: choice}
-    if options.backend == "pytorch":
-        choices["specchat auto, draft on PyTorch"] = replace(choice, draft_backend="pytorch")
 
-    with contextlib.ExitStack() as stack:
-        pairs = {name: stack.enter_context(Pair(each)) for name, each in choices.items()}
-        field: dict[str, Contender] = {
-            n: partial(contenders.from_pair, p) for n, p in pairs.items()
-        }
-        pair, whole = pairs[AUTO], {}
+    with Pair(choice) as pair, contextlib.ExitStack() as stack:
+        field = {NONE: contenders.beside(pair, "none"), AUTO: partial(contenders.from_pair, pair)}
+        whole = {}
         if options.backend == "pytorch":
+            folder = str(describe(pair.name, load_registry(), "pytorch").draft_path)
+            field["specchat auto, draft on PyTorch"] = contenders.beside(pair, folder)
             whole = pytorch_peers(pair, options.only)
         else:
             field.update(llamacpp_peers(pair, stack, options.only))
