@@ -36,7 +36,6 @@ from specchat.models.memory import DRAFT_CONTEXT, gguf_footprint
 from specchat.models.pair import Pair
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
-from specchat.tasks.bench.runs import Mode, run_once
 from specchat.tasks.chat import Chat, one_reply
 from specchat.tasks.conversation import Conversation
 from specchat.tasks.settings import Settings
@@ -79,19 +78,18 @@ def _random_model(folder: Path) -> Path:
 
 
 def first_token(model: str) -> str:
-    """Seconds, for a prompt of 50 and of 2,000 tokens."""
-    with Pair(Choice(model)) as pair:
-
-        def seconds(length: int, draft: str) -> float:
-            request = Request(pair.tokenizer.encode(LONG_TEXT)[:length], max_tokens=2)
-            return run_once(pair, request, Mode(draft)).tally.rounds[0].elapsed_s
-
-        return "; ".join(
-            in_turns(
-                repeats, **{draft: partial(seconds, length, draft) for draft in ("none", "auto")}
-            )
-            for length, repeats in ((50, 9), (2000, 1))
-        )
+    """Seconds for a prompt of 2,000 tokens. The two take turns after each pass."""
+    with Pair(Choice(model, ctx_size=2048)) as pair:
+        request = Request(pair.tokenizer.encode(LONG_TEXT)[:2000], max_tokens=1)
+        engines = {"none": Engine(pair.target.open(2048), pair.tokenizer), "auto": pair.engine()}
+        running = {name: engine.generate(request) for name, engine in engines.items()}
+        seconds = dict.fromkeys(running, 0.0)
+        while running:
+            name, started = min(running, key=seconds.__getitem__), time.perf_counter()
+            if next(running[name], None) is None:
+                del running[name]
+            seconds[name] += time.perf_counter() - started
+    return ", ".join(f"{name} {took:.1f}" for name, took in seconds.items())
 
 
 def memory(model: str) -> str:
