@@ -199,7 +199,7 @@ class Pacer:
         if affordable < min(backlog, _SHORTEST_WINDOW):
             return 0
         # As in renting skis: pay to catch up only once doing without has cost a part of that.
-        pace.forgone += saving
+        pace.forgone += saving - (0 if pace.form.guesses else _WORTH_WAKING / self._base)
         if pace.forgone < _PATIENCE * debt:
             return 0
         pace.forgone = 0

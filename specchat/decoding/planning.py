@@ -8,6 +8,7 @@ from specchat.decoding.events import Status
 from specchat.decoding.pacing import Pacer, Prices
 
 _CLEAR_LEAD = 1.15  # Free guesses this much better than a draft model leave it asleep.
+_MARGIN = 1.12  # A draft that only breaks even on average would make half the replies slower.
 _KEPT_UP = 0.95  # Of the best rate in sight. Later rounds seldom reach all of it.
 
 
@@ -62,7 +63,7 @@ class Planner:
         free_rate = prices.rate([node.reach for draft in drafts for node in draft.tail])
         rate, step = self._wake(drafts, prices, free_rate)
         # The rest of a run would be cheap in the next round too, so time is dear during one.
-        rate = max(_KEPT_UP * max(rate, free_rate), len(drafts))
+        rate = max(_KEPT_UP * max(rate, free_rate), _MARGIN * len(drafts))
         while stepping := self._ready(drafts):
             kept = [node.reach for draft in drafts for node in (*draft.chain, *draft.rivals)]
             kept += [node.reach for d in drafts if d not in stepping for node in d.tail]
