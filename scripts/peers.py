@@ -150,7 +150,8 @@ def main() -> None:
     rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
 
     with Pair(choice) as pair, contextlib.ExitStack() as stack:
-        field = {NONE: contenders.beside(pair, "none"), AUTO: partial(contenders.from_pair, pair)}
+        field = {NONE: contenders.beside(pair, "none")}
+        field[AUTO] = partial(contenders.from_pair, pair)
         whole = {}
         if options.backend == "pytorch":
             folder = str(describe(pair.name, load_registry(), "pytorch").draft_path)
