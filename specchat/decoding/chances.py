@@ -19,18 +19,20 @@ class Chances:
     record: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     def rate(self, guess: Guess) -> float:
-        accepted, tried = self.record.get(f"{guess.drafter} {guess.evidence}", (0, 0))
+        accepted, tried = self._counts(guess)
         return (accepted + _PRIOR_WEIGHT * guess.prior) / (tried + _PRIOR_WEIGHT)
 
     def novelty(self, guess: Guess) -> float:
         """From 1 for a kind of guess that has never been tried, towards 0."""
-        return 5 / (5 + self.record.get(f"{guess.drafter} {guess.evidence}", (0, 0))[1])
+        return 5 / (5 + self._counts(guess)[1])
 
     def observe(self, guess: Guess, right: bool) -> None:
-        key = f"{guess.drafter} {guess.evidence}"
-        accepted, tried = self.record.get(key, (0, 0))
+        accepted, tried = self._counts(guess)
         fade = 1 - 1 / _MEMORY
-        self.record[key] = (accepted * fade + right, tried * fade + 1)
+        self.record[_key(guess)] = (accepted * fade + right, tried * fade + 1)
+
+    def _counts(self, guess: Guess) -> tuple[float, float]:
+        return self.record.get(_key(guess), (0, 0))
 
 
 class Mood:
@@ -56,6 +58,10 @@ class Mood:
         variance = 1 / (1 / (variance + _DRIFT) + chance * (1 - chance))
         self._beliefs[_group(guess)] = (_FADE * shift + variance * (right - chance), variance)
         self._chances.observe(guess, right)
+
+
+def _key(guess: Guess) -> str:
+    return f"{guess.drafter} {guess.evidence}"
 
 
 def _group(guess: Guess) -> tuple[str, bool]:

@@ -55,10 +55,8 @@ class Costs:
         measured = math.log(max(seconds, 1e-7))
         if width not in self._widths:
             self._widths[width] = Width(len(self._mean))
-            self._mean, self._covariance = (
-                np.pad(self._mean, (0, 1)),
-                np.pad(self._covariance, (0, 1)),
-            )
+            self._mean = np.pad(self._mean, (0, 1))
+            self._covariance = np.pad(self._covariance, (0, 1))
         entry, self._passes = self._widths[width], self._passes + 1
         at, mean, covariance = entry.index, self._mean, self._covariance
         error = measured - mean[0] - mean[at]

@@ -74,10 +74,8 @@ class Loader:
 
     def draft(self, name: str, target: Weights) -> Weights:
         """On the target's device, unless the user says otherwise."""
-        source, device = (
-            resolve(name, self._registry),
-            self._choice.draft_device or self._choice.device,
-        )
+        source = resolve(name, self._registry)
+        device = self._choice.draft_device or self._choice.device
         backend = self._choice.draft_backend
         if not backend and target.backend == "pytorch" and _suits_pytorch(source, device):
             backend = "pytorch"
