@@ -40,15 +40,25 @@ class Server:
     port: int
     process: subprocess.Popen[bytes]
 
+    def paused(self, count: int) -> Iterator[int]:
+        """Report `count` tokens, with the process stopped until it is asked for more."""
+        self.process.send_signal(signal.SIGSTOP)
+        yield count
+        self.process.send_signal(signal.SIGCONT)
+
 
 def race(field: Mapping[str, Contender], request: Request) -> dict[str, Timing]:
+    return take_turns({name: contender(request) for name, contender in field.items()})
+
+
+def take_turns(work: Mapping[str, Iterator[int]], turn: float = _TURN) -> dict[str, Timing]:
     """Whoever has the fewest tokens goes next, so that all meet the same changes in load."""
-    running = {name: contender(request) for name, contender in field.items()}
-    timings, clocks = {name: Timing() for name in field}, dict.fromkeys(field, 0.0)
+    running = dict(work)
+    timings, clocks = {name: Timing() for name in work}, dict.fromkeys(work, 0.0)
     while running:
-        name = min(running, key=lambda name: len(timings[name].arrivals))
+        name = min(running, key=lambda name: (len(timings[name].arrivals), clocks[name]))
         arrivals, origin = timings[name].arrivals, time.perf_counter() - clocks[name]
-        end = clocks[name] + _TURN * bool(arrivals)
+        end = clocks[name] + turn * bool(arrivals)
         for count in running[name]:
             clocks[name] = time.perf_counter() - origin
             arrivals += [clocks[name]] * count
@@ -60,7 +70,8 @@ def race(field: Mapping[str, Contender], request: Request) -> dict[str, Timing]:
 
 
 def specchat(engine: Engine, request: Request) -> Iterator[int]:
-    return (len(event.spans) for event in engine.generate(request) if isinstance(event, Round))
+    events = engine.generate(request)
+    return (len(event.spans) if isinstance(event, Round) else 0 for event in events)
 
 
 def from_pair(pair: Pair, request: Request) -> Iterator[int]:
@@ -77,7 +88,6 @@ def beside(pair: Pair, draft: str) -> Contender:
 
 
 def llama_server(server: Server, request: Request) -> Iterator[int]:
-    """The process is stopped between its turns."""
     sampling, seen = request.sampling, 0
     body = {
         "prompt": list(request.prompt),
@@ -87,9 +97,7 @@ def llama_server(server: Server, request: Request) -> Iterator[int]:
         "seed": request.seed,
     }
     for event in stream(server.port, "/completion", body):
-        server.process.send_signal(signal.SIGSTOP)
-        yield event["tokens_predicted"] - seen
-        server.process.send_signal(signal.SIGCONT)
+        yield from server.paused(event["tokens_predicted"] - seen)
         seen = event["tokens_predicted"]
 
 

@@ -3,8 +3,9 @@
 python scripts/load.py [--model smollm2] [--clients 1 4 8] [--prompts FILE]
 python scripts/load.py --soak 1000 --model smollm2-135m
 
-Each client sends its next request when the last has ended. The servers take turns on the same
-requests. Total tokens/s counts all the time from the first request to the last token.
+Each client sends its next request when the last has ended. The servers get the same requests and
+take turns of a few seconds, each with a clock that runs only in its own turns. Total tokens/s
+counts all the time from the first request to the last token.
 """
 
 import argparse
@@ -12,19 +13,19 @@ import contextlib
 import random
 import re
 import sys
-import time
-from collections import deque
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from queue import SimpleQueue
 from statistics import geometric_mean
 
 import contenders
 import numpy as np
-from contenders import Timing
+from contenders import Server, Timing
 from peers import SERVER_SETTINGS, server_command
 
 from specchat.decoding.events import Request
@@ -37,6 +38,8 @@ from specchat.tasks.settings import Settings
 
 SERVE = [sys.executable, "-m", "specchat", "serve"]
 ROUTE, CONTEXT = "/v1/completions", 1024
+ALONE = "specchat auto, no server"
+_TURN = 2  # Seconds. A pause looks like a slow pass to specchat's pacer, so they are kept rare.
 PEERS = {
     "plain": "none -fa off",
     "plain, flash attention": "none -fa on",
@@ -44,20 +47,56 @@ PEERS = {
 }
 
 
-def ask(pair: Pair, port: int, request: Request) -> Timing:
-    """Both servers get the same call. An event may hold several tokens, so its text is counted."""
+class Load:
+    """One contender's way through the requests, and whose each of its tokens was."""
+
+    def __init__(self, pair: Pair, requests: Sequence[Request], clients: int) -> None:
+        self._pair, self._requests, self._clients = pair, requests, clients
+        self._owners: list[int] = []
+
+    def alone(self) -> Iterator[int]:
+        for number, request in enumerate(self._requests):
+            for count in contenders.specchat(self._pair.engine(), request):
+                self._owners += [number] * count
+                yield count
+
+    def served(self, server: Server) -> Iterator[int]:
+        """An event may hold several tokens, so its text is counted."""
+        events: SimpleQueue[tuple[int, str] | None] = SimpleQueue()
+
+        def client(number: int) -> None:
+            try:
+                for text in ask(server, self._requests[number]):
+                    events.put((number, text))
+            finally:
+                events.put(None)
+
+        with ThreadPoolExecutor(self._clients) as pool:
+            calls = [pool.submit(client, number) for number in range(len(self._requests))]
+            for _ in calls:
+                for number, text in iter(events.get, None):
+                    count = len(self._pair.tokenizer.encode_inner(text))
+                    self._owners += [number] * count
+                    yield from server.paused(count)
+        for call in calls:
+            call.result()
+
+    def replies(self, whole: Timing) -> list[Timing]:
+        """Each from its own start, which is the end of an earlier one."""
+        arrivals = defaultdict(list)
+        for number, arrival in zip(self._owners, whole.arrivals, strict=True):
+            arrivals[number].append(arrival)
+        starts = [0.0] * self._clients + sorted(own[-1] for own in arrivals.values())
+        return [Timing([at - starts[n] for at in own]) for n, own in arrivals.items()]
+
+
+def ask(server: Server, request: Request) -> Iterator[str]:
+    """Both servers get the same call."""
     body = {"prompt": list(request.prompt), "max_tokens": request.max_tokens, "temperature": 0}
-    timing, events, started = Timing(), [], time.perf_counter()
-    for event in contenders.stream(port, ROUTE, body):
-        events.append((time.perf_counter() - started, event["choices"][0]["text"]))
-    text = ""
-    for arrival, part in events:
-        text += part
-        timing.arrivals += [arrival] * (len(pair.tokenizer.encode(text)) - len(timing.arrivals))
-    return timing
+    return (event["choices"][0]["text"] for event in contenders.stream(server.port, ROUTE, body))
 
 
-def compare(pair: Pair, requests: Sequence[Request], clients: int, repeats: int, only: str) -> None:
+def compare(pair: Pair, requests: Sequence[Request], clients: int, only: str) -> None:
     files = describe(pair.name, load_registry())
     own = [*SERVE, "-m", pair.name, "--slots", clients, "--ctx-size", CONTEXT, "--draft"]
     commands = {f"specchat {draft}": [*own, draft] for draft in ("auto", "none")}
@@ -67,39 +106,27 @@ def compare(pair: Pair, requests: Sequence[Request], clients: int, repeats: int,
         paths = str(files.target_path), str(files.draft_path)
         commands[f"llama-server {name}"] = server_command(*paths, setting, CONTEXT, clients)
 
-    with contextlib.ExitStack() as stack, ThreadPoolExecutor(clients) as pool:
-        ports = {
-            name: stack.enter_context(contenders.serving(c)).port for name, c in commands.items()
-        }
-        field = {name: partial(ask, pair, port) for name, port in ports.items()}
+    loads: dict[str, Load] = defaultdict(lambda: Load(pair, requests, clients))
+    with contextlib.ExitStack() as stack:
+        work = {}
+        for name, command in commands.items():
+            server = stack.enter_context(contenders.serving(command))
+            list(ask(server, Request(pair.tokenizer.encode("One, two, three,"), max_tokens=8)))
+            work[name] = loads[name].served(server)
         if clients == 1:
-            field["specchat auto, no server"] = partial(_alone, pair)
-        for call in field.values():
-            call(Request(pair.tokenizer.encode("One, two, three,"), max_tokens=8))
-        seconds, timings = dict.fromkeys(field, 0.0), {name: list[Timing]() for name in field}
-        order = deque(field)
-        for turn in range(repeats):
-            mixed = random.Random(turn).sample(requests, len(requests))
-            for batch in [[request] for request in mixed] if clients == 1 else [mixed]:
-                order.rotate()
-                for name in order:
-                    started = time.perf_counter()
-                    timings[name] += pool.map(field[name], batch)
-                    seconds[name] += time.perf_counter() - started
+            work[ALONE] = loads[ALONE].alone()
+        timings = contenders.take_turns(work, _TURN)
 
-    for name, found in timings.items():
-        total = sum(len(timing.arrivals) for timing in found) / seconds[name]
-        each = geometric_mean(timing.rate for timing in found)
+    for name, whole in timings.items():
+        found = loads[name].replies(whole)
+        total = len(whole.arrivals) / whole.arrivals[-1]
+        each = geometric_mean(t.rate for t in found if t.arrivals[-1] > t.arrivals[0])
         first = np.percentile([timing.arrivals[0] for timing in found], [50, 95])
         gaps = np.percentile(
             [1e3 * (b - a) for t in found for a, b in pairwise(t.arrivals)], [50, 95]
         )
         waits = f"{first[0]:.1f}, {first[1]:.1f} | {gaps[0]:.0f}, {gaps[1]:.0f}"
         print(f"| {clients} | {name} | {total:.1f} | {each:.1f} | {waits} |", flush=True)
-
-
-def _alone(pair: Pair, request: Request) -> Timing:
-    return contenders.race({"": partial(contenders.from_pair, pair)}, request)[""]
 
 
 def soak(model: str, count: int) -> None:
@@ -152,8 +179,10 @@ def main() -> None:
             "| Clients | Server | Total tokens/s | Each reply's | First token, "
             "s | Between tokens, ms |"
         )
+        shuffled = (random.Random(n).sample(bare, len(bare)) for n in range(options.repeats))
+        requests = [request for order in shuffled for request in order]
         for clients in options.clients:
-            compare(pair, bare, clients, options.repeats, options.only)
+            compare(pair, requests, clients, options.only)
 
 
 if __name__ == "__main__":

@@ -81,15 +81,9 @@ def first_token(model: str) -> str:
     """Seconds for a prompt of 2,000 tokens. The two take turns after each pass."""
     with Pair(Choice(model, ctx_size=2048)) as pair:
         request = Request(pair.tokenizer.encode(LONG_TEXT)[:2000], max_tokens=1)
-        engines = {"none": Engine(pair.target.open(2048), pair.tokenizer), "auto": pair.engine()}
-        running = {name: engine.generate(request) for name, engine in engines.items()}
-        seconds = dict.fromkeys(running, 0.0)
-        while running:
-            name, started = min(running, key=seconds.__getitem__), time.perf_counter()
-            if next(running[name], None) is None:
-                del running[name]
-            seconds[name] += time.perf_counter() - started
-    return ", ".join(f"{name} {took:.1f}" for name, took in seconds.items())
+        field = {draft: contenders.beside(pair, draft) for draft in ("none", "auto")}
+        timings = contenders.race(field, request)
+    return ", ".join(f"{name} {timing.arrivals[0]:.1f}" for name, timing in timings.items())
 
 
 def memory(model: str) -> str:
