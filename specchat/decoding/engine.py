@@ -46,7 +46,8 @@ class Engine:
         """
         started = self._clock()
         drafts = [Draft(r, self._tokenizer.ends, self._draft_length) for r in replies if r.emitted]
-        pieces = self._next_pieces([reply for reply in replies if not reply.emitted], len(drafts))
+        waiting = [reply for reply in replies if not reply.emitted]
+        pieces = self._next_pieces(waiting, len(drafts)) if waiting else {}
         if not pieces:
             self._planner.plan(drafts)
         feeds = [*(draft.feed() for draft in drafts), *pieces.values()]

@@ -1,7 +1,7 @@
 """Keeps what was measured of each pair on this machine, so that the next run starts warm."""
 
 import hashlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from specchat.decoding.chances import Chances
@@ -33,7 +33,7 @@ def load_experience(path: Path) -> Experience:
 
 def save_experience(path: Path, experience: Experience) -> None:
     costs = {band: costs.as_record() for band, costs in experience.costs.items()}
-    write_record(path, asdict(experience) | {"costs": costs})
+    write_record(path, asdict(replace(experience, costs={})) | {"costs": costs})
 
 
 def measured_speedups() -> dict[str, float]:
