@@ -4,6 +4,7 @@ import contextlib
 import copy
 import http.client
 import json
+import multiprocessing
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from multiprocessing.connection import Connection
 from typing import Any, TypeAlias
 
 from specchat.decoding.engine import Engine
@@ -101,11 +103,44 @@ def llama_server(server: Server, request: Request) -> Iterator[int]:
         seen = event["tokens_predicted"]
 
 
-def llama_cpp_python(llama: Any, request: Request) -> Iterator[int]:
-    for count, token in enumerate(llama.generate(request.prompt, temp=request.sampling.temp), 1):
-        yield 1
-        if token == llama.token_eos() or count == request.max_tokens:
-            break
+@contextlib.contextmanager
+def llama_cpp_python(lookup: int, **options: Any) -> Iterator[Contender]:
+    """In a process of its own, since in this one it would run on specchat's kernels."""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(
+        target=_obey, args=(theirs, lookup, options)
+    )
+
+    def contender(request: Request) -> Iterator[int]:
+        ours.send(request)
+        while ours.recv():
+            yield 1
+            ours.send(None)
+
+    process.start()
+    theirs.close()
+    try:
+        ours.recv()
+        yield contender
+    finally:
+        process.kill()
+
+
+def _obey(orders: Connection, lookup: int, options: dict[str, Any]) -> None:
+    from llama_cpp import Llama
+    from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
+
+    if lookup:
+        options |= {"draft_model": LlamaPromptLookupDecoding(3, lookup), "logits_all": True}
+    llama = Llama(verbose=False, **options)
+    while True:
+        orders.send(False)
+        request = orders.recv()
+        for count, token in enumerate(llama.generate(request.prompt, temp=request.sampling.temp)):
+            orders.send(True)
+            orders.recv()
+            if token == llama.token_eos() or count + 1 == request.max_tokens:
+                break
 
 
 def transformers(module: Any, options: dict[str, Any], request: Request) -> Timing:

@@ -68,9 +68,6 @@ def server_command(target: str, draft: str, setting: str, context: int, slots: i
 
 
 def llamacpp_peers(pair: Pair, stack: contextlib.ExitStack, only: str) -> Field:
-    from llama_cpp import Llama
-    from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
-
     files, context = describe(pair.name, load_registry()), pair.context.capacity
     target, draft = str(files.target_path), str(files.draft_path)
     settings = {name: f"{flags} -fa off" for name, flags in SERVER_SETTINGS.items()}
@@ -82,10 +79,8 @@ def llamacpp_peers(pair: Pair, stack: contextlib.ExitStack, only: str) -> Field:
     options: dict[str, Any] = dict.fromkeys(("n_threads", "n_threads_batch"), default_threads())
     for length in (0, 3, 15):
         if re.search(only, name := f"llama-cpp-python {f'lookup {length}' if length else 'plain'}"):
-            lookup = LlamaPromptLookupDecoding(max_ngram_size=3, num_pred_tokens=length)
-            options |= {"draft_model": lookup, "logits_all": True} if length else {}
-            llama = Llama(target, n_ctx=context, verbose=False, **options)
-            yield name, partial(contenders.llama_cpp_python, llama)
+            peer = contenders.llama_cpp_python(length, model_path=target, n_ctx=context, **options)
+            yield name, stack.enter_context(peer)
 
 
 def pytorch_peers(pair: Pair, only: str) -> dict[str, Callable[[Request], Timing]]:

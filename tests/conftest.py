@@ -12,23 +12,26 @@ from tests.support.screen import Terminal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-@pytest.fixture(scope="session", autouse=True)
+def pytest_configure(config):
+    """Real models and kernels are built once, and kept between runs with pytest's own cache."""
+    for name in [name for name in os.environ if name.startswith("SPECCHAT_")]:
+        del os.environ[name]
+    home = config.cache.mkdir("specchat")
+    for kept in ("gguf", "kernels"):
+        (home / "cache" / kept).mkdir(parents=True, exist_ok=True)
+    os.environ.update(SPECCHAT_HOME=str(home), OLLAMA_MODELS=str(home / "ollama"))
+
+
+@pytest.fixture(scope="session")
 def _shared_home(request):
-    """Real models are converted once, and kept between runs with pytest's own cache."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("SPECCHAT_")]:
-            patch.delenv(name)
-        home = request.config.cache.mkdir("specchat")
-        (home / "cache/gguf").mkdir(parents=True, exist_ok=True)
-        patch.setenv("SPECCHAT_HOME", str(home))
-        patch.setenv("OLLAMA_MODELS", str(home / "ollama"))
-        yield home
+    return request.config.cache.mkdir("specchat")
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, _shared_home):
     """Each test has a home and a working folder of its own."""
     (tmp_path / "home/cache").mkdir(parents=True)
+    (tmp_path / "home/cache/kernels").symlink_to(_shared_home / "cache/kernels")
     monkeypatch.setenv("SPECCHAT_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     return tmp_path / "home"

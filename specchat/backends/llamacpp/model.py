@@ -6,7 +6,8 @@ from pathlib import Path
 
 import llama_cpp as llama
 
-from specchat.backends.llamacpp import library
+from specchat.backends.kernels.install import FILE_TYPES
+from specchat.backends.llamacpp import OWN_KERNELS, library
 from specchat.backends.llamacpp.context import LlamaContext
 from specchat.backends.llamacpp.devices import uses_gpu
 from specchat.backends.llamacpp.tokenizer import read_tokenizer
@@ -42,6 +43,8 @@ class LlamaModel:
         self.weight_bytes = llama.llama_model_size(handle)
         file_type = llama.llama_ftype_name(llama.llama_model_ftype(handle)).decode()
         place = "GPU" if self._on_gpu else f"{placement.threads} threads"
+        if OWN_KERNELS and not self._on_gpu and file_type.startswith(FILE_TYPES):
+            place += ", own kernels"
         self.setup = f"llama.cpp, {file_type}, {place}"
 
     def open(self, capacity: int, slots: int = 1) -> LlamaContext:
