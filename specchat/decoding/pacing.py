@@ -20,8 +20,7 @@ _HOPE_GROWTH = 0.02  # Added with each rest, so that a model that is priced out 
 _FIRST_REST = 16  # Tokens. Each rest in a row is four times the last.
 _LONGEST_REST = 512
 _SHORTEST_WINDOW = 48  # A draft model needs this many tokens of context to be of use.
-_CATCH_UP_SHARE = 0.2  # Of what a draft model is expected to save, this much may go on reading.
-_PATIENCE = 0.45  # It catches up once doing without it has cost this share of the reading.
+_CATCH_UP_SHARE = 0.1  # Of what a draft model is expected to save, this much may go on reading.
 _LOOK_AHEAD = (1, 2, 3, 5, 7)
 _RECHECK = 96  # Rounds between plain passes, which keep the baseline measured.
 
@@ -75,15 +74,12 @@ class Pace:
     def __init__(self, experience: Experience, max_tokens: int) -> None:
         self.mood = Mood(experience.chances)
         self.form = Form()
-        self.forgone = 0.0
-        """What the draft model would have saved lately, had it been up to date."""
         self._emitted, self._max_tokens = 0, max_tokens
         self._usual_length = experience.reply_tokens
 
     def advance(self, tokens: int) -> None:
         self._emitted += tokens
         self.form.rest_left -= tokens
-        self.forgone *= 0.9 ** (tokens - 1)
 
     @property
     def tokens_to_come(self) -> float:
@@ -192,18 +188,10 @@ class Pacer:
             pace.form.rest()
             return 0
         read = costs.read / self._crowding
-        affordable = int(_CATCH_UP_SHARE * saving * pace.tokens_to_come / read)
-        debt = read * min(backlog, affordable)
         if read * backlog < 0.25:
             return max(backlog, 1)
-        if affordable < min(backlog, _SHORTEST_WINDOW):
-            return 0
-        # As in renting skis: pay to catch up only once doing without has cost a part of that.
-        pace.forgone += saving - (0 if pace.form.guesses else _WORTH_WAKING / self._base)
-        if pace.forgone < _PATIENCE * debt:
-            return 0
-        pace.forgone = 0
-        return affordable
+        affordable = int(_CATCH_UP_SHARE * saving * pace.tokens_to_come / read)
+        return affordable if affordable >= min(backlog, _SHORTEST_WINDOW) else 0
 
     def observe_pass(self, width: int, seconds: float, rewind_s: float = 0) -> None:
         """`seconds` includes `rewind_s`."""
