@@ -142,6 +142,7 @@ def start_up(model: str) -> str:
     """Seconds from launch to the first byte of output. llama-completion must be on the PATH."""
 
     def seconds(*command: object) -> float:
+        time.sleep(5)  # In a virtual machine, memory that was just freed is quicker to get.
         started, quiet = time.perf_counter(), subprocess.DEVNULL
         with subprocess.Popen(
             [*map(str, command)], stdin=quiet, stdout=subprocess.PIPE, stderr=quiet

@@ -29,6 +29,15 @@ class Weights:
     def backend(self) -> Backend:
         return "pytorch" if self.path.is_dir() else "llamacpp"
 
+    @property
+    def loads_in_parallel(self) -> bool:
+        """Loading in transformers, or on a GPU, changes state that all threads share."""
+        if self.backend != "llamacpp":
+            return False
+        from specchat.backends.llamacpp.devices import uses_gpu
+
+        return not uses_gpu(self.placement.device)
+
     def footprint(self) -> memory.Footprint:
         """Also checks the files, so that a damaged one never reaches native code."""
         if self.backend == "llamacpp":

@@ -1,6 +1,7 @@
 """A loaded target with its drafters: everything that a task needs in order to decode."""
 
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from types import TracebackType
@@ -64,14 +65,18 @@ class Pair:
 
         self._drafts: dict[str, LoadedDraft] = {}
         self._lookup = LookupDrafter()
-        with self.reporter.progress(f"Loading {self.name}"):
+        with self.reporter.progress(f"Loading {self.name}"), ThreadPoolExecutor(1) as aside:
+            early = None
+            if draft and draft.loads_in_parallel and self.weights.loads_in_parallel:
+                early = aside.submit(self._open_draft, draft, fit.context)
             self.target = self.weights.load(self.reporter)
             self.tokenizer = self.target.tokenizer
             self.context = self.target.open(fit.context, choice.slots)
             self._experience_path = experience_path(self.weights.path, self.target.setup)
             self.pacer = Pacer(load_experience(self._experience_path))
             if draft:
-                self._drafts[str(draft_name)] = self._open_draft(draft.name, draft)
+                opened = early.result() if early else self._open_draft(draft, fit.context)
+                self._drafts[str(draft_name)] = self._paired(draft.name, *opened)
         self.load_draft(self.draft)
 
     def __enter__(self) -> Self:
@@ -119,7 +124,8 @@ class Pair:
         name = self.draft_model_name(draft)
         if name is not None and name not in self._drafts:
             if depth := shallow_depth(name, self.target.layers):
-                self._drafts[name] = self._open_draft(f"shallow:{depth}", depth)
+                opened = self._open_draft(depth, self.context.capacity)
+                self._drafts[name] = self._paired(f"shallow:{depth}", *opened)
             else:
                 weights = self._loader.draft(name, self.weights)
                 if weights.footprint().needs(memory.DRAFT_CONTEXT) > weights.free_memory():
@@ -127,7 +133,8 @@ class Pair:
                         f"There is not enough free memory for {name}. "
                         "Use a smaller draft, or lookup."
                     )
-                self._drafts[name] = self._open_draft(weights.name, weights)
+                opened = self._open_draft(weights, self.context.capacity)
+                self._drafts[name] = self._paired(weights.name, *opened)
         return self._drafts[name] if name else None
 
     def use_draft(self, draft: str) -> None:
@@ -175,14 +182,16 @@ class Pair:
             drafters.append(self._lookup)
         return drafters
 
-    def _open_draft(self, name: str, source: Weights | int) -> LoadedDraft:
+    def _open_draft(self, source: Weights | int, capacity: int) -> tuple[Model, Context]:
         """`source` is the draft's own weights, or how many of the target's layers to use."""
         if isinstance(source, int):
             model = self.target.shallow(source)
         else:
             model = source.load(self.reporter)
-        capacity = min(self.context.capacity, model.max_context, memory.DRAFT_CONTEXT)
-        context = model.open(capacity, self.choice.slots)
+        capacity = min(capacity, model.max_context, memory.DRAFT_CONTEXT)
+        return model, model.open(capacity, self.choice.slots)
+
+    def _paired(self, name: str, model: Model, context: Context) -> LoadedDraft:
         weight = model.weight_bytes / self.target.weight_bytes
         drafter = drafter_for(name, context, weight, self.tokenizer, model.tokenizer)
         return LoadedDraft(model, context, drafter)

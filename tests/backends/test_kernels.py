@@ -1,5 +1,6 @@
 import ctypes
 import os
+import re
 import subprocess
 import sys
 
@@ -93,12 +94,30 @@ def test_a_real_model_is_bound_to_them_and_gives_the_same_logits(draft_file):
     off = logits(draft_file, LD_DEBUG="bindings", SPECCHAT_KERNELS="off")
 
     def bound(run):
-        lines = [line for line in run.stderr.splitlines() if "libggml-cpu" in line]
-        return {line.split("`")[1][:-1] for line in lines if "/cache/kernels/" in line}
+        pattern = r"binding file \S*/lib(?:ggml-cpu|llama)\S* .* to .*/cache/kernels/.*`(\w+)'"
+        return set(re.findall(pattern, run.stderr))
 
-    assert (bound(on), bound(off)) == (kept(), set())
+    assert (bound(on), bound(off)) == (kept() and kept() | {"ggml_backend_buffer_clear"}, set())
     assert on.stdout.split()[0] == off.stdout.split()[0]
     assert ("own kernels" in on.stdout, "own kernels" in off.stdout) == (bool(kept()), False)
+
+
+@pytest.mark.parametrize("size", [1, 8191, 8192, 100_003, 50_000_001])
+def test_clearing_fills_a_used_buffer_to_both_ends(size):
+    import specchat.backends.llamacpp
+
+    if not specchat.backends.llamacpp.OWN_KERNELS:
+        pytest.skip("No kernel is faster on this processor.")
+    ours, theirs = ctypes.CDLL(install.prepare()), ctypes.CDLL(install.original_library())
+    for name in ("cpu_buffer_type", "buft_alloc_buffer", "buffer_get_base"):
+        getattr(theirs, f"ggml_backend_{name}").restype = ctypes.c_void_p
+    kind = ctypes.c_void_p(theirs.ggml_backend_cpu_buffer_type())
+    buffer = ctypes.c_void_p(theirs.ggml_backend_buft_alloc_buffer(kind, ctypes.c_size_t(size)))
+    for value in (7, 0):
+        ours.ggml_backend_buffer_clear(buffer, value)
+        held = ctypes.string_at(theirs.ggml_backend_buffer_get_base(buffer), size)
+        assert held.count(value) == size
+    theirs.ggml_backend_buffer_free(buffer)
 
 
 def test_a_kernel_that_gives_other_bits_is_left_out(altered):

@@ -1,1 +1,1 @@
-"""Faster stand-ins for a few of llama.cpp's matrix routines, which give the same bits."""
+"""Faster stand-ins for a few of llama.cpp's routines, which give the same bits."""

@@ -23,6 +23,7 @@ from specchat.storage.home import cache_dir
 
 FILE_TYPES = ("Q4_0", "IQ4_NL")
 SOURCE = Path(__file__).with_name("multiply.c")
+_CLEAR = Path(__file__).with_name("clear.c")
 _TRIAL = Path(__file__).with_name("trial.py")
 _NEEDED = {"avx2", "fma", "f16c"}
 _PATIENCE = 60  # Seconds.
@@ -33,8 +34,11 @@ def install() -> bool:
     if os.environ.get("SPECCHAT_KERNELS") == "off" or "llama_cpp" in sys.modules:
         return False
     try:
-        path = prepare()
-        return bool(path and ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL))
+        if path := prepare():
+            ours = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+            original = ctypes.CDLL(str(original_library()))
+            ctypes.c_void_p.in_dll(ours, "specchat_original").value = original._handle
+        return bool(path)
     except (OSError, UserError, subprocess.SubprocessError):
         return False
 
@@ -45,7 +49,8 @@ def prepare() -> Path | None:
     if not (original and _NEEDED.issubset(features)):
         return None
     stat = original.stat()
-    identity = ascii((features, SOURCE.read_bytes(), original, stat.st_size, stat.st_mtime_ns))
+    sources = SOURCE.read_bytes(), _CLEAR.read_bytes()
+    identity = ascii((features, sources, original, stat.st_size, stat.st_mtime_ns))
     path = cache_dir() / "kernels" / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.so"
     if not (path.exists() or shutil.which("cc")):
         return None
@@ -69,7 +74,8 @@ def original_library() -> Path | None:
 
 
 def compile_kernels(result: Path, flags: Sequence[str] = ()) -> None:
-    _output("cc", "-O3", "-march=native", "-shared", "-fPIC", *flags, SOURCE, "-o", result)
+    options = "-O3", "-march=native", "-shared", "-fPIC", *flags
+    _output("cc", *options, SOURCE, _CLEAR, "-ldl", "-o", result)
 
 
 def _build(original: Path, result: Path) -> None:
