@@ -68,7 +68,7 @@ def record(kind: str, request: Request, reply: list[int], model: Drafter) -> Tra
         Ask(sequence[: origin + n], (), sampler, 0, request.reference) for n in range(len(reply))
     ]
     modelled, looked_up = ([d.propose([ask])[0] for ask in asks] for d in (model, lookup))
-    return Trace(kind, replace(request, max_tokens=len(reply), stop=()), reply, modelled, looked_up)
+    return Trace(kind, replace(request, stop=()), reply, modelled, looked_up)
 
 
 class Replay(PrefixCache):
@@ -76,10 +76,11 @@ class Replay(PrefixCache):
 
     name = "model"
 
-    def __init__(self, trace: Trace, machine: Machine, vocabulary: int) -> None:
+    def __init__(self, trace: Trace, machine: Machine, tokenizer: Tokenizer) -> None:
         super().__init__(1 << 14, 1, 1 << 14, recurrent=False, max_rivals=4)
         self.now, self.weight = 0.0, machine.step / 2
-        self._trace, self._machine, self._vocabulary = trace, machine, vocabulary
+        self._trace, self._machine, self._vocabulary = trace, machine, len(tokenizer.pieces)
+        self._reply = [*trace.reply, min(tokenizer.ends)]  # The pacer cannot see the end coming.
         self._seen = 0
 
     def backlog(self, ask: Ask) -> int:
@@ -91,7 +92,8 @@ class Replay(PrefixCache):
             min(self.backlog(ask), ask.allowance) - 1
         )
         self._seen = len(ask.tokens) + len(ask.path)
-        found = self._trace.modelled[self._seen - ask.sampler.origin]
+        at, modelled = self._seen - ask.sampler.origin, self._trace.modelled
+        found = modelled[at] if at < len(modelled) else Proposal()
         renamed = (
             [replace(g, drafter=self.name) for g in part] for part in (found.chain, found.rivals)
         )
@@ -109,7 +111,7 @@ class Replay(PrefixCache):
             *(rival.depth + 1 for rival in run.rivals),
         ]
         logits = np.zeros((len(following), self._vocabulary), np.float32)
-        reply, origin = self._trace.reply, len(self._trace.request.prompt)
+        reply, origin = self._reply, len(self._trace.request.prompt)
         for row, position in enumerate(following):
             logits[row, reply[min(position - origin, len(reply) - 1)]] = 1
         return [logits]
@@ -122,13 +124,13 @@ class Replay(PrefixCache):
 
 
 def auto(trace: Trace, machine: Machine, tokenizer: Tokenizer, pacer: Pacer) -> float:
-    replay = Replay(trace, machine, len(tokenizer.pieces))
+    replay = Replay(trace, machine, tokenizer)
     engine = Engine(replay, tokenizer, [replay, LookupDrafter()], pacer, clock=lambda: replay.now)
     tally = Tally(trace.request)
     for event in engine.generate(trace.request):
         tally.add(event)
-    assert tally.tokens == trace.reply and tally.tokens_per_s
-    return tally.tokens_per_s
+    assert tally.tokens == trace.reply
+    return sum(len(round_.spans) for round_ in tally.rounds[1:]) / tally.decode_s
 
 
 def by_rule(

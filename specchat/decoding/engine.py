@@ -89,8 +89,8 @@ class Engine:
         drawn, spans, accepted = verify(draft, scores)
         draft.learn(drawn)
         reply.pace.advance(len(drawn))
-        if reply.finish_reason == "stop":
-            self._pacer.observe_reply(reply.emitted)
+        if reply.finish_reason and not reply.pace.may_be_brief:
+            self._pacer.observe_reply(reply.emitted, cut_short=reply.finish_reason == "length")
         ended, kept = self._clock(), set(map(id, accepted))
         return Round(
             tokens=tuple(reply.tokens[before:].tolist()),

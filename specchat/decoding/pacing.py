@@ -21,6 +21,7 @@ _FIRST_REST = 16  # Tokens. Each rest in a row is four times the last.
 _LONGEST_REST = 512
 _SHORTEST_WINDOW = 48  # A draft model needs this many tokens of context to be of use.
 _CATCH_UP_SHARE = 0.1  # Of what a draft model is expected to save, this much may go on reading.
+_SENTENCE = 24  # Tokens. Many replies end with their first sentence.
 _LOOK_AHEAD = (1, 2, 3, 5, 7)
 _RECHECK = 96  # Rounds between plain passes, which keep the baseline measured.
 
@@ -66,6 +67,7 @@ class Experience:
     rewind: float = 0.0
     """What a rejected draft adds, on a model that cannot simply forget it."""
     reply_tokens: float = 150.0
+    """The usual length of a reply that goes past its first sentence."""
 
 
 class Pace:
@@ -74,12 +76,17 @@ class Pace:
     def __init__(self, experience: Experience, max_tokens: int) -> None:
         self.mood = Mood(experience.chances)
         self.form = Form()
+        self.past_first_sentence = False
         self._emitted, self._max_tokens = 0, max_tokens
         self._usual_length = experience.reply_tokens
 
     def advance(self, tokens: int) -> None:
         self._emitted += tokens
         self.form.rest_left -= tokens
+
+    @property
+    def may_be_brief(self) -> bool:
+        return not self.past_first_sentence and self._emitted < 3 * _SENTENCE
 
     @property
     def tokens_to_come(self) -> float:
@@ -190,8 +197,12 @@ class Pacer:
         read = costs.read / self._crowding
         if read * backlog < 0.25:
             return max(backlog, 1)
-        affordable = int(_CATCH_UP_SHARE * saving * pace.tokens_to_come / read)
-        return affordable if affordable >= min(backlog, _SHORTEST_WINDOW) else 0
+        for_each_token = _CATCH_UP_SHARE * saving / read
+        to_come = pace.tokens_to_come
+        counted_on = min(to_come, _SENTENCE) if pace.may_be_brief else to_come
+        if for_each_token * counted_on < min(backlog, _SHORTEST_WINDOW):
+            return 0
+        return int(for_each_token * to_come)
 
     def observe_pass(self, width: int, seconds: float, rewind_s: float = 0) -> None:
         """`seconds` includes `rewind_s`."""
@@ -206,8 +217,9 @@ class Pacer:
         if plain := self.plain_s:
             self._draft_costs(name, weight).observe(tokens, self._crowding * seconds / plain)
 
-    def observe_reply(self, tokens: int) -> None:
-        self.experience.reply_tokens += 0.15 * (max(tokens, 40) - self.experience.reply_tokens)
+    def observe_reply(self, tokens: int, cut_short: bool) -> None:
+        usual = self.experience.reply_tokens
+        self.experience.reply_tokens += 0.15 * (max(tokens, usual if cut_short else 40) - usual)
 
     @property
     def plain_s(self) -> float | None:

@@ -1,5 +1,6 @@
 """One sequence's state while it is being decoded."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from specchat.decoding.stopping import Rules, StopStrings
 from specchat.decoding.tokens import Logits, Ranking, Tokens
 from specchat.errors import PromptTooLongError, UserError
 from specchat.text.tokenizer import Tokenizer, text_decoder
+
+_SENTENCE_END = re.compile("\n|[.!?] |。.".encode())
 
 
 class Reply:
@@ -40,6 +43,7 @@ class Reply:
         self._decoder = text_decoder()
         self._rules = Rules([*(make() for make in request.rules), StopStrings(request.stop)])
         self._unhealed = request.heal
+        self._opening = b""
 
     @property
     def tokens(self) -> Tokens:
@@ -74,6 +78,9 @@ class Reply:
         self._buffer[self._length] = token
         self._length += 1
         piece = self._tokenizer.pieces[token]
+        if self.pace.may_be_brief:
+            self._opening += piece
+            self.pace.past_first_sentence = bool(_SENTENCE_END.search(self._opening))
         piece, self._unhealed = piece[len(self._unhealed) :], self._unhealed[len(piece) :]
         text, stopped = self._rules.feed(self._decoder.decode(piece))
         if stopped:

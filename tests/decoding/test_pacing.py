@@ -77,6 +77,31 @@ def test_a_useless_draft_costs_next_to_nothing_even_on_a_first_run(cost, accepta
     assert Status.RESTING in {round_.status for round_ in tally.rounds}
 
 
+@pytest.mark.parametrize(
+    ("opening", "read", "woken_at"),
+    [
+        (b"One sentence, 3.5 times. And", 0.025, 25),
+        (b"A line\n", 0.025, 7),
+        (b"words " * 20, 0.025, 72),
+        (b"One sentence. And", 0.005, 1),
+    ],
+    ids=["sentence", "line", "no end in sight", "cheap to read"],
+)
+def test_a_costly_catch_up_waits_until_the_reply_goes_on(opening, read, woken_at):
+    class Behind(Guesser):
+        def backlog(self, ask):
+            return 48
+
+    pacer, text = Pacer(), [1, *opening, *TEXT]
+    decode(linear, 0.9, tokens=200, pacer=pacer)
+    (costs,) = pacer.experience.drafts.values()
+    costs.read = read
+    target = Timed(reciting(text), linear)
+    engine = target.engine(TOKENIZER, [Behind(text, 0.9, target.clock, 0.05, False)], pacer)
+    rounds = run(engine, Request([1], max_tokens=300)).rounds
+    assert next(n for n, round_ in enumerate(rounds) if round_.drafted) == woken_at
+
+
 def test_it_lands_on_the_cheap_widths_of_a_saw_tooth():
     widths = [1 + round_.drafted for round_ in decode(saw_tooth, 0.8).rounds[50:] if round_.drafted]
     assert mean(width % 4 == 0 for width in widths) > 0.85
