@@ -124,15 +124,18 @@ def outside_the_models(model: str) -> str:
                 *pair.tokenizer.encode(LONG_TEXT)[: length - len(request.prompt)],
                 *request.prompt,
             ]
-            tally = Tally(replace(request, prompt=prompt))
+            tally, outside = Tally(replace(request, prompt=prompt)), []
             for event in pair.engine().generate(tally.request):
                 tally.add(event)
-                if len(tally.rounds) <= 1:
-                    inside.clear()
-            outside = tally.decode_s - sum(inside)
-            each = 1e3 * outside / len(tally.tokens)
+                if len(tally.rounds) > 1:
+                    took = tally.rounds[-1].elapsed_s - tally.rounds[-2].elapsed_s
+                    outside.append((took - sum(inside), len(tally.rounds[-1].spans)))
+                inside.clear()
+            each = 1e3 * median(seconds / tokens for seconds, tokens in outside)
+            share = sum(seconds for seconds, _ in outside) / tally.decode_s
             found.append(
-                f"{length}: {each:.2f} ms a token, {outside / tally.decode_s:.1%} of the time"
+                f"{length}: median {each:.2f} ms a token, {1e3 * outside[0][0]:.0f} ms in the "
+                f"round that indexes the prompt, {share:.1%} of the time in all"
             )
     llama_cpp.llama_decode = decode
     return "; ".join(found)

@@ -22,6 +22,7 @@ _LONGEST_REST = 512
 _SHORTEST_WINDOW = 48  # A draft model needs this many tokens of context to be of use.
 _CATCH_UP_SHARE = 0.1  # Of what a draft model is expected to save, this much may go on reading.
 _SENTENCE = 24  # Tokens. Many replies end with their first sentence.
+_RETRY = 8  # Tokens, before a catch-up that was too costly is priced again.
 _LOOK_AHEAD = (1, 2, 3, 5, 7)
 _RECHECK = 96  # Rounds between plain passes, which keep the baseline measured.
 
@@ -77,12 +78,18 @@ class Pace:
         self.mood = Mood(experience.chances)
         self.form = Form()
         self.past_first_sentence = False
+        self.retry_in = 0
         self._emitted, self._max_tokens = 0, max_tokens
         self._usual_length = experience.reply_tokens
 
     def advance(self, tokens: int) -> None:
         self._emitted += tokens
         self.form.rest_left -= tokens
+        self.retry_in -= tokens
+
+    @property
+    def asleep(self) -> bool:
+        return self.form.rest_left > 0 or self.retry_in > 0
 
     @property
     def may_be_brief(self) -> bool:
@@ -181,9 +188,7 @@ class Pacer:
         return (costs.step + costs.read * (sequences - 1)) / self._crowding
 
     def allowance(self, pace: Pace, name: str, weight: float, backlog: int, prices: Prices) -> int:
-        """How many tokens the draft model may read in order to guess now. Zero if it rests."""
-        if pace.form.rest_left > 0:
-            return 0
+        """How many tokens the draft model may read in order to guess now. Zero if it should not."""
         costs = self._draft_costs(name, weight)
         rate = prices.model_rate(
             pace.form.acceptance + _CHOOSING_BONUS, self.draft_step(name, weight, self._base)
@@ -201,6 +206,7 @@ class Pacer:
         to_come = pace.tokens_to_come
         counted_on = min(to_come, _SENTENCE) if pace.may_be_brief else to_come
         if for_each_token * counted_on < min(backlog, _SHORTEST_WINDOW):
+            pace.retry_in = 0 if pace.may_be_brief else _RETRY
             return 0
         return int(for_each_token * to_come)
 

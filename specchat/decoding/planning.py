@@ -84,19 +84,21 @@ class Planner:
             return rate, 0
         step = self._pacer.draft_step(model.name, model.weight, len(drafts))
         acceptance = sum(draft.reply.pace.form.acceptance for draft in drafts) / len(drafts)
-        model_rate = prices.model_rate(acceptance, step)
+        model_rate = 0.0
         for draft in drafts:
-            reply = draft.reply
-            backlog = model.backlog(draft.ask())
-            if not draft.open or (free_rate > _CLEAR_LEAD * model_rate and backlog > 8):
-                continue
-            draft.allowance = self._pacer.allowance(
-                reply.pace, model.name, model.weight, backlog, prices
-            )
+            pace = draft.reply.pace
+            if not pace.asleep:
+                model_rate = model_rate or prices.model_rate(acceptance, step)
+                backlog = model.backlog(draft.ask())
+                if not draft.open or (free_rate > _CLEAR_LEAD * model_rate and backlog > 8):
+                    continue
+                draft.allowance = self._pacer.allowance(
+                    pace, model.name, model.weight, backlog, prices
+                )
             if draft.allowance:
                 rate = model_rate
             else:
-                draft.status = Status.RESTING if reply.pace.form.rest_left > 0 else Status.BEHIND
+                draft.status = Status.RESTING if pace.form.rest_left > 0 else Status.BEHIND
         return rate, step
 
     def _ready(self, drafts: Sequence[Draft]) -> list[Draft]:
