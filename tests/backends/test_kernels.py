@@ -30,6 +30,8 @@ for width in (1, 2, 4, 7, 16, 33):
 print(digest.hexdigest(), model.setup)
 """
 
+AVX2 = "#include <immintrin.h>\n#undef __AVX512VNNI__\n#undef __AVXVNNI__\n"
+
 # What the instruction does, for processors that lack it.
 VNNI = """
 #include <immintrin.h>
@@ -77,7 +79,7 @@ def draft_file(real_models):
     return Store().obtain(load_registry().models["smollm2-135m"], "llamacpp", draft=True)
 
 
-@pytest.mark.parametrize("header", ["", VNNI], ids=["native", "VNNI"])
+@pytest.mark.parametrize("header", ["", AVX2, VNNI], ids=["native", "AVX2", "AVX-VNNI"])
 def test_each_kernel_gives_the_bits_of_llama_cpps(header, tmp_path):
     import specchat.backends.llamacpp  # noqa: F401 - Later tests need the usual order of loading.
 
