@@ -204,7 +204,7 @@ def edit(model: str) -> str:
 
     with tempfile.TemporaryDirectory() as scratch:
         (path := Path(scratch, "code.py")).write_text(source)
-        times = in_turns(1, **{draft: partial(seconds, path, draft) for draft in ("none", "auto")})
+        times = in_turns(3, **{draft: partial(seconds, path, draft) for draft in ("none", "auto")})
     return f"{len(source.splitlines())} lines: {times}; {len(texts)} distinct text(s)"
 
 
