@@ -34,14 +34,11 @@ AVX2 = "#include <immintrin.h>\n#undef __AVX512VNNI__\n#undef __AVXVNNI__\n"
 
 # What the instruction does, for processors that lack it.
 VNNI = """
-#include <immintrin.h>
 static inline __m256i by_hand(__m256i sums, __m256i a, __m256i b) {
     __v8si result = (__v8si)sums;
     for (int n = 0; n < 32; n++) result[n / 4] += ((__v32qu)a)[n] * ((__v32qs)b)[n];
     return (__m256i)result;
 }
-#undef __AVX512VNNI__
-#undef __AVXVNNI__
 #define __AVXVNNI__ 1
 #define _mm256_dpbusd_avx_epi32 by_hand
 """
@@ -79,7 +76,7 @@ def draft_file(real_models):
     return Store().obtain(load_registry().models["smollm2-135m"], "llamacpp", draft=True)
 
 
-@pytest.mark.parametrize("header", ["", AVX2, VNNI], ids=["native", "AVX2", "AVX-VNNI"])
+@pytest.mark.parametrize("header", ["", AVX2, AVX2 + VNNI], ids=["native", "AVX2", "AVX-VNNI"])
 def test_each_kernel_gives_the_bits_of_llama_cpps(header, tmp_path):
     import specchat.backends.llamacpp  # noqa: F401 - Later tests need the usual order of loading.
 
