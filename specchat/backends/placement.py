@@ -10,3 +10,5 @@ class Placement:
     dtype: str = "auto"
     trust_remote_code: bool = False
     draft: bool = False
+    own_kernels: bool = True
+    """False leaves a GGUF model to llama.cpp's routines, for comparisons in one process."""

@@ -58,7 +58,10 @@ class Weights:
         if self.backend == "llamacpp":
             from specchat.backends.llamacpp.model import LlamaModel
 
-            return LlamaModel(self.path, self.placement)
+            model = LlamaModel(self.path, self.placement)
+            if model.notice and not self.placement.draft:
+                reporter.notice(model.notice)
+            return model
         from specchat.backends.pytorch.model import load_model
 
         return load_model(self.path, self.placement, reporter.notice)

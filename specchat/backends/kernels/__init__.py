@@ -1,1 +1,1 @@
-"""Faster stand-ins for a few of llama.cpp's routines, which give the same bits."""
+"""specchat's own products and attention, which run inside llama.cpp's graph on x86 Linux."""

@@ -1,97 +1,74 @@
-"""Compiles the kernels once for this processor, and loads those that pass their trial.
+"""Picks the form of the kernels for this processor, and attaches it to llama.cpp.
 
-The dynamic linker binds a name to the first library that has it, so they must load before
-llama.cpp does. Wherever a step cannot be done, llama.cpp simply keeps its own routines.
+The kernels rely on ggml's private layouts, so on any doubt llama.cpp keeps its own routines.
 """
 
 import ctypes
-import hashlib
-import json
 import os
 import re
-import shutil
-import subprocess
-import sys
-from collections.abc import Sequence
-from functools import partial
-from importlib.util import find_spec
+from dataclasses import dataclass
 from pathlib import Path
 
-from specchat.errors import UserError
-from specchat.storage.atomic import build_once
-from specchat.storage.home import cache_dir
+from specchat.backends.kernels.build import FORMS, SUPPORTED, Form
+from specchat.backends.kernels.library import Kernels
 
-FILE_TYPES = ("Q4_0", "IQ4_NL")
-SOURCE = Path(__file__).with_name("multiply.c")
-_CLEAR = Path(__file__).with_name("clear.c")
-_TRIAL = Path(__file__).with_name("trial.py")
-_NEEDED = {"avx2", "fma", "f16c"}
-_PATIENCE = 60  # Seconds.
+BINDINGS_VERSION = "0.3.38"
+"""The llama-cpp-python that `src/ggml.h` describes. pyproject.toml pins the same."""
+_COMMIT = b"f5e6915"  # Of the llama.cpp that it bundles.
+_LOST = "so drafting gains less, and may round a near-tie differently"
 
 
-def install() -> bool:
-    """Whether any kernel is in use."""
-    if os.environ.get("SPECCHAT_KERNELS") == "off" or "llama_cpp" in sys.modules:
-        return False
+@dataclass(frozen=True)
+class Installation:
+    kernels: Kernels | None = None
+    problem: str | None = None
+    """Set if this processor could run the kernels, and the user can do something about it."""
+
+
+def install() -> Installation:
+    """Call once, before any model loads."""
+    forms = runnable_forms()
+    if not forms or os.environ.get("SPECCHAT_KERNELS") == "off":
+        return Installation()
+    form = next((form for form in forms if form.library.exists()), None)
+    if form is None:
+        return _lost("were not compiled", "Install a C++ compiler, and then specchat again")
     try:
-        if path := prepare():
-            ours = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
-            original = ctypes.CDLL(str(original_library()))
-            ctypes.c_void_p.in_dll(ours, "specchat_original").value = original._handle
-        return bool(path)
-    except (OSError, UserError, subprocess.SubprocessError):
+        if _is_known_build():
+            kernels = Kernels(form.name, form.library, ggml_library())
+            if kernels.weights_type:
+                return Installation(kernels)
+    except OSError as error:
+        return _lost(f"cannot load ({error})", "Install specchat again on this machine")
+    return _lost("do not know this llama.cpp", f"Install llama-cpp-python {BINDINGS_VERSION}")
+
+
+def runnable_forms() -> list[Form]:
+    """The fastest comes first."""
+    found = SUPPORTED and re.search(r"(?m)^flags\s*:(.*)", Path("/proc/cpuinfo").read_text())
+    features = set(found[1].split() if found else ())
+    return [form for form in FORMS if features.issuperset(form.features)]
+
+
+def ggml_library() -> ctypes.CDLL:
+    """The library of llama.cpp that is in use. Looking in it finds ggml's functions too."""
+    from llama_cpp import llama_cpp
+
+    return ctypes.CDLL(llama_cpp._lib._name)
+
+
+def _is_known_build() -> bool:
+    import llama_cpp
+
+    if llama_cpp.__version__ != BINDINGS_VERSION:
         return False
+    read_commit = ggml_library().ggml_commit
+    read_commit.restype = ctypes.c_char_p
+    commit: bytes = read_commit()
+    # A build made without git has no commit. The version vouches for it only if it is bundled.
+    bundled = "LLAMA_CPP_LIB_PATH" not in os.environ
+    return commit.startswith(_COMMIT) or (commit == b"unknown" and bundled)
 
 
-def prepare() -> Path | None:
-    """The library for this processor and this build of llama.cpp, if any kernel passed."""
-    features, original = processor_features(), original_library()
-    if not (original and _NEEDED.issubset(features)):
-        return None
-    stat = original.stat()
-    sources = SOURCE.read_bytes(), _CLEAR.read_bytes()
-    identity = ascii((features, sources, original, stat.st_size, stat.st_mtime_ns))
-    path = cache_dir() / "kernels" / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.so"
-    if not (path.exists() or shutil.which("cc")):
-        return None
-    return path if build_once(path, partial(_build, original)).stat().st_size else None
-
-
-def processor_features() -> list[str]:
-    """Of an x86 processor on Linux, and else none."""
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"(?m)^flags\s*:(.*)", info.read_text()) if info.exists() else None
-    return found[1].split() if found else []
-
-
-def original_library() -> Path | None:
-    package = find_spec("llama_cpp")
-    if not (package and package.origin):
-        return None
-    folder = os.environ.get("LLAMA_CPP_LIB_PATH") or Path(package.origin).with_name("lib")
-    path = Path(folder, "libggml-cpu.so").absolute()
-    return path if path.exists() else None
-
-
-def compile_kernels(result: Path, flags: Sequence[str] = ()) -> None:
-    options = "-O3", "-march=native", "-shared", "-fPIC", *flags
-    _output("cc", *options, SOURCE, _CLEAR, "-ldl", "-o", result)
-
-
-def _build(original: Path, result: Path) -> None:
-    """An empty result records that no kernel passed."""
-    compile_kernels(result)
-    try:
-        trial = _output(sys.executable, "-P", _TRIAL, result, original)
-        verdicts: dict[str, bool] = json.loads(trial)
-    except (subprocess.CalledProcessError, ValueError):
-        verdicts = {}
-    if not any(verdicts.values()):
-        result.write_bytes(b"")
-    elif failed := [name for name, passed in verdicts.items() if not passed]:
-        compile_kernels(result, [f"-D{name}=unused_{name}" for name in failed])
-
-
-def _output(*command: str | Path) -> bytes:
-    quiet = subprocess.DEVNULL
-    return subprocess.check_output(command, stdin=quiet, stderr=quiet, timeout=_PATIENCE)
+def _lost(cause: str, fix: str) -> Installation:
+    return Installation(problem=f"specchat's kernels {cause}, {_LOST}. {fix}.")

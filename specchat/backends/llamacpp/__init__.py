@@ -2,4 +2,5 @@
 
 from specchat.backends.kernels.install import install
 
-OWN_KERNELS = install()  # Here, so that it comes before any module below loads llama.cpp.
+INSTALLED = install()  # Here, so that it comes before any module below loads a model.
+OWN_KERNELS = INSTALLED.kernels is not None

@@ -21,7 +21,8 @@ class LlamaContext(PrefixCache):
     """Each slot is a llama.cpp sequence, and all share one pool of cache cells.
 
     A rival is scored in a sequence of its own, a shadow, which shares every cell before the rival
-    with one slot. A pass attends over the whole pool, so idle slots are parked outside it.
+    with one slot. llama.cpp's attention may read the whole pool, so idle slots are parked outside
+    it. Ours reads only the cells that a pass can see.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class LlamaContext(PrefixCache):
         slots: int,
         threads: int,
         on_gpu: bool,
+        own_attention: bool = False,
     ) -> None:
         recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
         rivals = 0 if recurrent else _RIVALS
@@ -48,8 +50,9 @@ class LlamaContext(PrefixCache):
         params.swa_full = True  # Or a rollback past the window would find its cells gone.
         params.no_perf = True
         params.offload_kqv = params.op_offload = on_gpu
-        # On a processor it costs more for each cell, but skips the cells of other slots.
-        if not on_gpu and slots == 1:
+        # Our attention stands in for flash attention. On a processor, llama.cpp's own costs more
+        # for each cell, but skips the cells of other slots.
+        if not (on_gpu or own_attention) and slots == 1:
             params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         if llama.llama_model_ftype(model) == llama.LLAMA_FTYPE_ALL_F32:
             params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED  # It would round.
@@ -65,6 +68,9 @@ class LlamaContext(PrefixCache):
         self._handle, self._memory = handle, memory
         self._vocabulary, self._row_length = vocabulary, llama.llama_vocab_n_tokens(vocab)
         self._window = 0 if recurrent else llama.llama_model_n_swa(model)
+        # An exported slot keeps only its window, and could not be rolled back. It also forgets the
+        # order in which its cells were written, which our attention needs.
+        self._parks = not (self._window or own_attention)
         self._shadows = list(range(slots, slots + rivals))
         self._shadowed: int | None = None
         self._branched_at: int | None = None  # Where the shadows part from their slot.
@@ -73,7 +79,7 @@ class LlamaContext(PrefixCache):
         self._batch = Batch(widest, self._shadows)
 
     def focus(self, slots: Collection[int]) -> None:
-        if self._window:  # An exported slot keeps only its window, and could not be rolled back.
+        if not self._parks:
             return
         packing = self._scattered and len(slots) == 1
         for slot in self._in_pool():

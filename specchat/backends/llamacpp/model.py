@@ -1,13 +1,15 @@
 """A GGUF file, loaded."""
 
+import ctypes
 import hashlib
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import llama_cpp as llama
 
-from specchat.backends.kernels.install import FILE_TYPES
-from specchat.backends.llamacpp import OWN_KERNELS, library
+from specchat.backends.kernels.library import HEAD_MULTIPLE, Coverage
+from specchat.backends.llamacpp import INSTALLED, library
 from specchat.backends.llamacpp.context import LlamaContext
 from specchat.backends.llamacpp.devices import uses_gpu
 from specchat.backends.llamacpp.tokenizer import read_tokenizer
@@ -21,13 +23,17 @@ class LlamaModel:
     def __init__(self, path: Path, placement: Placement) -> None:
         self._path, self._placement = path, placement
         self._on_gpu = uses_gpu(placement.device)
+        self.kernels = INSTALLED.kernels if placement.own_kernels and not self._on_gpu else None
+        self.notice = None if self._on_gpu else INSTALLED.problem
         params = llama.llama_model_default_params()
         params.n_gpu_layers = -1 if self._on_gpu else 0
-        if placement.draft:  # Repacked weights would stand in memory twice if the file were mapped.
+        params.no_host = bool(self.kernels)  # Or a GPU build would take the weights first.
+        if placement.draft and not self.kernels:  # What llama.cpp repacks would stay mapped too.
             params.load_mode = llama.LLAMA_LOAD_MODE_NONE
         if index := placement.device.partition(":")[2]:
             params.split_mode, params.main_gpu = llama.LLAMA_SPLIT_MODE_NONE, int(index)
-        handle = llama.llama_model_load_from_file(bytes(path), params)
+        with self._claim() as coverage:
+            handle = llama.llama_model_load_from_file(bytes(path), params)
         if not handle:
             reason = library.failure_reason()
             if "not within the file bounds" in reason:
@@ -43,14 +49,14 @@ class LlamaModel:
         self.weight_bytes = llama.llama_model_size(handle)
         file_type = llama.llama_ftype_name(llama.llama_model_ftype(handle)).decode()
         place = "GPU" if self._on_gpu else f"{placement.threads} threads"
-        if OWN_KERNELS and not self._on_gpu and file_type.startswith(FILE_TYPES):
-            place += ", own kernels"
-        self.setup = f"llama.cpp, {file_type}, {place}"
+        self._own_attention = bool(self.kernels) and self._suits_own_attention()
+        self.setup = f"llama.cpp, {file_type}, {place}{self._kernels_in_use(coverage)}"
 
     def open(self, capacity: int, slots: int = 1) -> LlamaContext:
         vocabulary = len(self.tokenizer.pieces)
-        threads = self._placement.threads
-        return LlamaContext(self._handle, vocabulary, capacity, slots, threads, self._on_gpu)
+        where = self._placement.threads, self._on_gpu, self._own_attention
+        with self._claim():
+            return LlamaContext(self._handle, vocabulary, capacity, slots, *where)
 
     def shallow(self, layers: int) -> "LlamaModel":
         """llama.cpp cannot run part of a loaded model, so the layers get a file of their own."""
@@ -66,3 +72,32 @@ class LlamaModel:
         if self._handle:
             llama.llama_model_free(self._handle)
         self._handle = llama.llama_model_p(0)
+
+    def _claim(self) -> AbstractContextManager[Coverage]:
+        threads = self._placement.threads
+        return self.kernels.claim(threads) if self.kernels else nullcontext(Coverage())
+
+    def _suits_own_attention(self) -> bool:
+        """It needs a cache in half precision, which a float32 model does not get."""
+        handle = self._handle
+        if llama.llama_model_is_recurrent(handle):
+            return False
+        prefix = f"{self._metadata('general.architecture')}.attention"
+        usual = llama.llama_model_n_embd(handle) // max(llama.llama_model_n_head(handle), 1)
+        sizes = (self._metadata(f"{prefix}.{part}_length") or usual for part in ("key", "value"))
+        is_float32 = llama.llama_model_ftype(handle) == llama.LLAMA_FTYPE_ALL_F32
+        return not is_float32 and all(int(size) % HEAD_MULTIPLE == 0 for size in sizes)
+
+    def _kernels_in_use(self, coverage: Coverage) -> str:
+        if not (self.kernels and (coverage.ours or self._own_attention)):
+            return ""
+        left = [*coverage.theirs] if coverage.ours else ["products"]
+        if not (self._own_attention or llama.llama_model_is_recurrent(self._handle)):
+            left.append("attention")
+        exceptions = f" except {' and '.join(left)}" if left else ""
+        return f", own kernels on {self.kernels.form}{exceptions}"
+
+    def _metadata(self, key: str) -> str:
+        value = ctypes.create_string_buffer(64)
+        llama.llama_model_meta_val_str(self._handle, key.encode(), value, len(value))
+        return value.value.decode()

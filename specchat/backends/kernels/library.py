@@ -1,0 +1,74 @@
+"""One compiled form of the kernels, attached to llama.cpp."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+HEAD_MULTIPLE = 16
+"""Attention runs on the kernels if the size of a head is a multiple of this."""
+
+
+class _Claim(ctypes.Structure):
+    _fields_ = (
+        ("threads", ctypes.c_int),
+        ("packed", ctypes.c_uint64),
+        ("declined", ctypes.c_uint64),
+    )
+
+
+class Profile(ctypes.Structure):
+    """Seconds in the layers' products, the output head and attention; and how many nodes ran."""
+
+    _fields_ = (
+        *((name, ctypes.c_double) for name in ("layers", "head", "attention")),
+        *((name, ctypes.c_int64) for name in ("products", "attentions")),
+    )
+
+
+@dataclass
+class Coverage:
+    """The types of a model's matrices, by who multiplies them."""
+
+    ours: tuple[str, ...] = ()
+    theirs: tuple[str, ...] = ()
+
+
+class Kernels:
+    def __init__(self, form: str, path: Path, ggml: ctypes.CDLL) -> None:
+        """`ggml` is its processor library. If that is of another build, `weights_type` is None."""
+        self.form, self._ggml = form, ggml
+        self._native = ctypes.CDLL(str(path))
+        self._native.specchat_attach.restype = ctypes.c_void_p
+        self._native.specchat_claim.restype = ctypes.POINTER(_Claim)
+        self.weights_type: int | None = self._native.specchat_attach(ctypes.c_void_p(ggml._handle))
+
+    @contextmanager
+    def claim(self, threads: int) -> Iterator[Coverage]:
+        """Models that this thread loads meanwhile, and contexts that it opens, use the kernels.
+
+        The coverage is filled in at the end.
+        """
+        claim, coverage = self._native.specchat_claim().contents, Coverage()
+        claim.threads, claim.packed, claim.declined = threads, 0, 0
+        try:
+            yield coverage
+        finally:
+            claim.threads = 0
+            coverage.ours, coverage.theirs = self._types(claim.packed), self._types(claim.declined)
+
+    @contextmanager
+    def profile(self) -> Iterator[Profile]:
+        """Times the passes that this thread runs meanwhile."""
+        totals = Profile()
+        self._native.specchat_profile(ctypes.byref(totals))
+        try:
+            yield totals
+        finally:
+            self._native.specchat_profile(None)
+
+    def _types(self, bits: int) -> tuple[str, ...]:
+        name_of = self._ggml.ggml_type_name
+        name_of.restype = ctypes.c_char_p
+        return tuple(name_of(n).decode().upper() for n in range(64) if bits >> n & 1)

@@ -1,0 +1,9 @@
+// Attention over a half-precision KV cache, for any number of tokens.
+#pragma once
+
+#include "ggml.h"
+
+// Whether the kernels can run this FLASH_ATTN_EXT node.
+bool can_attend(const ggml::Tensor &node);
+
+void attend(const ggml::Thread &thread, const ggml::Tensor &node);

@@ -1,0 +1,262 @@
+// How each type of weight is unpacked.
+//
+// A panel is `ROWS` rows of a matrix, interleaved so that a vector holds the same field of `LANES`
+// rows: a field at byte n of a file's block lies at byte n * ROWS of the panel's block, once for
+// each row. No bit changes, and a product needs no sums across lanes.
+//
+// A quantised weight is `scale * (code - BIAS) + offset`, where `SPAN` weights in a row share the
+// scale and the offset. A format object is a view of one block of one half of a panel.
+#pragma once
+
+#include <array>
+
+#include "ggml.h"
+#include "vector.h"
+
+constexpr int HALVES = 2, ROWS = HALVES * LANES;
+
+// `count` fields in a row, of `bytes` each.
+struct Fields {
+    int bytes, count;
+};
+using Layout = std::array<Fields, 3>;
+
+// Four codes to a lane, from bits `shift` and up of each byte, moved to bits `to` and up.
+INLINE Words bits(Words words, int shift, int count, int to = 0) {
+    const uint32_t mask = ((1u << count) - 1) * 0x01010101u << to;
+    return (shift >= to ? words >> (shift - to) : words << (to - shift)) & mask;
+}
+
+struct Block {
+    static constexpr int COLUMNS = 32, SPAN = 32;
+    static constexpr int SPANS_UNROLLED = 1;  // Enough to make most shifts constant.
+    static constexpr bool QUANTISED = true, HAS_OFFSET = false;
+    using Dots = Narrow;
+
+    const uint8_t *block;
+    int half;
+
+    INLINE Block(const uint8_t *start, int which_half) : block(start), half(which_half) {}
+    INLINE const uint8_t *field(int at, int bytes) const {
+        return block + at * ROWS + half * LANES * bytes;
+    }
+    INLINE Words words(int at) const { return load<Words>(field(at, 4)); }
+    INLINE Floats halves(int at) const { return load_halves(field(at, 2)); }
+    // Of 16 bytes whose low nibbles come before their high ones.
+    INLINE Words nibbles(int at, int column) const {
+        return bits(words(at + column % 16), column / 16 * 4, 4);
+    }
+    INLINE Floats scale(int) const { return halves(0); }
+};
+
+struct Q4_0 : Block {
+    using Block::Block;
+    static constexpr ggml::Type TYPE = ggml::Type::Q4_0;
+    static constexpr Layout LAYOUT{{{2, 1}, {4, 4}}};
+    static constexpr int BIAS = 8;
+    INLINE Words codes(int, int column) const { return nibbles(2, column); }
+};
+
+struct Q4_1 : Block {
+    using Block::Block;
+    static constexpr ggml::Type TYPE = ggml::Type::Q4_1;
+    static constexpr Layout LAYOUT{{{2, 2}, {4, 4}}};
+    static constexpr int BIAS = 0;
+    static constexpr bool HAS_OFFSET = true;
+    INLINE Words codes(int, int column) const { return nibbles(4, column); }
+    INLINE Floats offset(int) const { return halves(2); }
+};
+
+// Five-bit codes are centred, which keeps AVX2's sums within 16 bits.
+struct FiveBits : Block {
+    using Block::Block;
+    static constexpr int BIAS = 16;
+    // A word of fifth bits, in the order of the columns, stands before the nibbles.
+    INLINE Words five_bits(int at, int column) const {
+        const Words first_bytes = repeated(_mm_setr_epi32(0, 0x04040404, 0x08080808, 0x0C0C0C0C));
+        const Words spread = pick_bytes(words(at) >> column, first_bytes) & 0x08040201u;
+        return nibbles(at + 4, column) | bits(spread + 0x0F0F0F0Fu, 4, 1, 4);  // A set bit carries.
+    }
+};
+
+struct Q5_0 : FiveBits {
+    using FiveBits::FiveBits;
+    static constexpr ggml::Type TYPE = ggml::Type::Q5_0;
+    static constexpr Layout LAYOUT{{{2, 1}, {4, 5}}};
+    INLINE Words codes(int, int column) const { return five_bits(2, column); }
+};
+
+struct Q5_1 : FiveBits {
+    using FiveBits::FiveBits;
+    static constexpr ggml::Type TYPE = ggml::Type::Q5_1;
+    static constexpr Layout LAYOUT{{{2, 2}, {4, 5}}};
+    static constexpr bool HAS_OFFSET = true;
+    INLINE Words codes(int, int column) const { return five_bits(4, column); }
+    INLINE Floats offset(int) const { return halves(2) + halves(0) * float(BIAS); }
+};
+
+struct EightBits : Block {
+    using Block::Block;
+    using Dots = Full;
+    static constexpr int BIAS = Full::BIAS;
+    static INLINE Words biased(Words bytes) { return bytes ^ (BIAS * 0x01010101u); }
+    // The uneven levels of the IQ4 types.
+    static INLINE Words levels(Words indices) {
+        const __m128i table =
+            _mm_setr_epi8(-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113);
+        return pick_bytes(biased(repeated(table)), indices);
+    }
+};
+
+struct Q8_0 : EightBits {
+    using EightBits::EightBits;
+    static constexpr ggml::Type TYPE = ggml::Type::Q8_0;
+    static constexpr Layout LAYOUT{{{2, 1}, {4, 8}}};
+    INLINE Words codes(int, int column) const { return biased(words(2 + column)); }
+};
+
+struct IQ4_NL : EightBits {
+    using EightBits::EightBits;
+    static constexpr ggml::Type TYPE = ggml::Type::IQ4_NL;
+    static constexpr Layout LAYOUT{{{2, 1}, {4, 4}}};
+    INLINE Words codes(int, int column) const { return levels(nibbles(2, column)); }
+};
+
+struct IQ4_XS : EightBits {
+    using EightBits::EightBits;
+    static constexpr ggml::Type TYPE = ggml::Type::IQ4_XS;
+    static constexpr Layout LAYOUT{{{2, 2}, {4, 33}}};
+    static constexpr int COLUMNS = 256;
+    INLINE Words codes(int span, int column) const { return levels(nibbles(8 + 16 * span, column)); }
+    INLINE Floats scale(int span) const {
+        const Words low = words(4) >> 4 * span & 15, high = load_shorts(field(2, 2)) >> 2 * span & 3;
+        return halves(0) * to_floats(Ints(low | high << 4) - 32);
+    }
+};
+
+// The codes are twice the values of a four-bit float, and the scale is half a power of two.
+struct MXFP4 : Block {
+    using Block::Block;
+    static constexpr ggml::Type TYPE = ggml::Type::MXFP4;
+    static constexpr Layout LAYOUT{{{1, 1}, {4, 4}}};
+    static constexpr int BIAS = 12;
+    INLINE Words codes(int, int column) const {
+        const __m128i table =
+            _mm_setr_epi8(12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0);
+        return pick_bytes(repeated(table), nibbles(1, column));
+    }
+    INLINE Floats scale(int) const {
+        const Ints exponent = load_bytes(field(0, 1));
+        return Floats(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
+    }
+};
+
+// Q4_K and Q5_K give each span a six-bit factor for its scale, and another for its offset.
+struct SixBitFactors : Block {
+    static constexpr int COLUMNS = 256, SPANS_UNROLLED = 2;
+    static constexpr bool HAS_OFFSET = true;
+
+    Words factors[2][2];  // For scales and offsets; for the first four spans and the last four.
+    Floats units[2];
+
+    INLINE SixBitFactors(const uint8_t *start, int which_half) : Block(start, which_half) {
+        UNROLLED for (int kind = 0; kind < 2; kind++) {
+            const Words own = words(4 + 4 * kind);
+            factors[kind][0] = bits(own, 0, 6);
+            factors[kind][1] = bits(words(12), 4 * kind, 4) | bits(own, 6, 2, 4);
+        }
+        units[0] = halves(0), units[1] = -halves(2);
+    }
+    INLINE Floats scaled(int kind, int span) const {
+        const Words four = span < 4 ? factors[kind][0] : factors[kind][1];
+        return units[kind] * to_floats(Ints(four >> span % 4 * 8 & 63));
+    }
+    INLINE Floats scale(int span) const { return scaled(0, span); }
+    // Two spans share 32 bytes.
+    INLINE Words low_bits(int at, unsigned span, int column) const {
+        return bits(words(at + span / 2 * 32 + column), span % 2 * 4, 4);
+    }
+};
+
+struct Q4_K : SixBitFactors {
+    using SixBitFactors::SixBitFactors;
+    static constexpr ggml::Type TYPE = ggml::Type::Q4_K;
+    static constexpr Layout LAYOUT{{{2, 2}, {4, 35}}};
+    static constexpr int BIAS = 0;
+    INLINE Words codes(int span, int column) const { return low_bits(16, span, column); }
+    INLINE Floats offset(int span) const { return scaled(1, span); }
+};
+
+struct Q5_K : SixBitFactors {
+    using SixBitFactors::SixBitFactors;
+    static constexpr ggml::Type TYPE = ggml::Type::Q5_K;
+    static constexpr Layout LAYOUT{{{2, 2}, {4, 43}}};
+    static constexpr int BIAS = FiveBits::BIAS;
+    INLINE Words codes(int span, int column) const {
+        return low_bits(48, span, column) | bits(words(16 + column) >> span, 0, 1, 4);
+    }
+    INLINE Floats offset(int span) const { return scaled(1, span) + scale(span) * float(BIAS); }
+};
+
+struct Q6_K : Block {
+    using Block::Block;
+    static constexpr ggml::Type TYPE = ggml::Type::Q6_K;
+    static constexpr Layout LAYOUT{{{4, 48}, {1, 16}, {2, 1}}};
+    static constexpr int COLUMNS = 256, SPAN = 16, SPANS_UNROLLED = 8, BIAS = 32;
+    // Each 128 columns have 64 bytes of nibbles, and 32 bytes of two-bit tops.
+    INLINE Words codes(unsigned span, int column) const {
+        const int part = span / 8, within = span % 8 * SPAN + column;
+        return bits(words(64 * part + within % 64), within / 64 * 4, 4) |
+               bits(words(128 + 32 * part + within % 32), within / 32 * 2, 2, 4);
+    }
+    INLINE Floats scale(int span) const {
+        return halves(208) * to_floats(load_signed_bytes(field(192 + span, 1)));
+    }
+};
+
+template <int BYTES>
+struct Unquantised {
+    static constexpr Layout LAYOUT{{{BYTES, 32}}};
+    static constexpr int COLUMNS = 32, WEIGHT_BYTES = BYTES;
+    static constexpr bool QUANTISED = false;
+};
+
+struct F32 : Unquantised<4> {
+    static constexpr ggml::Type TYPE = ggml::Type::F32;
+    static INLINE Floats weights(const uint8_t *at) { return load<Floats>(at); }
+};
+
+struct F16 : Unquantised<2> {
+    static constexpr ggml::Type TYPE = ggml::Type::F16;
+    static INLINE Floats weights(const uint8_t *at) { return load_halves(at); }
+};
+
+struct BF16 : Unquantised<2> {
+    static constexpr ggml::Type TYPE = ggml::Type::BF16;
+    static INLINE Floats weights(const uint8_t *at) { return Floats(load_shorts(at) << 16); }
+};
+
+// Of one row's block.
+template <class Format>
+constexpr int block_bytes() {
+    int bytes = 0;
+    for (const Fields &fields : Format::LAYOUT) bytes += fields.bytes * fields.count;
+    return bytes;
+}
+
+template <class Format>
+struct Tag {
+    using Is = Format;
+};
+
+template <class... Formats>
+struct FormatList {
+    // Calls `action` with the tag of the type's format. False if it has none.
+    template <class Action>
+    static bool with(ggml::Type type, Action action) {
+        return ((type == Formats::TYPE && (action(Tag<Formats>()), true)) || ...);
+    }
+};
+
+using Formats = FormatList<Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4,
+                           F16, BF16, F32>;

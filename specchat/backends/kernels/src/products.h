@@ -1,0 +1,13 @@
+// Operations on a matrix in panels: products with any number of tokens, and looking rows up.
+#pragma once
+
+#include "ggml.h"
+
+// Whether the kernels can run this node, given that its first source is in panels.
+bool reads_panels(const ggml::Tensor &node);
+
+// The working memory that the threads of such a node share.
+size_t shared_size_for(const ggml::Tensor &node);
+
+void multiply(const ggml::Thread &thread, const ggml::Tensor &node, const uint8_t *panels);
+void look_up_rows(const ggml::Thread &thread, const ggml::Tensor &node, const uint8_t *panels);

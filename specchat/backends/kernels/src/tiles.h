@@ -1,0 +1,121 @@
+// The inner loops: one panel of weights times a few tokens, with the sums in registers.
+//
+// Each sum runs over the columns in order, and meets no other. So a token's result has the same
+// bits whatever shares its tile, and whichever thread computes it.
+#pragma once
+
+#include <type_traits>
+
+#include "formats.h"
+#include "inputs.h"
+
+// Calls `tile(size, first)` for near-equal tiles that cover `tokens`. `size` is a constant.
+template <int MOST, class Tile>
+INLINE void for_each_tile(int tokens, Tile tile) {
+    for (int first = 0, left = divide_up(tokens, MOST); left; left--) {
+        const int size = divide_up(tokens - first, left);
+        const auto run = [&](auto constant) {
+            if constexpr (constant <= MOST)
+                if (size == constant) tile(constant, first);
+        };
+        run(std::integral_constant<int, 1>()), run(std::integral_constant<int, 2>());
+        run(std::integral_constant<int, 3>()), run(std::integral_constant<int, 4>());
+        run(std::integral_constant<int, 5>()), run(std::integral_constant<int, 6>());
+        first += size;
+    }
+}
+
+// A tile calls `step` at even intervals, so that memory streams while it computes.
+struct PanelPrefetcher {
+    const uint8_t *at;
+    int bytes;  // For each step.
+
+    INLINE void step() {
+        for (int line = 0; line < bytes; line += CACHE_LINE) prefetch(at + line);
+        at += bytes;
+    }
+};
+
+using Totals = Floats[HALVES];  // One token's results for the rows of a panel.
+
+// Adds one span of a block. `input` is the index of the input block that holds it.
+template <class Format, int TOKENS>
+INLINE void add_span(const Format (&weights)[HALVES], int span, int within,
+                     const InputBlock *const (&inputs)[TOKENS], size_t input, Totals *totals) {
+    using Dots = typename Format::Dots;
+    Ints sums[TOKENS][HALVES];
+    UNROLLED for (int t = 0; t < TOKENS; t++)
+        sums[t][0] = sums[t][1] = Format::BIAS ? splat(inputs[t][input].starts[within]) : Ints{};
+    UNROLLED for (int column = 0; column < Format::SPAN; column += 4) {
+        const Words codes[] = {weights[0].codes(span, column), weights[1].codes(span, column)};
+        UNROLLED for (int t = 0; t < TOKENS; t++) {
+            const Ints four = splat(inputs[t][input].fours[(within * Format::SPAN + column) / 4]);
+            UNROLLED for (int h = 0; h < HALVES; h++) {
+                sums[t][h] = Dots::add(sums[t][h], codes[h], four);
+                KEEP_IN_REGISTER(sums[t][h]);
+            }
+        }
+    }
+    UNROLLED for (int h = 0; h < HALVES; h++) {
+        const Floats scale = weights[h].scale(span);
+        UNROLLED for (int t = 0; t < TOKENS; t++) {
+            const InputBlock &block = inputs[t][input];
+            Floats total = totals[t][h];
+            if constexpr (Format::HAS_OFFSET)
+                total = multiply_add(weights[h].offset(span), splat(block.sum), total);
+            totals[t][h] = multiply_add(to_floats(Dots::total(sums[t][h])), scale * block.scale, total);
+        }
+    }
+}
+
+// Sets `results` for `TOKENS` rows of input blocks. The prefetcher steps once a block.
+template <class Format, int TOKENS>
+__attribute__((noinline)) void quantised_tile(const uint8_t *panel, int columns,
+                                              const void *const *rows, Totals *results,
+                                              PanelPrefetcher &prefetcher) {
+    constexpr int SPANS = Format::COLUMNS / Format::SPAN, TO_INPUT = InputBlock::COLUMNS / Format::SPAN;
+    const InputBlock *inputs[TOKENS];
+    UNROLLED for (int t = 0; t < TOKENS; t++) inputs[t] = static_cast<const InputBlock *>(rows[t]);
+    Totals totals[TOKENS] = {};
+    PanelPrefetcher ahead = prefetcher;
+    for (size_t input = 0; input < size_t(columns / InputBlock::COLUMNS);) {
+        const Format weights[HALVES] = {{panel, 0}, {panel, 1}};
+        _Pragma("GCC unroll 1") for (int outer = 0; outer < SPANS / Format::SPANS_UNROLLED; outer++) {
+            UNROLLED for (int inner = 0; inner < Format::SPANS_UNROLLED; inner++) {
+                const int within = inner % TO_INPUT;
+                if (within == 0) ahead.step();
+                add_span(weights, outer * Format::SPANS_UNROLLED + inner, within, inputs, input, totals);
+                input += within == TO_INPUT - 1;
+            }
+        }
+        panel += ROWS * block_bytes<Format>();
+    }
+    prefetcher = ahead;
+    memcpy(results, totals, sizeof totals);
+}
+
+constexpr int MOST_FLOAT_TOKENS = 6, FLOAT_STEP = 8;
+
+// Adds to `totals` the products of `columns` columns of a panel, which lie `stride` bytes apart,
+// with the floats from `first` on in `TOKENS` rows. The prefetcher steps every `FLOAT_STEP` columns,
+// of which `columns` is a multiple.
+template <class Format, int TOKENS, class Prefetcher>
+INLINE void float_tile(const uint8_t *panel, size_t stride, size_t columns, const void *const *rows,
+                       size_t first, Totals (&totals)[TOKENS], Prefetcher &ahead) {
+    const float *inputs[TOKENS];
+    UNROLLED for (int t = 0; t < TOKENS; t++) inputs[t] = static_cast<const float *>(rows[t]) + first;
+    for (size_t step = 0; step < columns; step += FLOAT_STEP) {
+        ahead.step();
+        UNROLLED for (size_t i = 0; i < FLOAT_STEP; i++, panel += stride) {
+            const Floats weights[] = {Format::weights(panel),
+                                      Format::weights(panel + LANES * Format::WEIGHT_BYTES)};
+            UNROLLED for (int t = 0; t < TOKENS; t++) {
+                const Floats input = splat(inputs[t][step + i]);
+                UNROLLED for (int h = 0; h < HALVES; h++) {
+                    totals[t][h] = multiply_add(weights[h], input, totals[t][h]);
+                    KEEP_IN_REGISTER(totals[t][h]);
+                }
+            }
+        }
+    }
+}

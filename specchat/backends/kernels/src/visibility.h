@@ -1,0 +1,22 @@
+// Turns an attention mask into lists of cache cells in the order of their positions.
+#pragma once
+
+#include "buffers.h"
+
+// Consecutive tokens of a pass that see much the same cells: one sequence and its branches.
+struct Group {
+    int slice, first, tokens;     // Where they are in the queries.
+    std::vector<int32_t> cells;   // All that any of them sees. The last repeats, up to a whole block.
+    std::vector<uint16_t> masks;  // [tokens][cells], in half precision.
+};
+
+constexpr int CELL_BLOCK = 32;
+
+// The same for all layers that share the node's mask, so each thread works it out once a graph.
+const std::vector<Group> &groups_of(const ggml::Tensor &node, const WriteOrder &order);
+
+// A graph is about to run, and its masks may differ from the last one's.
+void forget_groups();
+
+// Notes the cells that a SET_ROWS node writes.
+void record_writes(const ggml::Tensor &node, WriteOrder &order);
