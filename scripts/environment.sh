@@ -2,11 +2,13 @@
 root=$(cd "$(dirname "$0")/.." && pwd)
 venv=$root/.venv
 
-# install NAME PIP-ARGUMENT...: runs pip, unless it has done so since pyproject.toml last changed.
+# install NAME PIP-ARGUMENT...: runs pip, unless it has done so since its inputs last changed.
 install() {
     stamp=$venv/.installed-$1
     shift
-    cmp -s "$root/pyproject.toml" "$stamp" && return
+    kernels=$root/specchat/backends/kernels
+    inputs=$(cat "$root/pyproject.toml" "$kernels/build.py" "$kernels"/src/* | cksum)
+    [ -f "$stamp" ] && [ "$(cat "$stamp")" = "$inputs" ] && return
     python=${PYTHON:-python3}
     if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
         echo "specchat needs Python 3.11 or later. Set PYTHON to one." >&2
@@ -15,7 +17,7 @@ install() {
     echo "Installing into $venv. Compiling llama.cpp takes 5 to 10 minutes on two cores." >&2
     [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
     "$venv/bin/pip" install --quiet --disable-pip-version-check "$@" </dev/null >&2
-    cp "$root/pyproject.toml" "$stamp"
+    echo "$inputs" >"$stamp"
 }
 
 install_for_development() {

@@ -13,12 +13,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):
-    """Real models and kernels are built once, and kept between runs with pytest's own cache."""
+    """Real models are built once, and kept between runs with pytest's own cache."""
     for name in [name for name in os.environ if name.startswith("SPECCHAT_")]:
         del os.environ[name]
     home = config.cache.mkdir("specchat")
-    for kept in ("gguf", "kernels"):
-        (home / "cache" / kept).mkdir(parents=True, exist_ok=True)
+    (home / "cache/gguf").mkdir(parents=True, exist_ok=True)
     os.environ.update(SPECCHAT_HOME=str(home), OLLAMA_MODELS=str(home / "ollama"))
 
 
@@ -28,10 +27,9 @@ def _shared_home(request):
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch, _shared_home):
+def home(tmp_path, monkeypatch):
     """Each test has a home and a working folder of its own."""
     (tmp_path / "home/cache").mkdir(parents=True)
-    (tmp_path / "home/cache/kernels").symlink_to(_shared_home / "cache/kernels")
     monkeypatch.setenv("SPECCHAT_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     return tmp_path / "home"

@@ -17,6 +17,7 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 SOURCES = FOLDER / "src"
 SUPPORTED = sys.platform == "linux" and platform.machine() == "x86_64"
+WHAT_IS_LOST = "specchat is slower, and drafting may round a near-tie differently"
 
 # Nothing may be fused or reordered behind the source's back: that would change the bits.
 _FLAGS = ("-std=c++17", "-O2", "-ffp-contract=off", "-pthread", "-Wall", "-Wextra", "-Wshadow")

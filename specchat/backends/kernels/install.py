@@ -9,13 +9,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from specchat.backends.kernels.build import FORMS, SUPPORTED, Form
+from specchat.backends.kernels.build import FORMS, SUPPORTED, WHAT_IS_LOST, Form
 from specchat.backends.kernels.library import Kernels
 
 BINDINGS_VERSION = "0.3.38"
 """The llama-cpp-python that `src/ggml.h` describes. pyproject.toml pins the same."""
 _COMMIT = b"f5e6915"  # Of the llama.cpp that it bundles.
-_LOST = "so drafting gains less, and may round a near-tie differently"
 
 
 @dataclass(frozen=True)
@@ -71,4 +70,4 @@ def _is_known_build() -> bool:
 
 
 def _lost(cause: str, fix: str) -> Installation:
-    return Installation(problem=f"specchat's kernels {cause}, {_LOST}. {fix}.")
+    return Installation(problem=f"The kernels {cause}, so {WHAT_IS_LOST}. {fix}.")

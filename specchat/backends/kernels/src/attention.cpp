@@ -145,7 +145,7 @@ class TaskRunner {
         return {cache.row<uint8_t>(0, task.first_head), cache.strides[1],
                 (task.heads - 1) * cache.strides[2] + cache.shape[0] * sizeof(uint16_t),
                 start, group.cells.data() + std::min(first + count, cells),
-                divide_up(LINES, divide_up(task.queries, MOST_FLOAT_TOKENS))};
+                divide_up(LINES, divide_up(task.queries, MOST_TOKENS))};
     }
 
     // Scores `ROWS` cells.
@@ -159,7 +159,7 @@ class TaskRunner {
             const size_t start = head * keys.strides[2] / sizeof(uint16_t);
             for (int cell = 0; cell < ROWS; cell += 16)
                 for (size_t n = 0; n < size; n += 8) transpose(from + cell, start + n, panel + n * ROWS + cell);
-            for_each_tile<MOST_FLOAT_TOKENS>(task.queries, [&](auto count, int first) {
+            for_each_tile(task.queries, [&](auto count, int first) {
                 const int row = head * task.queries + first;
                 Totals totals[count] = {};
                 float_tile<F16>(panel_bytes(0), ROWS * sizeof(uint16_t), size, queries + row, 0, totals, ahead);
@@ -178,7 +178,7 @@ class TaskRunner {
                 for (size_t n = 0; n < size; n += CHUNK)
                     store(panel + n / ROWS * ROWS * CELL_BLOCK + cell * ROWS + n % ROWS, finite(load<__m256i>(from + n)));
             }
-            for_each_tile<MOST_FLOAT_TOKENS>(task.queries, [&](auto count, int first) {
+            for_each_tile(task.queries, [&](auto count, int first) {
                 const int row = head * task.queries + first;
                 for (size_t n = 0; n < size; n += ROWS) {
                     float *at = sums + row * sum_stride + n;

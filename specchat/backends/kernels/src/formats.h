@@ -2,7 +2,7 @@
 //
 // A panel is `ROWS` rows of a matrix, interleaved so that a vector holds the same field of `LANES`
 // rows: a field at byte n of a file's block lies at byte n * ROWS of the panel's block, once for
-// each row. No bit changes, and a product needs no sums across lanes.
+// each row. No value changes, and a product needs no sums across lanes.
 //
 // A quantised weight is `scale * (code - BIAS) + offset`, where `SPAN` weights in a row share the
 // scale and the offset. A format object is a view of one block of one half of a panel.
@@ -22,7 +22,8 @@ struct Fields {
 using Layout = std::array<Fields, 3>;
 
 // Four codes to a lane, from bits `shift` and up of each byte, moved to bits `to` and up.
-INLINE Words bits(Words words, int shift, int count, int to = 0) {
+template <class Word>
+INLINE Word bits(Word words, int shift, int count, int to = 0) {
     const uint32_t mask = ((1u << count) - 1) * 0x01010101u << to;
     return (shift >= to ? words >> (shift - to) : words << (to - shift)) & mask;
 }
@@ -30,23 +31,23 @@ INLINE Words bits(Words words, int shift, int count, int to = 0) {
 struct Block {
     static constexpr int COLUMNS = 32, SPAN = 32;
     static constexpr int SPANS_UNROLLED = 1;  // Enough to make most shifts constant.
-    static constexpr bool QUANTISED = true, HAS_OFFSET = false;
+    static constexpr bool QUANTISED = true, HAS_OFFSET = false, REGROUPED = false;
     using Dots = Narrow;
 
     const uint8_t *block;
     int half;
 
     INLINE Block(const uint8_t *start, int which_half) : block(start), half(which_half) {}
-    INLINE const uint8_t *field(int at, int bytes) const {
+    INLINE const uint8_t *field(size_t at, int bytes) const {
         return block + at * ROWS + half * LANES * bytes;
     }
-    INLINE Words words(int at) const { return load<Words>(field(at, 4)); }
-    INLINE Floats halves(int at) const { return load_halves(field(at, 2)); }
+    INLINE Words words(size_t at) const { return load<Words>(field(at, 4)); }
+    INLINE Floats halves(size_t at) const { return load_halves(field(at, 2)); }
     // Of 16 bytes whose low nibbles come before their high ones.
-    INLINE Words nibbles(int at, int column) const {
+    INLINE Words nibbles(size_t at, int column) const {
         return bits(words(at + column % 16), column / 16 * 4, 4);
     }
-    INLINE Floats scale(int) const { return halves(0); }
+    INLINE Floats scale(size_t) const { return halves(0); }
 };
 
 struct Q4_0 : Block {
@@ -54,7 +55,7 @@ struct Q4_0 : Block {
     static constexpr ggml::Type TYPE = ggml::Type::Q4_0;
     static constexpr Layout LAYOUT{{{2, 1}, {4, 4}}};
     static constexpr int BIAS = 8;
-    INLINE Words codes(int, int column) const { return nibbles(2, column); }
+    INLINE Words codes(size_t, int column) const { return nibbles(2, column); }
 };
 
 struct Q4_1 : Block {
@@ -63,8 +64,8 @@ struct Q4_1 : Block {
     static constexpr Layout LAYOUT{{{2, 2}, {4, 4}}};
     static constexpr int BIAS = 0;
     static constexpr bool HAS_OFFSET = true;
-    INLINE Words codes(int, int column) const { return nibbles(4, column); }
-    INLINE Floats offset(int) const { return halves(2); }
+    INLINE Words codes(size_t, int column) const { return nibbles(4, column); }
+    INLINE Floats offset(size_t) const { return halves(2); }
 };
 
 // Five-bit codes are centred, which keeps AVX2's sums within 16 bits.
@@ -72,7 +73,7 @@ struct FiveBits : Block {
     using Block::Block;
     static constexpr int BIAS = 16;
     // A word of fifth bits, in the order of the columns, stands before the nibbles.
-    INLINE Words five_bits(int at, int column) const {
+    INLINE Words five_bits(size_t at, int column) const {
         const Words first_bytes = repeated(_mm_setr_epi32(0, 0x04040404, 0x08080808, 0x0C0C0C0C));
         const Words spread = pick_bytes(words(at) >> column, first_bytes) & 0x08040201u;
         return nibbles(at + 4, column) | bits(spread + 0x0F0F0F0Fu, 4, 1, 4);  // A set bit carries.
@@ -83,7 +84,7 @@ struct Q5_0 : FiveBits {
     using FiveBits::FiveBits;
     static constexpr ggml::Type TYPE = ggml::Type::Q5_0;
     static constexpr Layout LAYOUT{{{2, 1}, {4, 5}}};
-    INLINE Words codes(int, int column) const { return five_bits(2, column); }
+    INLINE Words codes(size_t, int column) const { return five_bits(2, column); }
 };
 
 struct Q5_1 : FiveBits {
@@ -91,8 +92,8 @@ struct Q5_1 : FiveBits {
     static constexpr ggml::Type TYPE = ggml::Type::Q5_1;
     static constexpr Layout LAYOUT{{{2, 2}, {4, 5}}};
     static constexpr bool HAS_OFFSET = true;
-    INLINE Words codes(int, int column) const { return five_bits(4, column); }
-    INLINE Floats offset(int) const { return halves(2) + halves(0) * float(BIAS); }
+    INLINE Words codes(size_t, int column) const { return five_bits(4, column); }
+    INLINE Floats offset(size_t) const { return halves(2) + halves(0) * float(BIAS); }
 };
 
 struct EightBits : Block {
@@ -112,14 +113,14 @@ struct Q8_0 : EightBits {
     using EightBits::EightBits;
     static constexpr ggml::Type TYPE = ggml::Type::Q8_0;
     static constexpr Layout LAYOUT{{{2, 1}, {4, 8}}};
-    INLINE Words codes(int, int column) const { return biased(words(2 + column)); }
+    INLINE Words codes(size_t, int column) const { return biased(words(2 + column)); }
 };
 
 struct IQ4_NL : EightBits {
     using EightBits::EightBits;
     static constexpr ggml::Type TYPE = ggml::Type::IQ4_NL;
     static constexpr Layout LAYOUT{{{2, 1}, {4, 4}}};
-    INLINE Words codes(int, int column) const { return levels(nibbles(2, column)); }
+    INLINE Words codes(size_t, int column) const { return levels(nibbles(2, column)); }
 };
 
 struct IQ4_XS : EightBits {
@@ -127,9 +128,9 @@ struct IQ4_XS : EightBits {
     static constexpr ggml::Type TYPE = ggml::Type::IQ4_XS;
     static constexpr Layout LAYOUT{{{2, 2}, {4, 33}}};
     static constexpr int COLUMNS = 256;
-    INLINE Words codes(int span, int column) const { return levels(nibbles(8 + 16 * span, column)); }
-    INLINE Floats scale(int span) const {
-        const Words low = words(4) >> 4 * span & 15, high = load_shorts(field(2, 2)) >> 2 * span & 3;
+    INLINE Words codes(size_t span, int column) const { return levels(nibbles(8 + 16 * span, column)); }
+    INLINE Floats scale(size_t span) const {
+        const Words low = words(4) >> int(4 * span) & 15, high = load_shorts(field(2, 2)) >> int(2 * span) & 3;
         return halves(0) * to_floats(Ints(low | high << 4) - 32);
     }
 };
@@ -140,77 +141,112 @@ struct MXFP4 : Block {
     static constexpr ggml::Type TYPE = ggml::Type::MXFP4;
     static constexpr Layout LAYOUT{{{1, 1}, {4, 4}}};
     static constexpr int BIAS = 12;
-    INLINE Words codes(int, int column) const {
+    INLINE Words codes(size_t, int column) const {
         const __m128i table =
             _mm_setr_epi8(12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0);
         return pick_bytes(repeated(table), nibbles(1, column));
     }
-    INLINE Floats scale(int) const {
+    INLINE Floats scale(size_t) const {
         const Ints exponent = load_bytes(field(0, 1));
         return Floats(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
     }
 };
 
 // Q4_K and Q5_K give each span a six-bit factor for its scale, and another for its offset.
+template <int CENTRE>
 struct SixBitFactors : Block {
-    static constexpr int COLUMNS = 256, SPANS_UNROLLED = 2;
+    static constexpr int COLUMNS = 256, SPANS_UNROLLED = 2, BIAS = CENTRE;
     static constexpr bool HAS_OFFSET = true;
 
-    Words factors[2][2];  // For scales and offsets; for the first four spans and the last four.
-    Floats units[2];
+    Floats scales[8], offsets[8];
 
     INLINE SixBitFactors(const uint8_t *start, int which_half) : Block(start, which_half) {
-        UNROLLED for (int kind = 0; kind < 2; kind++) {
-            const Words own = words(4 + 4 * kind);
-            factors[kind][0] = bits(own, 0, 6);
-            factors[kind][1] = bits(words(12), 4 * kind, 4) | bits(own, 6, 2, 4);
-        }
-        units[0] = halves(0), units[1] = -halves(2);
+        unpack(words(4), bits(words(12), 0, 4), halves(0), scales);
+        unpack(words(8), bits(words(12), 4, 4), -halves(2), offsets);
+        if (BIAS) UNROLLED for (int span = 0; span < 8; span++) offsets[span] += scales[span] * float(BIAS);
     }
-    INLINE Floats scaled(int kind, int span) const {
-        const Words four = span < 4 ? factors[kind][0] : factors[kind][1];
-        return units[kind] * to_floats(Ints(four >> span % 4 * 8 & 63));
+    // The first four factors are whole. The last four keep their top bits above those.
+    static INLINE void unpack(Words first, Words last_nibbles, Floats unit, Floats (&results)[8]) {
+        const Words last = last_nibbles | bits(first, 6, 2, 4);
+        UNROLLED for (int span = 0; span < 8; span++)
+            results[span] = unit * to_floats(Ints((span < 4 ? first : last) >> span % 4 * 8 & 63));
     }
-    INLINE Floats scale(int span) const { return scaled(0, span); }
+    INLINE Floats scale(size_t span) const { return scales[span]; }
+    INLINE Floats offset(size_t span) const { return offsets[span]; }
     // Two spans share 32 bytes.
-    INLINE Words low_bits(int at, unsigned span, int column) const {
+    INLINE Words low_bits(size_t at, size_t span, int column) const {
         return bits(words(at + span / 2 * 32 + column), span % 2 * 4, 4);
     }
 };
 
-struct Q4_K : SixBitFactors {
+struct Q4_K : SixBitFactors<0> {
     using SixBitFactors::SixBitFactors;
     static constexpr ggml::Type TYPE = ggml::Type::Q4_K;
     static constexpr Layout LAYOUT{{{2, 2}, {4, 35}}};
-    static constexpr int BIAS = 0;
-    INLINE Words codes(int span, int column) const { return low_bits(16, span, column); }
-    INLINE Floats offset(int span) const { return scaled(1, span); }
+    INLINE Words codes(size_t span, int column) const { return low_bits(16, span, column); }
 };
 
-struct Q5_K : SixBitFactors {
+struct Q5_K : SixBitFactors<FiveBits::BIAS> {
     using SixBitFactors::SixBitFactors;
     static constexpr ggml::Type TYPE = ggml::Type::Q5_K;
     static constexpr Layout LAYOUT{{{2, 2}, {4, 43}}};
-    static constexpr int BIAS = FiveBits::BIAS;
-    INLINE Words codes(int span, int column) const {
-        return low_bits(48, span, column) | bits(words(16 + column) >> span, 0, 1, 4);
+    INLINE Words codes(size_t span, int column) const {
+        return low_bits(48, span, column) | bits(words(16 + column) >> int(span), 0, 1, 4);
     }
-    INLINE Floats offset(int span) const { return scaled(1, span) + scale(span) * float(BIAS); }
 };
 
+// The file scatters a span's bits, so they are regrouped into three words for each span. Each word
+// holds four whole codes, and above them a third of the bits of the last four.
 struct Q6_K : Block {
     using Block::Block;
     static constexpr ggml::Type TYPE = ggml::Type::Q6_K;
     static constexpr Layout LAYOUT{{{4, 48}, {1, 16}, {2, 1}}};
-    static constexpr int COLUMNS = 256, SPAN = 16, SPANS_UNROLLED = 8, BIAS = 32;
-    // Each 128 columns have 64 bytes of nibbles, and 32 bytes of two-bit tops.
-    INLINE Words codes(unsigned span, int column) const {
-        const int part = span / 8, within = span % 8 * SPAN + column;
-        return bits(words(64 * part + within % 64), within / 64 * 4, 4) |
-               bits(words(128 + 32 * part + within % 32), within / 32 * 2, 2, 4);
+    static constexpr int COLUMNS = 256, SPAN = 16, SPANS_UNROLLED = 2, BIAS = 32;
+    static constexpr bool REGROUPED = true;
+
+    template <class Word>
+    static INLINE Word regrouped_codes(const Word (&three)[3], int which) {
+        if (which < 3) return bits(three[which], 0, 6);
+        return bits(three[0], 6, 2) | bits(three[1], 6, 2, 2) | bits(three[2], 6, 2, 4);
     }
-    INLINE Floats scale(int span) const {
+    INLINE Words codes(size_t span, int column) const {
+        const Words three[] = {words(12 * span), words(12 * span + 4), words(12 * span + 8)};
+        return regrouped_codes(three, column / 4);
+    }
+    INLINE Floats scale(size_t span) const {
         return halves(208) * to_floats(load_signed_bytes(field(192 + span, 1)));
+    }
+
+    // In the file, each 128 columns have 16 words of nibbles, and 8 words of two-bit tops.
+    struct Place {
+        int low, low_shift, high, high_shift;
+        constexpr Place(int four)
+            : low(four / 32 * 16 + four % 16), low_shift(four % 32 / 16 * 4),
+              high(32 + four / 32 * 8 + four % 8), high_shift(four % 32 / 8 * 2) {}
+    };
+    using CodeWords = std::array<uint32_t, 48>;
+
+    static void regroup(uint8_t *block) {
+        const auto file = load<CodeWords>(block);
+        const auto four_codes = [&](Place at) {
+            return bits(file[at.low], at.low_shift, 4) | bits(file[at.high], at.high_shift, 2, 4);
+        };
+        UNROLLED for (int span = 0; span < 16; span++)
+            UNROLLED for (int word = 0; word < 3; word++)
+                store(block + 12 * span + 4 * word,
+                      four_codes(4 * span + word) | bits(four_codes(4 * span + 3), 2 * word, 2, 6));
+    }
+    static void ungroup(uint8_t *block) {
+        CodeWords file = {};
+        for (int four = 0; four < 64; four++) {
+            uint32_t three[3];
+            memcpy(three, block + four / 4 * 12, sizeof three);
+            const uint32_t codes = regrouped_codes(three, four % 4);
+            const Place at(four);
+            file[at.low] |= bits(codes, 0, 4, at.low_shift);
+            file[at.high] |= bits(codes, 4, 2, at.high_shift);
+        }
+        store(block, file);
     }
 };
 
@@ -218,7 +254,7 @@ template <int BYTES>
 struct Unquantised {
     static constexpr Layout LAYOUT{{{BYTES, 32}}};
     static constexpr int COLUMNS = 32, WEIGHT_BYTES = BYTES;
-    static constexpr bool QUANTISED = false;
+    static constexpr bool QUANTISED = false, REGROUPED = false;
 };
 
 struct F32 : Unquantised<4> {

@@ -27,6 +27,12 @@ void pack_panel(const uint8_t *rows, int count, size_t row_bytes, uint8_t *panel
         for (int row = 0; row < count; row++) {
             const uint8_t *from = rows + row * row_bytes + block;
             prefetch(from + ROWS * row_bytes);
+            uint8_t copy[block_bytes<Format>()];
+            if constexpr (Format::REGROUPED) {
+                memcpy(copy, from, sizeof copy);
+                Format::regroup(copy);
+                from = copy;
+            }
             for_each_field<Format>(row, [&](int in_row, int in_panel, int bytes) {
                 memcpy(panel + block * ROWS + in_panel, from + in_row, bytes);
             });
@@ -69,9 +75,11 @@ void unpack_row(const Tensor &matrix, const uint8_t *panels, int64_t row, uint8_
     panels += (stacked * panels_in_one(matrix) + within / ROWS) * panel_bytes(matrix);
     Formats::with(matrix.type, [&](auto tag) {
         using Format = typename decltype(tag)::Is;
-        for (size_t block = 0; block < matrix.strides[1]; block += block_bytes<Format>())
+        for (size_t block = 0; block < matrix.strides[1]; block += block_bytes<Format>()) {
             for_each_field<Format>(within % ROWS, [&](int in_row, int in_panel, int bytes) {
                 memcpy(to + block + in_row, panels + block * ROWS + in_panel, bytes);
             });
+            if constexpr (Format::REGROUPED) Format::ungroup(to + block);
+        }
     });
 }

@@ -87,13 +87,12 @@ __attribute__((noinline)) void unquantised_tile(const uint8_t *panel, int column
 // fetch the `next` panel between them, which is why the first few tokens cost next to nothing.
 template <class Format>
 void sweep_panel(const Tensor &weights, const Share &share, int64_t index, const uint8_t *next) {
-    constexpr int MOST = Format::QUANTISED ? MOST_TOKENS : MOST_FLOAT_TOKENS;
     const int tokens = share.inputs.size(), columns = weights.shape[0];
-    const int steps = divide_up(tokens, MOST) * columns / (Format::QUANTISED ? InputBlock::COLUMNS : FLOAT_STEP);
+    const int steps = divide_up(tokens, MOST_TOKENS) * columns / (Format::QUANTISED ? InputBlock::COLUMNS : FLOAT_STEP);
     const uint8_t *panel = share.panels + index * panel_bytes(weights);
     const int64_t row = index * ROWS, rows = weights.shape[1] - row;
     PanelPrefetcher ahead{next, divide_up<int>(panel_bytes(weights), steps)};
-    for_each_tile<MOST>(tokens, [&](auto size, int first) {
+    for_each_tile(tokens, [&](auto size, int first) {
         Totals results[size];
         if constexpr (Format::QUANTISED)
             quantised_tile<Format, size>(panel, columns, &share.inputs[first], results, ahead);

@@ -9,14 +9,15 @@
 #include "formats.h"
 #include "inputs.h"
 
+constexpr int MOST_TOKENS = 6;  // In one tile. Each takes two registers, and AVX2 has 16.
+
 // Calls `tile(size, first)` for near-equal tiles that cover `tokens`. `size` is a constant.
-template <int MOST, class Tile>
+template <class Tile>
 INLINE void for_each_tile(int tokens, Tile tile) {
-    for (int first = 0, left = divide_up(tokens, MOST); left; left--) {
+    for (int first = 0, left = divide_up(tokens, MOST_TOKENS); left; left--) {
         const int size = divide_up(tokens - first, left);
         const auto run = [&](auto constant) {
-            if constexpr (constant <= MOST)
-                if (size == constant) tile(constant, first);
+            if (size == constant) tile(constant, first);
         };
         run(std::integral_constant<int, 1>()), run(std::integral_constant<int, 2>());
         run(std::integral_constant<int, 3>()), run(std::integral_constant<int, 4>());
@@ -40,7 +41,7 @@ using Totals = Floats[HALVES];  // One token's results for the rows of a panel.
 
 // Adds one span of a block. `input` is the index of the input block that holds it.
 template <class Format, int TOKENS>
-INLINE void add_span(const Format (&weights)[HALVES], int span, int within,
+INLINE void add_span(const Format (&weights)[HALVES], size_t span, int within,
                      const InputBlock *const (&inputs)[TOKENS], size_t input, Totals *totals) {
     using Dots = typename Format::Dots;
     Ints sums[TOKENS][HALVES];
@@ -63,7 +64,9 @@ INLINE void add_span(const Format (&weights)[HALVES], int span, int within,
             Floats total = totals[t][h];
             if constexpr (Format::HAS_OFFSET)
                 total = multiply_add(weights[h].offset(span), splat(block.sum), total);
-            totals[t][h] = multiply_add(to_floats(Dots::total(sums[t][h])), scale * block.scale, total);
+            total = multiply_add(to_floats(Dots::total(sums[t][h])), scale * block.scale, total);
+            KEEP_IN_REGISTER(total);
+            totals[t][h] = total;
         }
     }
 }
@@ -79,11 +82,14 @@ __attribute__((noinline)) void quantised_tile(const uint8_t *panel, int columns,
     Totals totals[TOKENS] = {};
     PanelPrefetcher ahead = prefetcher;
     for (size_t input = 0; input < size_t(columns / InputBlock::COLUMNS);) {
-        const Format weights[HALVES] = {{panel, 0}, {panel, 1}};
-        _Pragma("GCC unroll 1") for (int outer = 0; outer < SPANS / Format::SPANS_UNROLLED; outer++) {
+        Format weights[HALVES] = {{panel, 0}, {panel, 1}};
+        _Pragma("GCC unroll 1") for (size_t outer = 0; outer < SPANS / Format::SPANS_UNROLLED; outer++) {
             UNROLLED for (int inner = 0; inner < Format::SPANS_UNROLLED; inner++) {
                 const int within = inner % TO_INPUT;
                 if (within == 0) ahead.step();
+                // Spans share bytes. Reading them again is cheaper than the spills of keeping them.
+                __asm__ volatile("" : "+r"(panel));
+                weights[0].block = weights[1].block = panel;
                 add_span(weights, outer * Format::SPANS_UNROLLED + inner, within, inputs, input, totals);
                 input += within == TO_INPUT - 1;
             }
@@ -94,7 +100,7 @@ __attribute__((noinline)) void quantised_tile(const uint8_t *panel, int columns,
     memcpy(results, totals, sizeof totals);
 }
 
-constexpr int MOST_FLOAT_TOKENS = 6, FLOAT_STEP = 8;
+constexpr int FLOAT_STEP = 8;
 
 // Adds to `totals` the products of `columns` columns of a panel, which lie `stride` bytes apart,
 // with the floats from `first` on in `TOKENS` rows. The prefetcher steps every `FLOAT_STEP` columns,

@@ -12,7 +12,7 @@
 
 // Stops the compiler from regrouping a chain of sums, which would spill them to memory.
 #ifndef KEEP_IN_REGISTER
-#define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#define KEEP_IN_REGISTER(vector) __asm__ volatile("" : "+v"(vector))
 #endif
 
 #if defined(__AVX512VNNI__)
@@ -95,8 +95,6 @@ INLINE Words repeated(__m128i sixteen_bytes) {
 // Dot products of four weights with four signed inputs in each lane, added to running sums.
 // `Narrow` weights are unsigned and under 64. `Full` weights take all eight bits.
 #ifdef ADD_DOTS
-constexpr int MOST_TOKENS = 6;  // In one tile. Each takes two registers for its sums.
-
 struct Narrow {
     static INLINE Ints add(Ints sums, Words weights, Ints inputs) {
         return Ints(ADD_DOTS(Register(sums), Register(weights), Register(inputs)));
@@ -110,8 +108,6 @@ struct Full : Narrow {
     static constexpr int BIAS = 128;  // Makes them unsigned.
 };
 #else
-constexpr int MOST_TOKENS = 4;
-
 // A lane holds two 16-bit sums. They may wrap on the way, as long as the true results fit.
 struct Narrow {
     static INLINE Ints add(Ints sums, Words weights, Ints inputs) {

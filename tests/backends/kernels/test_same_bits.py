@@ -1,0 +1,106 @@
+"""Whole models: a token's logits depend on the tokens before it, and on nothing else."""
+
+import random
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from specchat.backends.llamacpp.model import LlamaModel
+from specchat.backends.placement import Placement
+from specchat.decoding.contracts import Feed, Rival
+from specchat.decoding.tokens import as_tokens
+from specchat.models.choice import Choice
+from specchat.models.pair import Pair
+from specchat.tasks.chat import one_reply
+from specchat.tasks.scheduler import Job, Scheduler
+from specchat.tasks.settings import Settings
+from tests.support.kernels import TYPES, needs_kernels
+from tests.support.simulation import run
+
+pytestmark = needs_kernels
+
+
+def load(path, threads, own_kernels=True):
+    return closing(LlamaModel(path, Placement(threads, "cpu", own_kernels=own_kernels)))
+
+
+def wander(context, luck):
+    """Yields sequences with their logits, from passes of mixed widths, branches, slots and cuts."""
+    sequences = {slot: luck.choices(range(256), k=luck.choice([1, 9, 70])) for slot in range(3)}
+    for slot, tokens in sequences.items():
+        context.score([Feed(as_tokens(tokens[: luck.randrange(len(tokens))]), slot=slot, rows=0)])
+    for _ in range(14):
+        slots, feeds = luck.sample(range(3), luck.choice([1, 1, 2, 3])), []
+        context.focus(slots)
+        for slot in slots:
+            draft = luck.choices(range(256), k=luck.choice([0, 1, 3, 3, 12]))
+            seconds = luck.sample(range(256), min(3, len(draft)) if len(slots) == 1 else 0)
+            rivals = [Rival(luck.randrange(len(draft)), token) for token in seconds]
+            feeds.append(Feed(as_tokens(sequences[slot]), draft, rivals, slot))
+        for feed, rows in zip(feeds, context.score(feeds), strict=True):
+            paths = [feed.draft[:n] for n in range(len(feed.draft) + 1)]
+            paths += [[*feed.draft[: rival.depth], rival.token] for rival in feed.rivals]
+            before = sequences[feed.slot]
+            yield from ((before + path, row.copy()) for path, row in zip(paths, rows, strict=True))
+            sequences[feed.slot] = [*before, *luck.choice(paths[-4:]), luck.randrange(256)]
+
+
+def differences(path, own_kernels):
+    """For each row of a wander: the largest difference from one token at a time on one thread."""
+    with (
+        load(path, 3, own_kernels) as mixed,
+        load(path, 1, own_kernels) as single,
+        closing(mixed.open(512, slots=3)) as context,
+        closing(single.open(512)) as plain,
+    ):
+        found = []
+        for tokens, logits in sorted(wander(context, random.Random(0)), key=lambda pair: pair[0]):
+            tokens = as_tokens(tokens)
+            for end in range(min(plain.cached(tokens) + 1, len(tokens)), len(tokens) + 1):
+                ((expected,),) = plain.score([Feed(tokens[:end])])
+            assert expected.std() > 0.3
+            found.append(np.abs(logits - expected).max())
+        return found
+
+
+@pytest.mark.parametrize("kind", ["full", "sliding", "experts"])
+@pytest.mark.parametrize("weights", [name for name in TYPES if name != "F32"])
+def test_logits_are_the_same_across_widths_branches_slots_cuts_and_threads(tiny, kind, weights):
+    found = differences(tiny(kind, width=256, weights=weights), own_kernels=True)
+    assert len(found) > 50 and not any(found)
+
+
+def test_llama_cpps_own_routines_fail_that_test(tiny):
+    assert any(differences(tiny("full", width=256, weights="Q4_0"), own_kernels=False))
+
+
+@pytest.mark.parametrize("kind", ["full", "sliding", "experts"])
+@pytest.mark.parametrize(("weights", "allowed"), [("F16", 0.02), ("Q4_K", 0.15), ("Q3_K", 0.15)])
+def test_logits_are_llama_cpps_within_rounding(tiny, kind, weights, allowed):
+    tokens, logits = as_tokens(random.Random(1).choices(range(256), k=40)), []
+    for own_kernels in (True, False):
+        path = tiny(kind, width=256, weights=weights)
+        with load(path, 2, own_kernels) as model, closing(model.open(64)) as context:
+            logits.append(context.score([Feed(tokens, rows=40)])[0].copy())
+    assert np.median(np.abs(logits[0] - logits[1])) < allowed * logits[1].std()
+
+
+@pytest.mark.parametrize("temp", [0, 0.8])
+def test_a_real_model_gives_plain_decodings_reply_alone_and_among_others(real_models, temp):
+    topics = "tides", "yeast", "the abacus", "glaciers"
+    with Pair(Choice("smollm2-small:q4_0", ctx_size=256, slots=len(topics))) as pair:
+        settings = Settings(temp=temp, seed=5, max_tokens=40)
+        requests = [one_reply(pair, settings, f"Tell me about {topic}.") for topic in topics]
+        plain = [run(pair.engine("none"), request).tokens for request in requests]
+        drafted = [run(pair.engine("auto", 5), request) for request in requests]
+        assert [tally.tokens for tally in drafted] == plain
+        assert all(tally.accepted for tally in drafted)
+
+        scheduler = Scheduler(pair, queue_limit=0)
+        jobs = [Job(request, "", lambda _: None) for request in requests]
+        for job in jobs:
+            scheduler.submit(job)
+        while scheduler.load() != ([], 0):
+            scheduler.step()
+        assert [job.tally.tokens for job in jobs] == plain

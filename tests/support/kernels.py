@@ -1,0 +1,53 @@
+"""Every form of the kernels: as it was built if this processor runs it, and else emulated."""
+
+import os
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from specchat.backends.kernels.build import FORMS, compile_library
+from specchat.backends.kernels.install import ggml_library, runnable_forms
+from specchat.backends.kernels.library import Kernels
+
+TYPES = [
+    *("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"),
+    *("IQ4_NL", "IQ4_XS", "MXFP4", "F16", "BF16", "F32"),
+]
+AVX2 = FORMS[-1]
+SANITISED = "TEST_SANITISED_KERNELS"
+"""Names a folder of libraries to test in place of the package's own."""
+
+needs_kernels = pytest.mark.skipif(
+    not runnable_forms(), reason="The kernels are for x86 processors with AVX2, on Linux."
+)
+
+
+def forms_to_test():
+    return runnable_forms() if SANITISED in os.environ else FORMS
+
+
+@cache
+def attached(form):
+    from specchat.backends.llamacpp import INSTALLED
+
+    if SANITISED in os.environ:
+        return _attach(form, Path(os.environ[SANITISED], form.library.name))
+    if form == runnable_forms()[0]:
+        assert INSTALLED.kernels and INSTALLED.kernels.form == form.name, INSTALLED.problem
+        return INSTALLED.kernels
+    if form in runnable_forms():
+        return _attach(form, form.library)
+    bits = 512 if "avx512f" in form.features else 256
+    header = Path(__file__).parents[1] / "backends/kernels/emulate.h"
+    flags = ["-O1", "-w", "-Wno-psabi", f"-DEMULATE_{bits}", "-include", str(header)]
+    with tempfile.TemporaryDirectory() as folder:
+        compile_library(path := Path(folder, form.library.name), [*AVX2.flags, *flags])
+        return _attach(form, path)
+
+
+def _attach(form, path):
+    kernels = Kernels(form.name, path, ggml_library())
+    assert kernels.weights_type
+    return kernels
