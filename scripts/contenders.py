@@ -99,13 +99,14 @@ def llama_server(server: Server, request: Request) -> Iterator[int]:
         "seed": request.seed,
     }
     for event in stream(server.port, "/completion", body):
-        yield from server.paused(event["tokens_predicted"] - seen)
-        seen = event["tokens_predicted"]
+        written = event.get("tokens_predicted", seen + 1)  # ik_llama.cpp counts only at the end.
+        yield from server.paused(written - seen)
+        seen = written
 
 
 @contextlib.contextmanager
 def llama_cpp_python(lookup: int, **options: Any) -> Iterator[Contender]:
-    """In a process of its own, since in this one it would run on specchat's kernels."""
+    """In a process of its own, as its users would run it."""
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(
         target=_obey, args=(theirs, lookup, options)

@@ -106,7 +106,6 @@ def memory(model: str) -> str:
 
 def outside_the_models(model: str) -> str:
     """All but llama_decode, at temperature 0.7, by length of context."""
-    import specchat.backends.llamacpp  # noqa: F401, I001 - Its kernels must load first.
     import llama_cpp
 
     decode, inside, found = llama_cpp.llama_decode, [], []

@@ -2,7 +2,8 @@
 
 python scripts/peers.py [--model smollm2:f16] [--backend pytorch] [--prompts FILE]
 
-On llama.cpp the peers are llama-server, which must be on the PATH, and llama-cpp-python.
+On llama.cpp the peers are llama-server, which must be on the PATH, llama-cpp-python, and
+ik_llama.cpp if `--ik-server` gives the path of its llama-server.
 On PyTorch the peer is transformers' generate. All settings take turns within each reply,
 but transformers' only between replies. `--only nothing` compares specchat with itself.
 """
@@ -60,6 +61,25 @@ SERVER_SETTINGS = {
     "model 7, p 0.4 + ngram-mod 8, 31": f"ngram-mod,draft-simple {_model(7, 0.4)} {_MOD}",
 }
 
+_IK_MOD = "ngram-mod:n_max=31,n_min=3,ngram_size_n=8"
+_IK_SIMPLE = "ngram-simple:n_max=15,ngram_size_n=4,ngram_size_m=15"
+IK_SETTINGS = {
+    "plain": [],
+    "model 3": ["draft:n_max=3,p_min=0.0"],
+    "model 7, p 0.6": ["draft:n_max=7,p_min=0.6"],
+    "ngram-simple 4, 15": [_IK_SIMPLE],
+    "ngram-mod 8, 31": [_IK_MOD],
+    "suffix 16": ["suffix:n_max=16,n_min=2,suffix_min_match_len=3"],
+    "model 3 + ngram-simple 4, 15": [_IK_SIMPLE, "draft:n_max=3,p_min=0.0"],
+    "model 3, p 0.6 + ngram-mod 8, 31": [_IK_MOD, "draft:n_max=3,p_min=0.6"],
+}
+
+
+def ik_command(server: Path, target: str, draft: str, stages: list[str], context: int) -> list[object]:
+    command: list[object] = [server, "-m", target, "-t", default_threads(), "-c", context, "-rtr"]
+    command += ["--cache-ram", 0, *(word for stage in stages for word in ("--spec-type", stage))]
+    return command + ["-md", draft] * any(stage.startswith("draft") for stage in stages)
+
 
 def server_command(target: str, draft: str, setting: str, context: int, slots: int) -> list[object]:
     command: list[object] = ["llama-server", "-m", target, "-t", default_threads(), "-np", slots]
@@ -67,14 +87,21 @@ def server_command(target: str, draft: str, setting: str, context: int, slots: i
     return command + ["-md", draft] * ("draft-simple" in setting)
 
 
-def llamacpp_peers(pair: Pair, stack: contextlib.ExitStack, only: str) -> Field:
+def llamacpp_peers(pair: Pair, stack: contextlib.ExitStack, only: str, ik: Path | None) -> Field:
     files, context = describe(pair.name, load_registry()), pair.context.capacity
     target, draft = str(files.target_path), str(files.draft_path)
     settings = {name: f"{flags} -fa off" for name, flags in SERVER_SETTINGS.items()}
-    for name, setting in {**settings, "plain, flash attention": "none -fa on"}.items():
-        if re.search(only, name := f"llama-server {name}"):
-            server = contenders.serving(server_command(target, draft, setting, context, 1))
-            yield name, partial(contenders.llama_server, stack.enter_context(server))
+    commands = {
+        f"llama-server {name}": server_command(target, draft, setting, context, 1)
+        for name, setting in {**settings, "plain, flash attention": "none -fa on"}.items()
+    }
+    if ik:
+        for name, stages in IK_SETTINGS.items():
+            commands[f"ik_llama.cpp {name}"] = ik_command(ik, target, draft, stages, context)
+    for name, command in commands.items():
+        if re.search(only, name):
+            server = stack.enter_context(contenders.serving(command))
+            yield name, partial(contenders.llama_server, server)
 
     options: dict[str, Any] = dict.fromkeys(("n_threads", "n_threads_batch"), default_threads())
     for length in (0, 3, 15):
@@ -115,7 +142,7 @@ def report(rates: dict[str, dict[str, list[float]]]) -> None:
     def line(label: str, cells: list[str]) -> None:
         print(f"| {label} | {' | '.join(cells)} |")
 
-    line("Tokens/s", list(table))
+    line("Tokens/s", [*(f"{kind} ({len(row[AUTO])})" for kind, row in rates.items()), "mean"])
     line("---", ["---:"] * len(table))
     for name in names:
         line(name, [f"{row[name]:.1f}" for row in table.values()])
@@ -132,6 +159,7 @@ def main() -> None:
     parser.add_argument("--model", default="smollm2")
     parser.add_argument("--backend", choices=["llamacpp", "pytorch"], default="llamacpp")
     parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--ik-server", type=Path, metavar="PATH")
     parser.add_argument("--prompts", type=Path)
     parser.add_argument("--max-tokens", type=int, default=128)
     parser.add_argument("--temp", type=float, default=0)
@@ -153,7 +181,7 @@ def main() -> None:
             field["specchat auto, draft on PyTorch"] = contenders.beside(pair, folder)
             whole = pytorch_peers(pair, options.only)
         else:
-            field.update(llamacpp_peers(pair, stack, options.only))
+            field.update(llamacpp_peers(pair, stack, options.only, options.ik_server))
 
         def timed(request: Request) -> dict[str, Timing]:
             peers = {name: whole[name](request) for name in random.sample(list(whole), len(whole))}

@@ -61,16 +61,19 @@ class Graph:
             call("free", context)
 
     def tensor(self, array, quantised=None, buffer_type=None, name=b""):
-        """In a buffer of its own, so that a sanitizer sees any access beyond it."""
         shape, kind = array.shape, quantised or _NUMPY_TYPES[array.dtype.name]
         if quantised:
             shape = gguf.quant_shape_from_byte_shape(shape, gguf.GGMLQuantizationType[kind])
+        tensor, data = self.empty(shape, kind, buffer_type, name), np.ascontiguousarray(array)
+        call("backend_tensor_set", tensor, data.ctypes, 0, data.nbytes)
+        return tensor
+
+    def empty(self, shape, kind, buffer_type=None, name=b""):
+        """In a buffer of its own, so that a sanitizer sees any access beyond it."""
         context, sizes = self._new_context(), (c_int64 * len(shape))(*reversed(shape))
         tensor = call("new_tensor", context, type_id(kind), len(shape), sizes)
         call("set_name", tensor, name)
         self._allocate(context, buffer_type)
-        data = np.ascontiguousarray(array)
-        call("backend_tensor_set", tensor, data.ctypes, 0, data.nbytes)
         return tensor
 
     def op(self, name, *arguments):

@@ -46,17 +46,18 @@ class Problem:
     def solve(self, kernels, luck, threads=2, listed=False):
         """The positions are written to cells in a random order, among cells that hold rubbish."""
         (positions, key_heads, _), (tokens, heads, _) = self.keys.shape, self.queries.shape
-        size = positions + int(luck.integers(40))
+        size = (positions + 32) // 32 * 32 + int(luck.choice([0, 0, 0, 5]))
         cells = luck.permutation(size)[:positions].astype(np.int64)
         columns = np.sort(cells) if listed else np.arange(size)
         mask = np.full((tokens, len(columns) + 3 * listed), -np.inf, np.float16)
         mask[:, np.searchsorted(columns, cells)] = self.mask
         with Graph() as graph, kernels.profile() as profile:
-            writes, views = [], []
+            caches, writes, views = [], [], []
             for part in (self.keys, self.values):
                 with kernels.claim(1):
-                    rubbish = np.full((size, part[0].size), np.nan, np.float16)
-                    cache = graph.tensor(rubbish, name=b"cache_")
+                    cache = graph.empty((size, part[0].size), "F16", name=b"cache_")
+                call("backend_buffer_clear", graph.buffers[-1], 0xFF)  # Not a number.
+                caches.append(cache)
                 rows = graph.tensor(part.reshape(positions, -1).astype(np.float32))
                 writes.append(graph.op("set_rows", cache, rows, graph.tensor(cells)))
                 views.append(graph.op("reshape_3d", cache, part.shape[2], key_heads, size))
@@ -70,6 +71,9 @@ class Problem:
                 call("flash_attn_ext_add_sinks", node, graph.tensor(self.sinks))
             shape = tokens, heads, self.values.shape[2]
             found = graph.run(*writes, node, shape=shape, threads=threads)
+            for cache, part in zip(caches, (self.keys, self.values), strict=True):
+                saved = graph.read(cache, np.empty((size, *part.shape[1:]), np.float16))
+                np.testing.assert_array_equal(saved[cells], part)  # As llama.cpp would export it.
         assert profile.attentions == 1
         return found
 
@@ -77,7 +81,7 @@ class Problem:
 def random_problem(luck, tokens):
     """One to three sequences, each causal, with a window or without."""
     positions = tokens + int(luck.choice([0, 1, 31, 100, 300]))
-    key_heads, sharing = int(luck.choice([1, 2, 3, 5])), int(luck.choice([1, 1, 3, 4]))
+    key_heads, sharing = int(luck.choice([1, 2, 3, 4, 8])), int(luck.choice([1, 1, 3, 4]))
     key_size, value_size = [(16, 16), (64, 64), (80, 80), (128, 128), (96, 48)][luck.integers(5)]
     owners = luck.integers(luck.choice([1, 1, 3]), size=positions)
     owners[-tokens:].sort()

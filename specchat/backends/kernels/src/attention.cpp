@@ -5,6 +5,7 @@
 // token's result does not depend on where the cells lie, or on which others share its pass.
 #include "attention.h"
 
+#include "buffers.h"
 #include "softmax.h"
 #include "tiles.h"
 #include "visibility.h"
@@ -16,7 +17,7 @@ namespace {
 
 constexpr int CHUNK = 16;            // Halves that are moved at a time.
 constexpr int MOST_QUERIES = 72;     // For one head of keys in one task.
-constexpr size_t SCORE_BYTES = 256 << 10;  // What a task's scores should take, to stay in the cache.
+constexpr size_t SCORE_BYTES = 512 << 10;  // What a task's scores should take, to stay in the cache.
 
 // The queries of a group that use one head of keys are numbered by token, and then by head.
 struct Task {
@@ -25,27 +26,30 @@ struct Task {
     int first_query, queries;
 };
 
-// Fetches the task's part of some cells, in address order.
+// Where a block's cells start in a cache.
+using CellBlock = std::array<const uint16_t *, CELL_BLOCK>;
+
+// Fetches a task's part of a block of cells, one piece after another. Sizes are in halves.
 struct CellPrefetcher {
-    const uint8_t *base;
-    size_t stride, bytes;
-    const int32_t *cell, *end;
+    const uint16_t *const *cells;
+    size_t start, size, pieces;
     int lines;  // For each step.
-    size_t offset = 0;
+    size_t cell = 0, offset = 0;
 
     INLINE void step() {
-        for (int line = 0; line < lines && cell < end; line++) {
-            prefetch(base + *cell * stride + offset);
-            if ((offset += CACHE_LINE) >= bytes) offset = 0, cell++;
+        for (int line = 0; line < lines && pieces; line++) {
+            prefetch(cells[cell] + start + offset);
+            if ((offset += CACHE_LINE / sizeof(uint16_t)) < size) continue;
+            offset = 0;
+            if (++cell == CELL_BLOCK) cell = 0, start += Cache::PIECE * Cache::CELLS, pieces--;
         }
     }
 };
 
-// Writes eight dimensions of 16 cells, each dimension's side by side.
-INLINE void transpose(const uint16_t *const *cells, size_t first, uint16_t *to) {
+// Writes `CHUNK` dimensions of eight cells to as many columns of a panel.
+INLINE void transpose(const uint16_t *const *cells, size_t offset, uint16_t *to) {
     __m256i rows[8], mixed[8];
-    UNROLLED for (int n = 0; n < 8; n++)
-        rows[n] = _mm256_set_m128i(load<__m128i>(cells[n + 8] + first), load<__m128i>(cells[n] + first));
+    UNROLLED for (int n = 0; n < 8; n++) rows[n] = load<__m256i>(cells[n] + offset);
     UNROLLED for (int round = 0; round < 3; round++) {  // Three perfect shuffles.
         UNROLLED for (int n = 0; n < 4; n++) {
             mixed[2 * n] = _mm256_unpacklo_epi16(rows[n], rows[n + 4]);
@@ -53,13 +57,54 @@ INLINE void transpose(const uint16_t *const *cells, size_t first, uint16_t *to) 
         }
         UNROLLED for (int n = 0; n < 8; n++) rows[n] = mixed[n];
     }
-    UNROLLED for (int n = 0; n < 8; n++) store(to + n * ROWS, rows[n]);
+    UNROLLED for (int n = 0; n < 8; n++) {
+        store(to + n * CELL_BLOCK, _mm256_castsi256_si128(rows[n]));
+        store(to + (n + 8) * CELL_BLOCK, _mm256_extracti128_si256(rows[n], 1));
+    }
 }
 
 // Zero times infinity is not zero, so a value that overflowed would reach tokens that cannot see it.
 INLINE __m256i finite(__m256i halves) {
     const __m256i largest = _mm256_set1_epi16(0x7BFF), lowest = _mm256_set1_epi16(int16_t(0xFBFF));
     return _mm256_min_epu16(_mm256_min_epi16(halves, largest), lowest);
+}
+
+// A block of the cache as a matrix: each of its columns has `rows` halves, side by side.
+struct SmallPanel {
+    uint16_t *halves;
+    size_t rows, columns;
+};
+
+// Rows of floats to multiply with it, from `first` on, and where their results go.
+struct Operands {
+    const void *const *inputs;
+    size_t first;
+    float *results;
+    size_t result_stride;
+};
+
+template <bool ADDING, int TOKENS, int VECTORS>
+INLINE void multiply_part(SmallPanel panel, size_t row, Operands with, CellPrefetcher &ahead) {
+    Floats totals[TOKENS][VECTORS];
+    const auto place = [&](int t, int v) { return with.results + t * with.result_stride + row + v * LANES; };
+    UNROLLED for (int t = 0; t < TOKENS; t++)
+        UNROLLED for (int v = 0; v < VECTORS; v++) totals[t][v] = ADDING ? load<Floats>(place(t, v)) : Floats{};
+    float_tile<F16>(reinterpret_cast<const uint8_t *>(panel.halves + row), panel.rows * sizeof(uint16_t),
+                    panel.columns, with.inputs, with.first, totals, ahead);
+    UNROLLED for (int t = 0; t < TOKENS; t++)
+        UNROLLED for (int v = 0; v < VECTORS; v++) store(place(t, v), totals[t][v]);
+}
+
+template <bool ADDING>
+INLINE void multiply_panel(SmallPanel panel, int queries, Operands all, CellPrefetcher &ahead) {
+    for_each_tile(queries, [&](auto size, int first) __attribute__((always_inline)) {
+        const Operands with{all.inputs + first, all.first, all.results + first * all.result_stride, all.result_stride};
+        size_t row = 0;
+        if constexpr (size <= 2)  // So few sums would each wait for its last addition.
+            for (; row + 2 * ROWS <= panel.rows; row += 2 * ROWS)
+                multiply_part<ADDING, size, 2 * HALVES>(panel, row, with, ahead);
+        for (; row < panel.rows; row += ROWS) multiply_part<ADDING, size, HALVES>(panel, row, with, ahead);
+    });
 }
 
 // Memory that a thread keeps between tasks.
@@ -96,7 +141,7 @@ class TaskRunner {
             queries[row] = node.sources[0]->row<float>(group.first + token_of(row), head_of(row), group.slice);
             weights[row] = scores + row * score_stride;
         }
-        for (size_t cell = 0; cell < cells; cell += ROWS) score(cell);
+        for (size_t cell = 0; cell < cells; cell += CELL_BLOCK) score(cell);
         for (int row = 0; row < rows; row++) {
             const uint16_t *mask = group.masks.data() + token_of(row) * cells;
             factors[row] = softmax_of(head_of(row)).weigh(scores + row * score_stride, mask, cells);
@@ -138,71 +183,70 @@ class TaskRunner {
         return {node.parameters[0], node.parameters[2], slope, sinks ? sinks->row<float>(0)[head] : -INFINITY};
     }
 
-    CellPrefetcher prefetcher(const Tensor &cache, size_t first, size_t count) const {
-        const int32_t *start = group.cells.data() + std::min(first, cells);
-        // A tile steps once for each `FLOAT_STEP * ROWS` halves that it uses.
+    // Where one of the task's heads starts in a row of the cache.
+    size_t start_of(const Tensor &view, int head) const {
+        return (view.view_offset + (task.first_head + head) * view.strides[2]) / sizeof(uint16_t);
+    }
+
+    CellBlock block_of(const Tensor &view, size_t first_cell) const {
+        const Cache &cache = *cache_of(*view.viewed);
+        CellBlock block;
+        for (size_t n = 0; n < CELL_BLOCK; n++) block[n] = cache.cell(group.cells[first_cell + n]);
+        return block;
+    }
+
+    CellPrefetcher prefetcher(const Tensor &view, const CellBlock &block) const {
+        // Each tile steps once for every `FLOAT_STEP * ROWS` halves, and so does the panel's making.
         constexpr int LINES = FLOAT_STEP * ROWS * sizeof(uint16_t) / CACHE_LINE;
-        return {cache.row<uint8_t>(0, task.first_head), cache.strides[1],
-                (task.heads - 1) * cache.strides[2] + cache.shape[0] * sizeof(uint16_t),
-                start, group.cells.data() + std::min(first + count, cells),
-                divide_up(LINES, divide_up(task.queries, MOST_TOKENS))};
+        const int lines = divide_up(LINES, divide_up(task.queries, MOST_TOKENS) + 1);
+        const size_t first = start_of(view, 0), end = start_of(view, task.heads - 1) + view.shape[0];
+        const Cache &cache = *cache_of(*view.viewed);
+        if (!cache.is_in_pieces()) return {block.data(), first, end - first, 1, lines};
+        const size_t piece = first / Cache::PIECE;
+        return {block.data(), cache.offset(piece * Cache::PIECE), Cache::PIECE, divide_up(end, Cache::PIECE) - piece, lines};
     }
 
-    // Scores `ROWS` cells.
-    void score(size_t first_cell) {
-        const size_t size = keys.shape[0];
-        const bool last = first_cell + ROWS == cells;
-        CellPrefetcher ahead = last ? prefetcher(values, 0, ROWS) : prefetcher(keys, first_cell + ROWS, ROWS);
-        const uint16_t *from[ROWS];
-        for (int n = 0; n < ROWS; n++) from[n] = keys.row<uint16_t>(group.cells[first_cell + n], task.first_head);
-        for (int head = 0; head < task.heads; head++) {
-            const size_t start = head * keys.strides[2] / sizeof(uint16_t);
-            for (int cell = 0; cell < ROWS; cell += 16)
-                for (size_t n = 0; n < size; n += 8) transpose(from + cell, start + n, panel + n * ROWS + cell);
-            for_each_tile(task.queries, [&](auto count, int first) {
-                const int row = head * task.queries + first;
-                Totals totals[count] = {};
-                float_tile<F16>(panel_bytes(0), ROWS * sizeof(uint16_t), size, queries + row, 0, totals, ahead);
-                store_totals(totals, scores + row * score_stride + first_cell, score_stride);
-            });
-        }
-    }
-
-    // Adds the weighted values of `CELL_BLOCK` cells. Each `ROWS` dimensions make a panel.
-    void add_values(size_t first_cell) {
-        const size_t size = values.shape[0];
-        CellPrefetcher ahead = prefetcher(values, first_cell + CELL_BLOCK, CELL_BLOCK);
-        for (int head = 0; head < task.heads; head++) {
-            for (int cell = 0; cell < CELL_BLOCK; cell++) {
-                const auto *from = values.row<uint16_t>(group.cells[first_cell + cell], task.first_head + head);
-                for (size_t n = 0; n < size; n += CHUNK)
-                    store(panel + n / ROWS * ROWS * CELL_BLOCK + cell * ROWS + n % ROWS, finite(load<__m256i>(from + n)));
+    // Calls `action(cell, dimension, offset)` for each `CHUNK` of a head in each eight cells.
+    template <class Action>
+    INLINE void for_each_chunk(const Tensor &view, int head, CellPrefetcher &ahead, Action action) const {
+        const Cache &cache = *cache_of(*view.viewed);
+        const size_t start = start_of(view, head), size = view.shape[0];
+        for (int cell = 0; cell < CELL_BLOCK; cell += 8)
+            for (size_t n = 0; n < size; n += CHUNK) {
+                ahead.step();
+                action(cell, n, cache.offset(start + n));
             }
-            for_each_tile(task.queries, [&](auto count, int first) {
-                const int row = head * task.queries + first;
-                for (size_t n = 0; n < size; n += ROWS) {
-                    float *at = sums + row * sum_stride + n;
-                    Totals totals[count];
-                    load_totals(totals, at, sum_stride);
-                    float_tile<F16>(panel_bytes(n * CELL_BLOCK), ROWS * sizeof(uint16_t), CELL_BLOCK, weights + row, first_cell, totals, ahead);
-                    store_totals(totals, at, sum_stride);
-                }
+    }
+
+    __attribute__((noinline)) void score(size_t first_cell) {
+        const bool last = first_cell + CELL_BLOCK == cells;
+        const Tensor &coming = last ? values : keys;
+        const CellBlock block = block_of(keys, first_cell), next = block_of(coming, last ? 0 : first_cell + CELL_BLOCK);
+        CellPrefetcher ahead = prefetcher(coming, next);
+        uint16_t *const to = panel;
+        for (int head = 0, row = 0; head < task.heads; head++, row += task.queries) {
+            for_each_chunk(keys, head, ahead, [&](int cell, size_t n, size_t offset) {
+                transpose(&block[cell], offset, to + n * CELL_BLOCK + cell);
             });
+            multiply_panel<false>({to, CELL_BLOCK, size_t(keys.shape[0])}, task.queries,
+                                  {queries + row, 0, scores + row * score_stride + first_cell, score_stride}, ahead);
         }
     }
 
-    const uint8_t *panel_bytes(size_t first) const { return reinterpret_cast<const uint8_t *>(panel + first); }
-
-    template <int TOKENS>
-    static INLINE void load_totals(Totals (&totals)[TOKENS], const float *at, size_t stride) {
-        UNROLLED for (int t = 0; t < TOKENS; t++)
-            UNROLLED for (int h = 0; h < HALVES; h++) totals[t][h] = load<Floats>(at + t * stride + h * LANES);
-    }
-
-    template <int TOKENS>
-    static INLINE void store_totals(const Totals (&totals)[TOKENS], float *at, size_t stride) {
-        UNROLLED for (int t = 0; t < TOKENS; t++)
-            UNROLLED for (int h = 0; h < HALVES; h++) store(at + t * stride + h * LANES, totals[t][h]);
+    __attribute__((noinline)) void add_values(size_t first_cell) {
+        const bool last = first_cell + CELL_BLOCK == cells;
+        const CellBlock block = block_of(values, first_cell), next = last ? block : block_of(values, first_cell + CELL_BLOCK);
+        CellPrefetcher ahead = last ? CellPrefetcher{} : prefetcher(values, next);
+        uint16_t *const to = panel;
+        const size_t stride = sum_stride;
+        for (int head = 0, row = 0; head < task.heads; head++, row += task.queries) {
+            for_each_chunk(values, head, ahead, [&](int cell, size_t n, size_t offset) {
+                UNROLLED for (int i = 0; i < 8; i++)
+                    store(to + (cell + i) * stride + n, finite(load<__m256i>(block[cell + i] + offset)));
+            });
+            multiply_panel<true>({to, stride, CELL_BLOCK}, task.queries,
+                                 {weights + row, first_cell, sums + row * stride, stride}, ahead);
+        }
     }
 };
 
@@ -228,24 +272,32 @@ std::vector<Task> split_work(const Tensor &node, const std::vector<Group> &group
     return tasks;
 }
 
-bool is_half_cache(const Tensor &cache) {
-    return cache.type == ggml::Type::F16 && cache.shape[0] % CHUNK == 0 && cache.shape[3] == 1;
+// Whether each cell is a row of one of our caches, and each head whole chunks of it.
+bool views_a_cache(const Tensor &view) {
+    constexpr size_t BYTES = CHUNK * sizeof(uint16_t);
+    return view.viewed && cache_of(*view.viewed) && view.strides[1] == view.viewed->strides[1] &&
+           view.view_offset < view.strides[1] && view.view_offset % BYTES == 0 &&
+           view.strides[2] % BYTES == 0 && view.shape[0] % CHUNK == 0 && view.shape[3] == 1;
 }
 
 }  // namespace
 
 bool can_attend(const Tensor &node) {
-    Tensor &queries = *node.sources[0], &keys = *node.sources[1], &values = *node.sources[2];
+    const Tensor &queries = *node.sources[0], &keys = *node.sources[1], &values = *node.sources[2];
     const Tensor *mask = node.sources[3];
-    return write_order_of(keys.owner()) && keys.strides[1] == keys.owner().strides[1] &&
-           is_half_cache(keys) && is_half_cache(values) && keys.shape[2] == values.shape[2] &&
+    return views_a_cache(keys) && views_a_cache(values) && keys.shape[2] == values.shape[2] &&
            queries.has_float_rows() && node.has_float_rows() && mask &&
            mask->type == ggml::Type::F16 && mask->shape[2] == 1 && mask->shape[3] == queries.shape[3];
 }
 
+void prepare_to_attend(const Tensor &node) {
+    forget_groups();
+    for (const Tensor *view : {node.sources[1], node.sources[2]}) cache_of(*view->viewed)->prefer_pieces();
+}
+
 void attend(const Thread &thread, const Tensor &node) {
     static thread_local Workspace space;
-    const std::vector<Group> &groups = groups_of(node, *write_order_of(node.sources[1]->owner()));
+    const std::vector<Group> &groups = groups_of(node, *cache_of(*node.sources[1]->viewed));
     const std::vector<Task> tasks = split_work(node, groups, thread.count);
     ggml::begin_tasks(thread);
     for (size_t task = thread.index; task < tasks.size(); task = ggml::next_task(thread))

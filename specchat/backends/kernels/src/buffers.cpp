@@ -28,7 +28,7 @@ struct Memory {
     std::unique_ptr<uint8_t, Free> data;
     std::forward_list<Panels> panels;
     std::forward_list<std::vector<uint8_t>> copies;
-    std::forward_list<WriteOrder> orders;
+    std::forward_list<Cache> caches;
 };
 
 Memory &memory_of(Buffer *buffer) { return *static_cast<Memory *>(buffer->context); }
@@ -81,11 +81,9 @@ void write_weights(Buffer *buffer, Tensor *tensor, const void *from, size_t offs
 }
 
 int place_in_host(Buffer *buffer, Tensor *tensor) {
-    const bool is_keys = std::string_view(tensor->name).find("cache_") == 0;
-    if (is_keys && !tensor->viewed && tensor->type == ggml::Type::F16 && tensor->shape[2] == 1) {
-        WriteOrder order{std::vector<uint64_t>(tensor->shape[1]), 0};
-        tensor->extra = &memory_of(buffer).orders.emplace_front(std::move(order));
-    }
+    const bool is_cache = std::string_view(tensor->name).find("cache_") == 0;
+    if (is_cache && !tensor->viewed && tensor->type == ggml::Type::F16 && tensor->shape[2] == 1)
+        tensor->extra = &memory_of(buffer).caches.emplace_front(*tensor);
     return 0;
 }
 
@@ -118,21 +116,23 @@ Panels *panels_of(const Tensor &matrix) {
     return ours ? static_cast<Panels *>(matrix.extra) : nullptr;
 }
 
-WriteOrder *write_order_of(const Tensor &keys) {
-    const bool ours = keys.buffer && keys.buffer->methods.place == place_in_host;
-    return ours ? static_cast<WriteOrder *>(keys.extra) : nullptr;
+Cache *cache_of(const Tensor &tensor) {
+    const bool ours = tensor.buffer && tensor.buffer->methods.place == place_in_host;
+    return ours ? static_cast<Cache *>(tensor.extra) : nullptr;
 }
 
-void restore(Tensor &matrix) {
-    Panels *panels = panels_of(matrix);
-    if (!panels || panels->data != matrix.data) return;
-    std::vector<uint8_t> copy(matrix.data, matrix.data + packed_size(matrix));
-    for (int64_t row = 0; row < matrix.rows(); row++)
-        unpack_row(matrix, copy.data(), row, matrix.row<uint8_t>(row));
+void restore(Tensor &tensor) {
+    if (!tensor.extra) return;
+    if (Cache *cache = cache_of(tensor)) cache->require_rows();
+    Panels *panels = panels_of(tensor);
+    if (!panels || panels->data != tensor.data) return;
+    std::vector<uint8_t> copy(tensor.data, tensor.data + packed_size(tensor));
+    for (int64_t row = 0; row < tensor.rows(); row++)
+        unpack_row(tensor, copy.data(), row, tensor.row<uint8_t>(row));
     if (panels->in_use)  // Another node has been planned on the panels, so both layouts stay.
-        panels->data = memory_of(matrix.buffer).copies.emplace_front(std::move(copy)).data();
+        panels->data = memory_of(tensor.buffer).copies.emplace_front(std::move(copy)).data();
     else
-        matrix.extra = nullptr;
+        tensor.extra = nullptr;
 }
 
 ggml::BufferType *weights_type(ggml::Accelerator *accelerator) {

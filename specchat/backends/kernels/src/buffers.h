@@ -1,7 +1,7 @@
 // The memory that the kernels own: weights in panels, and the KV cache.
 #pragma once
 
-#include "ggml.h"
+#include "cache.h"
 
 // A thread with a claim gives the kernels the models that it loads and the caches that it opens.
 // Other users of llama.cpp in the process are left alone.
@@ -17,19 +17,12 @@ struct Panels {
     bool in_use;
 };
 
-// The `extra` of a cache's keys. A token is always written after those before it in its sequence,
-// so the order of writing gives the order of positions, wherever the cells lie.
-struct WriteOrder {
-    std::vector<uint64_t> of_cell;
-    uint64_t writes;
-};
-
 // Null for a tensor that has none.
 Panels *panels_of(const ggml::Tensor &matrix);
-WriteOrder *write_order_of(const ggml::Tensor &keys);
+Cache *cache_of(const ggml::Tensor &tensor);
 
-// Puts the file's layout back in the matrix's own data, for an operation that ggml must run.
-void restore(ggml::Tensor &matrix);
+// Puts ggml's layout back in a matrix or a cache, for an operation that ggml must run.
+void restore(ggml::Tensor &tensor);
 
 ggml::BufferType *weights_type(ggml::Accelerator *accelerator);
 

@@ -9,7 +9,6 @@
 #include "buffers.h"
 #include "packing.h"
 #include "products.h"
-#include "visibility.h"
 
 using ggml::library;
 using ggml::Op;
@@ -29,16 +28,18 @@ bool is_view(Op op) {
 }
 
 Panels *panels_for(const Tensor &node) {
-    Panels *panels = node.sources[0] ? panels_of(*node.sources[0]) : nullptr;
+    const bool likely = node.op == Op::MUL_MAT || node.op == Op::MUL_MAT_ID || node.op == Op::GET_ROWS;
+    Panels *panels = likely ? panels_of(*node.sources[0]) : nullptr;
     return panels && reads_panels(node) ? panels : nullptr;
 }
 
+Cache *cache_written_by(Tensor &node) {
+    Cache *cache = node.op == Op::SET_ROWS ? cache_of(node.owner()) : nullptr;
+    return cache && cache->can_store(node) ? cache : nullptr;
+}
+
 bool run(const ggml::Thread &thread, Tensor &node) {
-    if (node.op == Op::SET_ROWS) {
-        WriteOrder *order = write_order_of(node.owner());
-        if (order && thread.index == 0) record_writes(node, *order);
-        return false;
-    }
+    if (Cache *cache = cache_written_by(node)) return cache->store_cells(thread, node), true;
     if (node.op == Op::FLASH_ATTN_EXT && can_attend(node)) return attend(thread, node), true;
     const Panels *panels = panels_for(node);
     if (panels) (node.op == Op::GET_ROWS ? look_up_rows : multiply)(thread, node, panels->data);
@@ -63,7 +64,8 @@ class Kernels : public ggml::Accelerator, public ggml::Operations {
 
     bool plan(int, Tensor *node, size_t &shared_size) override {
         if (is_view(node->op)) return false;
-        if (node->op == Op::FLASH_ATTN_EXT) forget_groups();
+        if (cache_written_by(*node)) return true;
+        if (node->op == Op::FLASH_ATTN_EXT && can_attend(*node)) return prepare_to_attend(*node), true;
         Panels *panels = panels_for(*node);
         if (panels) panels->in_use = true, shared_size = shared_size_for(*node);
         for (Tensor *&source : node->sources)
@@ -78,7 +80,7 @@ class Kernels : public ggml::Accelerator, public ggml::Operations {
         const std::chrono::duration<double> took = std::chrono::steady_clock::now() - started;
         if (node->op == Op::FLASH_ATTN_EXT) {
             profile->attention += took.count(), profile->attentions++;
-        } else if (node->op != Op::GET_ROWS) {
+        } else if (node->op == Op::MUL_MAT || node->op == Op::MUL_MAT_ID) {
             const std::string_view weights = node->sources[0]->name;
             (weights.find("blk.") == 0 ? profile->layers : profile->head) += took.count();
             profile->products++;

@@ -11,10 +11,6 @@ using ggml::Thread;
 
 namespace {
 
-// Threads take panels in runs: long enough to stream well, and short enough to end together.
-constexpr size_t RUN_BYTES = 256 << 10;
-constexpr int RUNS_FOR_A_THREAD = 8;
-
 // One matrix of the stack, and the tokens that go through it.
 struct Share {
     const uint8_t *panels;
@@ -106,15 +102,31 @@ void sweep_panel(const Tensor &weights, const Share &share, int64_t index, const
     });
 }
 
+struct Run {
+    int64_t first, end;
+};
+
+// Threads take panels in runs: long ones first, which stream best, and then ever shorter ones, so
+// that all end together even if some cores are slower.
+Run run_of(int task, int64_t panels, int threads) {
+    for (int64_t first = 0;; task -= threads) {
+        const int64_t size = std::max<int64_t>(1, (panels - first) / (2 * threads));
+        if (task < threads) return {first + task * size, first + (task + 1) * size};
+        first += threads * size;
+    }
+}
+
 using Sweep = void (*)(const Tensor &, const Share &, int64_t, const uint8_t *);
 
 void sweep_all(const Thread &thread, const Tensor &weights, const Share *shares, int count, Sweep sweep) {
     const int64_t each = panels_in_one(weights), panels = each * count;
-    const int64_t run = std::max<int64_t>(
-        1, std::min<int64_t>(RUN_BYTES / panel_bytes(weights), panels / (RUNS_FOR_A_THREAD * thread.count)));
-    for (int64_t panel = thread.index * run, next; panel < panels; panel = next) {
+    Run run = run_of(thread.index, panels, thread.count);
+    for (int64_t panel = run.first, next; panel < panels; panel = next) {
         // The next run is taken one panel early, so that its start can be fetched in time.
-        next = (panel + 1) % run ? panel + 1 : ggml::next_task(thread) * run;
+        if ((next = panel + 1) == run.end) {
+            run = run_of(ggml::next_task(thread), panels, thread.count);
+            next = run.first;
+        }
         const int64_t fetched = next < panels ? next : panel;
         sweep(weights, shares[panel / each], panel % each,
               shares[fetched / each].panels + fetched % each * panel_bytes(weights));

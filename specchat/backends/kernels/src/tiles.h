@@ -102,26 +102,28 @@ __attribute__((noinline)) void quantised_tile(const uint8_t *panel, int columns,
 
 constexpr int FLOAT_STEP = 8;
 
-// Adds to `totals` the products of `columns` columns of a panel, which lie `stride` bytes apart,
-// with the floats from `first` on in `TOKENS` rows. The prefetcher steps every `FLOAT_STEP` columns,
-// of which `columns` is a multiple.
-template <class Format, int TOKENS, class Prefetcher>
+// Adds to `totals` the products of `VECTORS` vectors from each column of a panel with the floats
+// from `first` on in `TOKENS` rows. Columns lie `stride` bytes apart, and come in multiples of
+// `FLOAT_STEP`. For each such multiple, the prefetcher steps once for each `ROWS` rows.
+template <class Format, int TOKENS, int VECTORS, class Prefetcher>
 INLINE void float_tile(const uint8_t *panel, size_t stride, size_t columns, const void *const *rows,
-                       size_t first, Totals (&totals)[TOKENS], Prefetcher &ahead) {
+                       size_t first, Floats (&totals)[TOKENS][VECTORS], Prefetcher &ahead) {
     const float *inputs[TOKENS];
     UNROLLED for (int t = 0; t < TOKENS; t++) inputs[t] = static_cast<const float *>(rows[t]) + first;
     for (size_t step = 0; step < columns; step += FLOAT_STEP) {
-        ahead.step();
-        UNROLLED for (size_t i = 0; i < FLOAT_STEP; i++, panel += stride) {
-            const Floats weights[] = {Format::weights(panel),
-                                      Format::weights(panel + LANES * Format::WEIGHT_BYTES)};
-            UNROLLED for (int t = 0; t < TOKENS; t++) {
-                const Floats input = splat(inputs[t][step + i]);
-                UNROLLED for (int h = 0; h < HALVES; h++) {
-                    totals[t][h] = multiply_add(weights[h], input, totals[t][h]);
-                    KEEP_IN_REGISTER(totals[t][h]);
+        UNROLLED for (int v = 0; v < VECTORS; v += HALVES) ahead.step();
+        UNROLLED for (size_t i = 0; i < FLOAT_STEP; i++, panel += stride)
+            UNROLLED for (int v = 0; v < VECTORS; v += HALVES) {
+                const uint8_t *at = panel + v * LANES * Format::WEIGHT_BYTES;
+                const Floats weights[] = {Format::weights(at),
+                                          Format::weights(at + LANES * Format::WEIGHT_BYTES)};
+                UNROLLED for (int t = 0; t < TOKENS; t++) {
+                    const Floats input = splat(inputs[t][step + i]);
+                    UNROLLED for (int h = 0; h < HALVES; h++) {
+                        totals[t][v + h] = multiply_add(weights[h], input, totals[t][v + h]);
+                        KEEP_IN_REGISTER(totals[t][v + h]);
+                    }
                 }
             }
-        }
     }
 }

@@ -59,7 +59,7 @@ INLINE void store(void *at, T value) {
     memcpy(at, &value, sizeof value);
 }
 
-INLINE void prefetch(const uint8_t *at) { __builtin_prefetch(at, 0, 2); }
+INLINE void prefetch(const void *at) { __builtin_prefetch(at, 0, 2); }
 
 INLINE Floats splat(float value) { return WIDE(set1_ps)(value); }
 INLINE Ints splat(int32_t value) { return Ints(WIDE(set1_epi32)(value)); }

@@ -4,8 +4,6 @@
 #include <atomic>
 #include <map>
 
-#include "vector.h"
-
 using ggml::Tensor;
 
 namespace {
@@ -22,7 +20,7 @@ bool shares_a_cell(const uint16_t *first, const uint16_t *other, int64_t columns
 }
 
 // `listed` gives the cell of each column of the mask, unless columns are cells.
-void list_cells(Group &group, const Tensor &mask, const int32_t *listed, const WriteOrder &order) {
+void list_cells(Group &group, const Tensor &mask, const int32_t *listed, const Cache &keys) {
     const auto mask_of = [&](int token) { return mask.row<uint16_t>(group.first + token, 0, group.slice); };
     const auto cell_of = [&](int32_t column) { return listed ? listed[column] : column; };
     std::vector<int32_t> columns;
@@ -32,7 +30,7 @@ void list_cells(Group &group, const Tensor &mask, const int32_t *listed, const W
         if (cell_of(column) >= 0 && token < group.tokens) columns.push_back(column);
     }
     std::stable_sort(columns.begin(), columns.end(), [&](int32_t a, int32_t b) {
-        return order.of_cell[cell_of(a)] < order.of_cell[cell_of(b)];
+        return keys.is_older(cell_of(a), cell_of(b));
     });
 
     const size_t padded = round_up<size_t>(columns.size(), CELL_BLOCK);
@@ -44,7 +42,7 @@ void list_cells(Group &group, const Tensor &mask, const int32_t *listed, const W
     }
 }
 
-std::vector<Group> find_groups(const Tensor &node, const WriteOrder &order) {
+std::vector<Group> find_groups(const Tensor &node, const Cache &keys) {
     const Tensor &queries = *node.sources[0], &mask = *node.sources[3], *lists = node.sources[5];
     std::vector<Group> groups;
     for (int slice = 0; slice < queries.shape[3]; slice++)
@@ -53,26 +51,20 @@ std::vector<Group> find_groups(const Tensor &node, const WriteOrder &order) {
             end = first + 1;
             while (end < queries.shape[1] && shares_a_cell(mask_of(first), mask_of(end), mask.shape[0])) end++;
             groups.push_back({slice, first, end - first, {}, {}});
-            list_cells(groups.back(), mask, lists ? lists->row<int32_t>(slice) : nullptr, order);
+            list_cells(groups.back(), mask, lists ? lists->row<int32_t>(slice) : nullptr, keys);
         }
     return groups;
 }
 
 }  // namespace
 
-const std::vector<Group> &groups_of(const Tensor &node, const WriteOrder &order) {
+const std::vector<Group> &groups_of(const Tensor &node, const Cache &keys) {
     static thread_local std::map<const Tensor *, std::vector<Group>> by_mask;
     static thread_local uint64_t known_at;
     if (const uint64_t now = graphs_planned; now != known_at) by_mask.clear(), known_at = now;
     std::vector<Group> &groups = by_mask[node.sources[3]];
-    if (groups.empty()) groups = find_groups(node, order);
+    if (groups.empty()) groups = find_groups(node, keys);
     return groups;
 }
 
 void forget_groups() { graphs_planned++; }
-
-void record_writes(const Tensor &node, WriteOrder &order) {
-    const Tensor &cells = *node.sources[1];
-    if (cells.strides[0] != sizeof(int64_t) || size_t(node.shape[1]) != order.of_cell.size()) return;
-    for (int64_t n = 0; n < cells.shape[0]; n++) order.of_cell.at(cells.row<int64_t>(0)[n]) = ++order.writes;
-}

@@ -1,7 +1,8 @@
 // Turns an attention mask into lists of cache cells in the order of their positions.
 #pragma once
 
-#include "buffers.h"
+#include "cache.h"
+#include "formats.h"
 
 // Consecutive tokens of a pass that see much the same cells: one sequence and its branches.
 struct Group {
@@ -10,13 +11,10 @@ struct Group {
     std::vector<uint16_t> masks;  // [tokens][cells], in half precision.
 };
 
-constexpr int CELL_BLOCK = 32;
+constexpr int CELL_BLOCK = 2 * ROWS;
 
 // The same for all layers that share the node's mask, so each thread works it out once a graph.
-const std::vector<Group> &groups_of(const ggml::Tensor &node, const WriteOrder &order);
+const std::vector<Group> &groups_of(const ggml::Tensor &node, const Cache &keys);
 
 // A graph is about to run, and its masks may differ from the last one's.
 void forget_groups();
-
-// Notes the cells that a SET_ROWS node writes.
-void record_writes(const ggml::Tensor &node, WriteOrder &order);

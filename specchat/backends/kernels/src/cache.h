@@ -1,0 +1,41 @@
+// What the kernels keep about one layer's keys or values: how its cells lie, and their order.
+#pragma once
+
+#include "ggml.h"
+
+// llama.cpp gives each cell a row with all its heads. Threads that share the heads out would each
+// read a part of every row, while the processor fetches the rest in vain. So once attention runs
+// on the kernels, each `CELLS` rows are cut into pieces, and pieces of the same heads lie together.
+class Cache {
+  public:
+    static constexpr size_t CELLS = 32, PIECE = 128;  // A piece is counted in halves.
+
+    explicit Cache(const ggml::Tensor &owner) : tensor(owner), width(owner.shape[0]), written_at(owner.shape[1]) {}
+
+    // A half lies at `cell(n) + offset(index)`.
+    uint16_t *cell(size_t n) const {
+        return tensor.row<uint16_t>(0) + (in_pieces ? n / CELLS * CELLS * width + n % CELLS * PIECE : n * width);
+    }
+    size_t offset(size_t index) const { return in_pieces ? index / PIECE * PIECE * CELLS + index % PIECE : index; }
+    bool is_in_pieces() const { return in_pieces; }
+
+    // A token is always written after those before it in its sequence, so the order of writing
+    // gives the order of positions, wherever the cells lie.
+    bool is_older(size_t one, size_t other) const { return written_at[one] < written_at[other]; }
+
+    // Has an effect only while the cache is empty.
+    void prefer_pieces();
+    // For good, since some operation of ggml's needs them.
+    void require_rows();
+
+    // Whether this SET_ROWS node writes whole cells, and running it.
+    bool can_store(const ggml::Tensor &node) const;
+    void store_cells(const ggml::Thread &thread, const ggml::Tensor &node);
+
+  private:
+    const ggml::Tensor &tensor;
+    const size_t width;
+    std::vector<uint64_t> written_at;
+    uint64_t writes = 0;
+    bool in_pieces = false, rows_required = false;
+};
