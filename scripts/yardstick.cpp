@@ -33,7 +33,7 @@ double rate(int threads, Step step) {
         Ints sums[CHAINS] = {}, one = splat(0x01010101);
         KEEP_IN_REGISTER(one);
         for (long round = 0; round < ROUNDS; round++)
-            UNROLLED for (int chain = 0; chain < CHAINS; chain++) {
+            UNROLLED_FOR (int chain = 0; chain < CHAINS; chain++) {
                 sums[chain] = step(sums[chain], one);
                 __asm__ volatile("" : "+v"(sums[chain]));
             }
@@ -52,33 +52,34 @@ EXPORTED uint8_t *allocate(size_t size) {
 }
 
 // Each thread reads `streams` parts side by side, and prefetches `lead` bytes ahead unless it is 0.
-EXPORTED double bytes_a_second(const uint8_t *data, size_t size, int threads, int streams, int lead) {
+EXPORTED double bytes_a_second(const uint8_t *data, size_t size, int threads, int streams,
+                               int lead) {
     const size_t part = size / threads / streams / CACHE_LINE * CACHE_LINE;
     return part * threads * streams / seconds(threads, [=](int index) {
-        Words all = {};
-        for (size_t line = 0; line < part; line += CACHE_LINE)
-            for (int stream = 0; stream < streams; stream++) {
-                const uint8_t *at = data + (index * streams + stream) * part + line;
-                if (lead) prefetch(at + lead);
-                all ^= load<Words>(at);
-            }
-        __asm__ volatile("" : "+v"(all));
-    });
+               Words all = {};
+               for (size_t line = 0; line < part; line += CACHE_LINE)
+                   for (int stream = 0; stream < streams; stream++) {
+                       const uint8_t *at = data + (index * streams + stream) * part + line;
+                       if (lead) prefetch(at + lead);
+                       all ^= load<Words>(at);
+                   }
+               __asm__ volatile("" : "+v"(all));
+           });
 }
 
 // The multiplying instruction alone, with no unpacking, adding or scaling.
 EXPORTED double byte_products_a_second(int threads) {
     return 4 * LANES * rate(threads, [](Ints sums, Ints one) {
 #ifdef ADD_DOTS
-        return Narrow::add(sums, Words(one), one);
+               return Narrow::add(sums, Words(one), one);
 #else
         return Ints(_mm256_maddubs_epi16(__m256i(sums), __m256i(one)));
 #endif
-    });
+           });
 }
 
 EXPORTED double float_products_a_second(int threads) {
     return LANES * rate(threads, [](Ints sums, Ints one) {
-        return Ints(multiply_add(Floats(one), Floats(one), Floats(sums)));
-    });
+               return Ints(multiply_add(Floats(one), Floats(one), Floats(sums)));
+           });
 }

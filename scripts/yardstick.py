@@ -92,6 +92,7 @@ class Work:
         tensors = {t.name: t for t in gguf.GGUFReader(path).tensors if len(t.shape) == 2}
         self._head = tensors.get("output.weight", tensors["token_embd.weight"])
         self._layers = [tensor for name, tensor in tensors.items() if name.startswith("blk.")]
+        self._last_ffn = f"blk.{max(int(t.name.split('.')[1]) for t in self._layers)}.ffn_"
 
         def outputs(part: str) -> int:
             return sum(int(t.shape[1]) for t in self._layers if f".attn_{part}." in t.name)
@@ -101,8 +102,12 @@ class Work:
 
     def limits(self, job: Pass, peaks: Peaks) -> tuple[float, float]:
         """Seconds for the products, and for attention."""
-        uses = [(tensor, job.tokens) for tensor in self._layers]
-        uses += [(self._head, job.rows)] if job.rows else []
+        # After its attention, the last layer serves only the tokens that need logits.
+        uses = [
+            (tensor, job.rows if tensor.name.startswith(self._last_ffn) else job.tokens)
+            for tensor in self._layers
+        ]
+        uses = [(tensor, tokens) for tensor, tokens in (*uses, (self._head, job.rows)) if tokens]
         reading = sum(int(tensor.n_bytes) for tensor, _ in uses) / peaks.read_bytes
         multiplying = sum(
             int(t.n_elements)
@@ -149,7 +154,9 @@ def measure(pair: Pair, jobs: list[Pass], turns: int, compare: bool) -> None:
     read, in_bytes, in_floats = (
         median(getattr(peaks, name) for peaks in all_peaks) / 1e9 for name in vars(all_peaks[0])
     )
-    print(f"{read:.1f} GB/s; {in_bytes:.0f} G products a second in bytes, {in_floats:.0f} in floats")
+    print(
+        f"{read:.1f} GB/s; {in_bytes:.0f} G products a second in bytes, {in_floats:.0f} in floats"
+    )
     columns = ["Tokens", "ms", "Layers", "Head", "Attention", "The rest", "Products' limit"]
     columns += ["Attention's limit", "Pass ÷ limit", *["llama.cpp's ÷ ours"] * compare]
     print(f"| {' | '.join(columns)} |\n|---{'|---:' * (len(columns) - 1)}|")

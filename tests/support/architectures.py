@@ -61,7 +61,9 @@ def gguf_file(folder, kind, width=_WIDTH, weights=None, **splitting):
     shapes = {"token_embd.weight": (_VOCABULARY, width), "output.weight": (_VOCABULARY, width)}
     shapes["token_embd_norm.weight" if kind == "hybrid" else "output_norm.weight"] = (width,)
     for layer in range(_LAYERS):
-        shapes |= {f"blk.{layer}.{name}": shape for name, shape in _block(kind, layer, width).items()}
+        shapes |= {
+            f"blk.{layer}.{name}": shape for name, shape in _block(kind, layer, width).items()
+        }
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
         values = random.standard_normal(shape, np.float32) * np.float32(1.2 / shape[-1] ** 0.5)

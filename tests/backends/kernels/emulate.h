@@ -53,7 +53,8 @@ BY_HAND __m512i shuffle(__m512i table, __m512i indices) {
 }
 
 #define TWICE(Wide, name, x) joined<Wide>(name(x), name(x))
-#define FROM_SHORTS(Wide, name, x) joined<Wide>(name(half<__m128i>(x, 0)), name(half<__m128i>(x, 1)))
+#define FROM_SHORTS(Wide, name, x) \
+    joined<Wide>(name(half<__m128i>(x, 0)), name(half<__m128i>(x, 1)))
 #define FROM_BYTES(name, x) joined<__m512i>(name(x), name(_mm_srli_si128(x, 8)))
 
 #define _mm512_dpbusd_epi32 add_dots

@@ -61,7 +61,9 @@ class Problem:
                 rows = graph.tensor(part.reshape(positions, -1).astype(np.float32))
                 writes.append(graph.op("set_rows", cache, rows, graph.tensor(cells)))
                 views.append(graph.op("reshape_3d", cache, part.shape[2], key_heads, size))
-            sources = [graph.op("permute", t, 0, 2, 1, 3) for t in (graph.tensor(self.queries), *views)]
+            sources = [
+                graph.op("permute", t, 0, 2, 1, 3) for t in (graph.tensor(self.queries), *views)
+            ]
             sources.append(graph.tensor(mask))
             if listed:
                 sources.append(graph.tensor(np.int32([*columns, -1, -1, -1])))

@@ -172,4 +172,6 @@ def test_an_operation_that_the_kernels_lack_sees_the_weights_as_in_the_file(kern
         nodes = (multiplied, copied) if product_first else (copied, multiplied)
         graph.run(*nodes, shape=(64, 19) if product_first else (3, 19))
         assert (graph.read(copied, np.empty((64, 19), np.float32)) == weights.T).all()
-        assert_is_product(graph.read(multiplied, np.empty((3, 19), np.float32)), weights, inputs, "F32")
+        assert_is_product(
+            graph.read(multiplied, np.empty((3, 19), np.float32)), weights, inputs, "F32"
+        )

@@ -3,7 +3,7 @@
 
 #include "ggml.h"
 
-// Whether the kernels can run this FLASH_ATTN_EXT node.
+// Whether this node is attention that the kernels can run.
 bool can_attend(const ggml::Tensor &node);
 
 // Call for each such node of a graph, before the graph runs.

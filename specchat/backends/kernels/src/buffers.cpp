@@ -40,7 +40,8 @@ void ask_for_huge_pages(Buffer *buffer) { madvise(base_of(buffer), buffer->size,
 
 // Returns the whole pages in a range to the system, which supplies them afresh if they are touched.
 bool release_pages(const void *start, size_t size) {
-    const uintptr_t first = round_up(uintptr_t(start), PAGE), end = (uintptr_t(start) + size) / PAGE * PAGE;
+    const uintptr_t first = round_up(uintptr_t(start), PAGE),
+                    end = (uintptr_t(start) + size) / PAGE * PAGE;
     return first < end && madvise(reinterpret_cast<void *>(first), end - first, MADV_DONTNEED) == 0;
 }
 
@@ -48,7 +49,8 @@ bool release_pages(const void *start, size_t size) {
 // reply never uses.
 void clear(Buffer *buffer, uint8_t value) {
     uint8_t *data = memory_of(buffer).data.get();
-    const size_t done = !value && release_pages(data, buffer->size) ? buffer->size / PAGE * PAGE : 0;
+    const size_t done =
+        !value && release_pages(data, buffer->size) ? buffer->size / PAGE * PAGE : 0;
     memset(data + done, value, buffer->size - done);
     ask_for_huge_pages(buffer);
 }
@@ -75,7 +77,8 @@ void write_weights(Buffer *buffer, Tensor *tensor, const void *from, size_t offs
     tensor->extra = &memory_of(buffer).panels.emplace_front(Panels{tensor->data, false});
     if (claim.threads) {
         claim.packed |= uint64_t(1) << int(tensor->type);
-        // The loader is done with this part of the mapped file. So the weights stand in memory once.
+        // The loader is done with this part of the mapped file. So the weights stand in memory
+        // once.
         release_pages(from, size);
     }
 }
@@ -96,8 +99,8 @@ Buffer *allocate(ggml::BufferType *type, size_t size, ggml::BufferMethods method
 }
 
 Buffer *allocate_weights(ggml::BufferType *type, size_t size) {
-    Buffer *buffer =
-        allocate(type, size, {free_buffer, base_of, nullptr, fill, write_weights, read, {}, clear, {}});
+    Buffer *buffer = allocate(
+        type, size, {free_buffer, base_of, nullptr, fill, write_weights, read, {}, clear, {}});
     if (buffer) ask_for_huge_pages(buffer);
     return buffer;
 }
@@ -106,7 +109,8 @@ Buffer *(*allocate_as_ggml)(ggml::BufferType *, size_t);
 
 Buffer *allocate_host(ggml::BufferType *type, size_t size) {
     if (!claim.threads) return allocate_as_ggml(type, size);
-    return allocate(type, size, {free_buffer, base_of, place_in_host, fill, write, read, {}, clear, {}});
+    return allocate(type, size,
+                    {free_buffer, base_of, place_in_host, fill, write, read, {}, clear, {}});
 }
 
 }  // namespace

@@ -17,7 +17,8 @@ void Cache::require_rows() {
         const std::vector<uint16_t> pieces(cell(first), cell(first) + CELLS * width);
         for (size_t n = 0; n < CELLS; n++)
             for (size_t index = 0; index < width; index += PIECE)
-                std::copy_n(&pieces[n * PIECE + offset(index)], PIECE, tensor.row<uint16_t>(first + n) + index);
+                std::copy_n(&pieces[n * PIECE + offset(index)], PIECE,
+                            tensor.row<uint16_t>(first + n) + index);
     }
     in_pieces = false, rows_required = true;
 }
@@ -25,7 +26,8 @@ void Cache::require_rows() {
 bool Cache::can_store(const Tensor &node) const {
     const Tensor &rows = *node.sources[0], &cells = *node.sources[1];
     return node.data == tensor.data && size_t(node.shape[0]) == width && width % 8 == 0 &&
-           rows.has_float_rows() && rows.rows() == rows.shape[1] && cells.strides[0] == sizeof(int64_t);
+           rows.has_float_rows() && rows.rows() == rows.shape[1] &&
+           cells.strides[0] == sizeof(int64_t);
 }
 
 void Cache::store_cells(const ggml::Thread &thread, const Tensor &node) {
@@ -39,6 +41,7 @@ void Cache::store_cells(const ggml::Thread &thread, const Tensor &node) {
         const float *from = rows.row<float>(n);
         uint16_t *to = cell(cells[n]);
         for (size_t index = first; index < end; index += 8)
-            store(to + offset(index), _mm256_cvtps_ph(_mm256_loadu_ps(from + index), _MM_FROUND_TO_NEAREST_INT));
+            store(to + offset(index),
+                  _mm256_cvtps_ph(_mm256_loadu_ps(from + index), _MM_FROUND_TO_NEAREST_INT));
     }
 }

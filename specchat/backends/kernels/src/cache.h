@@ -8,15 +8,20 @@
 // on the kernels, each `CELLS` rows are cut into pieces, and pieces of the same heads lie together.
 class Cache {
   public:
-    static constexpr size_t CELLS = 32, PIECE = 128;  // A piece is counted in halves.
+    static constexpr size_t CELLS = 32,
+                            PIECE = 128;  // A piece is counted in F16 numbers, or halves.
 
-    explicit Cache(const ggml::Tensor &owner) : tensor(owner), width(owner.shape[0]), written_at(owner.shape[1]) {}
+    explicit Cache(const ggml::Tensor &owner)
+        : tensor(owner), width(owner.shape[0]), written_at(owner.shape[1]) {}
 
     // A half lies at `cell(n) + offset(index)`.
     uint16_t *cell(size_t n) const {
-        return tensor.row<uint16_t>(0) + (in_pieces ? n / CELLS * CELLS * width + n % CELLS * PIECE : n * width);
+        return tensor.row<uint16_t>(0) +
+               (in_pieces ? n / CELLS * CELLS * width + n % CELLS * PIECE : n * width);
     }
-    size_t offset(size_t index) const { return in_pieces ? index / PIECE * PIECE * CELLS + index % PIECE : index; }
+    size_t offset(size_t index) const {
+        return in_pieces ? index / PIECE * PIECE * CELLS + index % PIECE : index;
+    }
     bool is_in_pieces() const { return in_pieces; }
 
     // A token is always written after those before it in its sequence, so the order of writing

@@ -5,7 +5,8 @@
 // each row. No value changes, and a product needs no sums across lanes.
 //
 // A quantised weight is `scale * (code - BIAS) + offset`, where `SPAN` weights in a row share the
-// scale and the offset. A format object is a view of one block of one half of a panel.
+// scale and the offset. In the K types, a scale is the block's `unit` times the span's `factor`.
+// A format object is a view of one block of one side of a panel.
 #pragma once
 
 #include <array>
@@ -13,7 +14,8 @@
 #include "ggml.h"
 #include "vector.h"
 
-constexpr int HALVES = 2, ROWS = HALVES * LANES;
+// A panel is two vectors tall, so that each broadcast input serves twice.
+constexpr int SIDES = 2, ROWS = SIDES * LANES;
 
 // `count` fields in a row, of `bytes` each.
 struct Fields {
@@ -31,15 +33,16 @@ INLINE Word bits(Word words, int shift, int count, int to = 0) {
 struct Block {
     static constexpr int COLUMNS = 32, SPAN = 32;
     static constexpr int SPANS_UNROLLED = 1;  // Enough to make most shifts constant.
-    static constexpr bool QUANTISED = true, HAS_OFFSET = false, REGROUPED = false;
+    static constexpr bool QUANTISED = true, HAS_OFFSET = false, HAS_FACTORS = false,
+                          REGROUPED = false;
     using Dots = Narrow;
 
     const uint8_t *block;
-    int half;
+    int side;
 
-    INLINE Block(const uint8_t *start, int which_half) : block(start), half(which_half) {}
+    INLINE Block(const uint8_t *start, int which_side) : block(start), side(which_side) {}
     INLINE const uint8_t *field(size_t at, int bytes) const {
-        return block + at * ROWS + half * LANES * bytes;
+        return block + at * ROWS + side * LANES * bytes;
     }
     INLINE Words words(size_t at) const { return load<Words>(field(at, 4)); }
     INLINE Floats halves(size_t at) const { return load_halves(field(at, 2)); }
@@ -128,9 +131,12 @@ struct IQ4_XS : EightBits {
     static constexpr ggml::Type TYPE = ggml::Type::IQ4_XS;
     static constexpr Layout LAYOUT{{{2, 2}, {4, 33}}};
     static constexpr int COLUMNS = 256;
-    INLINE Words codes(size_t span, int column) const { return levels(nibbles(8 + 16 * span, column)); }
+    INLINE Words codes(size_t span, int column) const {
+        return levels(nibbles(8 + 16 * span, column));
+    }
     INLINE Floats scale(size_t span) const {
-        const Words low = words(4) >> int(4 * span) & 15, high = load_shorts(field(2, 2)) >> int(2 * span) & 3;
+        const Words low = words(4) >> int(4 * span) & 15,
+                    high = load_shorts(field(2, 2)) >> int(2 * span) & 3;
         return halves(0) * to_floats(Ints(low | high << 4) - 32);
     }
 };
@@ -156,23 +162,26 @@ struct MXFP4 : Block {
 template <int CENTRE>
 struct SixBitFactors : Block {
     static constexpr int COLUMNS = 256, SPANS_UNROLLED = 2, BIAS = CENTRE;
-    static constexpr bool HAS_OFFSET = true;
+    static constexpr bool HAS_OFFSET = true, HAS_FACTORS = true;
 
-    Floats scales[8], offsets[8];
+    Dots::Factor factors[8];
 
-    INLINE SixBitFactors(const uint8_t *start, int which_half) : Block(start, which_half) {
-        unpack(words(4), bits(words(12), 0, 4), halves(0), scales);
-        unpack(words(8), bits(words(12), 4, 4), -halves(2), offsets);
-        if (BIAS) UNROLLED for (int span = 0; span < 8; span++) offsets[span] += scales[span] * float(BIAS);
+    INLINE SixBitFactors(const uint8_t *start, int which_side) : Block(start, which_side) {
+        UNROLLED_FOR (int span = 0; span < 8; span++)
+            factors[span] = Dots::factor(six_bits(0, span));
     }
-    // The first four factors are whole. The last four keep their top bits above those.
-    static INLINE void unpack(Words first, Words last_nibbles, Floats unit, Floats (&results)[8]) {
-        const Words last = last_nibbles | bits(first, 6, 2, 4);
-        UNROLLED for (int span = 0; span < 8; span++)
-            results[span] = unit * to_floats(Ints((span < 4 ? first : last) >> span % 4 * 8 & 63));
+    // The first four are whole. The last four keep their top bits above those.
+    INLINE Ints six_bits(int of_offset, int span) const {
+        Words four = words(4 + 4 * of_offset);
+        if (span >= 4) four = bits(words(12), 4 * of_offset, 4) | bits(four, 6, 2, 4);
+        return Ints(four >> span % 4 * 8 & 63);
     }
-    INLINE Floats scale(size_t span) const { return scales[span]; }
-    INLINE Floats offset(size_t span) const { return offsets[span]; }
+    INLINE Floats unit() const { return halves(0); }
+    INLINE Dots::Factor factor(size_t span) const { return factors[span]; }
+    INLINE Floats offset(int span) const {
+        const Floats own = -halves(2) * to_floats(six_bits(1, span));
+        return BIAS ? multiply_add(unit() * float(BIAS), to_floats(six_bits(0, span)), own) : own;
+    }
     // Two spans share 32 bytes.
     INLINE Words low_bits(size_t at, size_t span, int column) const {
         return bits(words(at + span / 2 * 32 + column), span % 2 * 4, 4);
@@ -202,7 +211,7 @@ struct Q6_K : Block {
     static constexpr ggml::Type TYPE = ggml::Type::Q6_K;
     static constexpr Layout LAYOUT{{{4, 48}, {1, 16}, {2, 1}}};
     static constexpr int COLUMNS = 256, SPAN = 16, SPANS_UNROLLED = 2, BIAS = 32;
-    static constexpr bool REGROUPED = true;
+    static constexpr bool HAS_FACTORS = true, REGROUPED = true;
 
     template <class Word>
     static INLINE Word regrouped_codes(const Word (&three)[3], int which) {
@@ -213,16 +222,19 @@ struct Q6_K : Block {
         const Words three[] = {words(12 * span), words(12 * span + 4), words(12 * span + 8)};
         return regrouped_codes(three, column / 4);
     }
-    INLINE Floats scale(size_t span) const {
-        return halves(208) * to_floats(load_signed_bytes(field(192 + span, 1)));
+    INLINE Floats unit() const { return halves(208); }
+    INLINE Dots::Factor factor(size_t span) const {
+        return Dots::factor(load_signed_bytes(field(192 + span, 1)));
     }
 
     // In the file, each 128 columns have 16 words of nibbles, and 8 words of two-bit tops.
     struct Place {
         int low, low_shift, high, high_shift;
         constexpr Place(int four)
-            : low(four / 32 * 16 + four % 16), low_shift(four % 32 / 16 * 4),
-              high(32 + four / 32 * 8 + four % 8), high_shift(four % 32 / 8 * 2) {}
+            : low(four / 32 * 16 + four % 16),
+              low_shift(four % 32 / 16 * 4),
+              high(32 + four / 32 * 8 + four % 8),
+              high_shift(four % 32 / 8 * 2) {}
     };
     using CodeWords = std::array<uint32_t, 48>;
 
@@ -231,8 +243,8 @@ struct Q6_K : Block {
         const auto four_codes = [&](Place at) {
             return bits(file[at.low], at.low_shift, 4) | bits(file[at.high], at.high_shift, 2, 4);
         };
-        UNROLLED for (int span = 0; span < 16; span++)
-            UNROLLED for (int word = 0; word < 3; word++)
+        UNROLLED_FOR (int span = 0; span < 16; span++)
+            UNROLLED_FOR (int word = 0; word < 3; word++)
                 store(block + 12 * span + 4 * word,
                       four_codes(4 * span + word) | bits(four_codes(4 * span + 3), 2 * word, 2, 6));
     }

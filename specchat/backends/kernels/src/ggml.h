@@ -10,13 +10,32 @@
 namespace ggml {
 
 enum class Type : int32_t {
-    F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q4_K = 12, Q5_K = 13,
-    Q6_K = 14, IQ4_NL = 20, IQ4_XS = 23, BF16 = 30, MXFP4 = 39,
+    F32 = 0,
+    F16 = 1,
+    Q4_0 = 2,
+    Q4_1 = 3,
+    Q5_0 = 6,
+    Q5_1 = 7,
+    Q8_0 = 8,
+    Q4_K = 12,
+    Q5_K = 13,
+    Q6_K = 14,
+    IQ4_NL = 20,
+    IQ4_XS = 23,
+    BF16 = 30,
+    MXFP4 = 39,
 };
 
 enum class Op : int32_t {
-    MUL_MAT = 28, MUL_MAT_ID = 29, RESHAPE = 35, VIEW = 36, PERMUTE = 37, TRANSPOSE = 38,
-    GET_ROWS = 39, SET_ROWS = 41, FLASH_ATTN_EXT = 71,
+    MUL_MAT = 28,
+    MUL_MAT_ID = 29,
+    RESHAPE = 35,
+    VIEW = 36,
+    PERMUTE = 37,
+    TRANSPOSE = 38,
+    GET_ROWS = 39,
+    SET_ROWS = 41,
+    FLASH_ATTN_EXT = 71,
 };
 
 struct Buffer;

@@ -27,9 +27,11 @@ bool is_view(Op op) {
     return op == Op::RESHAPE || op == Op::VIEW || op == Op::PERMUTE || op == Op::TRANSPOSE;
 }
 
+bool is_product(Op op) { return op == Op::MUL_MAT || op == Op::MUL_MAT_ID; }
+bool uses_a_matrix(Op op) { return is_product(op) || op == Op::GET_ROWS; }
+
 Panels *panels_for(const Tensor &node) {
-    const bool likely = node.op == Op::MUL_MAT || node.op == Op::MUL_MAT_ID || node.op == Op::GET_ROWS;
-    Panels *panels = likely ? panels_of(*node.sources[0]) : nullptr;
+    Panels *panels = uses_a_matrix(node.op) ? panels_of(*node.sources[0]) : nullptr;
     return panels && reads_panels(node) ? panels : nullptr;
 }
 
@@ -39,11 +41,15 @@ Cache *cache_written_by(Tensor &node) {
 }
 
 bool run(const ggml::Thread &thread, Tensor &node) {
-    if (Cache *cache = cache_written_by(node)) return cache->store_cells(thread, node), true;
-    if (node.op == Op::FLASH_ATTN_EXT && can_attend(node)) return attend(thread, node), true;
-    const Panels *panels = panels_for(node);
-    if (panels) (node.op == Op::GET_ROWS ? look_up_rows : multiply)(thread, node, panels->data);
-    return panels;
+    if (Cache *cache = cache_written_by(node))
+        cache->store_cells(thread, node);
+    else if (can_attend(node))
+        attend(thread, node);
+    else if (const Panels *panels = panels_for(node))
+        (node.op == Op::GET_ROWS ? look_up_rows : multiply)(thread, node, panels->data);
+    else
+        return false;
+    return true;
 }
 
 class Kernels : public ggml::Accelerator, public ggml::Operations {
@@ -53,10 +59,10 @@ class Kernels : public ggml::Accelerator, public ggml::Operations {
     bool supports(void *, const Tensor *node) override {
         for (const Tensor *source : node->sources)
             if (source && source->data) return true;
-        const bool product = node->op == Op::MUL_MAT || node->op == Op::MUL_MAT_ID;
-        if (!claim.threads || !(product || node->op == Op::GET_ROWS)) return false;
+        if (!claim.threads || !uses_a_matrix(node->op)) return false;
         const Tensor &weights = *node->sources[0];
-        if (product && !can_pack(weights)) claim.declined |= uint64_t(1) << int(weights.type);
+        if (is_product(node->op) && !can_pack(weights))
+            claim.declined |= uint64_t(1) << int(weights.type);
         return can_pack(weights);
     }
 
@@ -65,9 +71,16 @@ class Kernels : public ggml::Accelerator, public ggml::Operations {
     bool plan(int, Tensor *node, size_t &shared_size) override {
         if (is_view(node->op)) return false;
         if (cache_written_by(*node)) return true;
-        if (node->op == Op::FLASH_ATTN_EXT && can_attend(*node)) return prepare_to_attend(*node), true;
+        if (can_attend(*node)) {
+            prepare_to_attend(*node);
+            return true;
+        }
         Panels *panels = panels_for(*node);
-        if (panels) panels->in_use = true, shared_size = shared_size_for(*node);
+        if (panels) {
+            panels->in_use = true;
+            shared_size = shared_size_for(*node);
+        }
+        // Whatever else the node reads must lie as ggml expects.
         for (Tensor *&source : node->sources)
             if (source && !(panels && &source == node->sources)) restore(source->owner());
         return panels;
@@ -80,7 +93,7 @@ class Kernels : public ggml::Accelerator, public ggml::Operations {
         const std::chrono::duration<double> took = std::chrono::steady_clock::now() - started;
         if (node->op == Op::FLASH_ATTN_EXT) {
             profile->attention += took.count(), profile->attentions++;
-        } else if (node->op == Op::MUL_MAT || node->op == Op::MUL_MAT_ID) {
+        } else if (is_product(node->op)) {
             const std::string_view weights = node->sources[0]->name;
             (weights.find("blk.") == 0 ? profile->layers : profile->head) += took.count();
             profile->products++;

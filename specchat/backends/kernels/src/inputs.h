@@ -17,17 +17,18 @@ template <int SPAN, int BIAS>
 void quantise(const float *values, InputBlock &block) {
     __m256 parts[4];
     __m256i largest = _mm256_setzero_si256();  // Compared as integers, so that a NaN wins.
-    UNROLLED for (int i = 0; i < 4; i++) {
+    UNROLLED_FOR (int i = 0; i < 4; i++) {
         parts[i] = _mm256_loadu_ps(values + 8 * i);
         largest = _mm256_max_epi32(largest, __m256i(parts[i]) & _mm256_set1_epi32(INT32_MAX));
     }
-    __m128i top = _mm_max_epi32(_mm256_castsi256_si128(largest), _mm256_extracti128_si256(largest, 1));
+    __m128i top =
+        _mm_max_epi32(_mm256_castsi256_si128(largest), _mm256_extracti128_si256(largest, 1));
     top = _mm_max_epi32(top, _mm_shuffle_epi32(top, 0x4E));
     const float size = __m128(_mm_max_epi32(top, _mm_shuffle_epi32(top, 0xB1)))[0];
     const float inverse = size > 1e-36f ? 127 / size : 0;  // Below that, it would overflow.
 
     __m256i whole[4];
-    UNROLLED for (int i = 0; i < 4; i++) whole[i] = _mm256_cvtps_epi32(parts[i] * inverse);
+    UNROLLED_FOR (int i = 0; i < 4; i++) whole[i] = _mm256_cvtps_epi32(parts[i] * inverse);
     const __m256i shuffled = _mm256_packs_epi16(_mm256_packs_epi32(whole[0], whole[1]),
                                                 _mm256_packs_epi32(whole[2], whole[3]));
     const __m256i bytes =

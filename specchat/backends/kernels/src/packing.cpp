@@ -13,9 +13,9 @@ constexpr size_t WORTH_A_THREAD = 1 << 20;  // Bytes.
 template <class Format, class Move>
 INLINE void for_each_field(int row, Move move) {
     int at = 0;
-    UNROLLED for (size_t run = 0; run < Format::LAYOUT.size(); run++) {
+    UNROLLED_FOR (size_t run = 0; run < Format::LAYOUT.size(); run++) {
         const Fields fields = Format::LAYOUT[run];
-        UNROLLED for (int i = 0; i < fields.count; i++, at += fields.bytes)
+        UNROLLED_FOR (int i = 0; i < fields.count; i++, at += fields.bytes)
             move(at, at * ROWS + row * fields.bytes, fields.bytes);
     }
 }
@@ -41,7 +41,8 @@ void pack_panel(const uint8_t *rows, int count, size_t row_bytes, uint8_t *panel
 
 void pack_panels(Tensor &matrix, const uint8_t *rows, int64_t first, int64_t end) {
     for (int64_t panel = first; panel < end; panel++) {
-        const int64_t stacked = panel / panels_in_one(matrix), row = panel % panels_in_one(matrix) * ROWS;
+        const int64_t stacked = panel / panels_in_one(matrix),
+                      row = panel % panels_in_one(matrix) * ROWS;
         Formats::with(matrix.type, [&](auto tag) {
             pack_panel<typename decltype(tag)::Is>(
                 rows + stacked * matrix.strides[2] + row * matrix.strides[1],

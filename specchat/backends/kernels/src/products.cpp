@@ -22,13 +22,15 @@ struct Share {
 size_t blocks_in_row(const Tensor &input) { return input.shape[0] / InputBlock::COLUMNS + 1; }
 
 InputBlock *input_blocks(const Thread &thread) {
-    return reinterpret_cast<InputBlock *>(round_up<uintptr_t>(uintptr_t(thread.shared), CACHE_LINE));
+    return reinterpret_cast<InputBlock *>(
+        round_up<uintptr_t>(uintptr_t(thread.shared), CACHE_LINE));
 }
 
 template <int SPAN, int BIAS>
 void quantise_share(const Thread &thread, const Tensor &input) {
     const int64_t blocks = input.shape[0] / InputBlock::COLUMNS, all = blocks * input.rows();
-    const int64_t first = all * thread.index / thread.count, end = all * (thread.index + 1) / thread.count;
+    const int64_t first = all * thread.index / thread.count,
+                  end = all * (thread.index + 1) / thread.count;
     for (int64_t row = first / blocks; row * blocks < end; row++) {
         const float *values = input.row<float>(row % input.shape[1], row / input.shape[1]);
         InputBlock *to = input_blocks(thread) + row * blocks_in_row(input);
@@ -51,8 +53,9 @@ int deal_tokens(const Thread &thread, const Tensor &node, const uint8_t *panels,
     for (int64_t outer = 0; outer < node.shape[2]; outer++)
         for (int64_t inner = 0; inner < node.shape[1]; inner++) {
             // With experts, `outer` is the token and `inner` one of its choices.
-            const int matrix = node.op == Op::MUL_MAT_ID ? node.sources[2]->row<int32_t>(outer)[inner]
-                                                         : outer / (node.shape[2] / stacked);
+            const int matrix = node.op == Op::MUL_MAT_ID
+                                   ? node.sources[2]->row<int32_t>(outer)[inner]
+                                   : outer / (node.shape[2] / stacked);
             float *output = node.row<float>(inner, outer);
             if (matrix < 0) {  // A choice that was left empty.
                 if (thread.index == 0) std::fill_n(output, node.shape[0], 0.0f);
@@ -76,7 +79,8 @@ __attribute__((noinline)) void unquantised_tile(const uint8_t *panel, int column
     PanelPrefetcher ahead = prefetcher;
     float_tile<Format>(panel, ROWS * Format::WEIGHT_BYTES, columns, rows, 0, totals, ahead);
     prefetcher = ahead;
-    UNROLLED for (int t = 0; t < TOKENS; t++) results[t][0] = totals[t][0], results[t][1] = totals[t][1];
+    UNROLLED_FOR (int t = 0; t < TOKENS; t++)
+        results[t][0] = totals[t][0], results[t][1] = totals[t][1];
 }
 
 // The first tile reads the panel from memory and the others find it in the cache. Meanwhile they
@@ -84,7 +88,8 @@ __attribute__((noinline)) void unquantised_tile(const uint8_t *panel, int column
 template <class Format>
 void sweep_panel(const Tensor &weights, const Share &share, int64_t index, const uint8_t *next) {
     const int tokens = share.inputs.size(), columns = weights.shape[0];
-    const int steps = divide_up(tokens, MOST_TOKENS) * columns / (Format::QUANTISED ? InputBlock::COLUMNS : FLOAT_STEP);
+    const int steps = divide_up(tokens, MOST_TOKENS) * columns /
+                      (Format::QUANTISED ? InputBlock::COLUMNS : FLOAT_STEP);
     const uint8_t *panel = share.panels + index * panel_bytes(weights);
     const int64_t row = index * ROWS, rows = weights.shape[1] - row;
     PanelPrefetcher ahead{next, divide_up<int>(panel_bytes(weights), steps)};
@@ -118,7 +123,8 @@ Run run_of(int task, int64_t panels, int threads) {
 
 using Sweep = void (*)(const Tensor &, const Share &, int64_t, const uint8_t *);
 
-void sweep_all(const Thread &thread, const Tensor &weights, const Share *shares, int count, Sweep sweep) {
+void sweep_all(const Thread &thread, const Tensor &weights, const Share *shares, int count,
+               Sweep sweep) {
     const int64_t each = panels_in_one(weights), panels = each * count;
     Run run = run_of(thread.index, panels, thread.count);
     for (int64_t panel = run.first, next; panel < panels; panel = next) {
@@ -140,7 +146,7 @@ bool reads_panels(const Tensor &node) {
     if (!node.has_float_rows() || node.shape[3] != 1) return false;
     if (node.op == Op::GET_ROWS) return node.sources[0]->shape[2] == 1 && second->rows() == 1;
     if (node.op == Op::MUL_MAT_ID && node.sources[2]->strides[0] != sizeof(int32_t)) return false;
-    return (node.op == Op::MUL_MAT || node.op == Op::MUL_MAT_ID) && second->has_float_rows();
+    return second->has_float_rows();
 }
 
 size_t shared_size_for(const Tensor &node) {

@@ -3,7 +3,7 @@
 
 #include "ggml.h"
 
-// Whether the kernels can run this node, given that its first source is in panels.
+// Whether the kernels can run this product or look-up, whose first source is in panels.
 bool reads_panels(const ggml::Tensor &node);
 
 // The working memory that the threads of such a node share.

@@ -10,11 +10,12 @@
 // For x <= 0. Results too small to matter become zero, which keeps slow subnormal numbers out.
 INLINE Floats exponential(Floats x) {
     constexpr float ROUNDER = 0x1.8p23f;  // Adding it leaves a whole number in the low bits.
-    const Floats shifted = multiply_add(x, splat(1.44269504f), splat(ROUNDER)), n = shifted - ROUNDER;
+    const Floats shifted = multiply_add(x, splat(1.44269504f), splat(ROUNDER)),
+                 n = shifted - ROUNDER;
     Floats rest = multiply_add(n, splat(-0.693145752f), x);  // Ln 2, in two parts.
     rest = multiply_add(n, splat(-1.42860677e-6f), rest);
     Floats series = splat(1.0f / 720);
-    UNROLLED for (const float term : {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f})
+    UNROLLED_FOR (const float term : {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f})
         series = multiply_add(series, rest, splat(term));
     const Floats power_of_two = Floats((Words(shifted) << 23) + Words(splat(1.0f)));
     return x < -40.0f ? Floats{} : series * power_of_two;
@@ -51,7 +52,8 @@ struct Softmax {
         for (size_t n = 0; n < count; n += LANES) {
             const Floats weights = exponential(load<Floats>(scores + n) - top);
             store(scores + n, weights);
-            const Longs pairs = Longs(__builtin_convertvector(multiply_add(weights, splat(UNIT), splat(0.5f)), Ints));
+            const Longs pairs = Longs(
+                __builtin_convertvector(multiply_add(weights, splat(UNIT), splat(0.5f)), Ints));
             sums += (pairs & UINT32_MAX) + (pairs >> 32);
         }
         uint64_t sum = 0;

@@ -37,37 +37,60 @@ struct PanelPrefetcher {
     }
 };
 
-using Totals = Floats[HALVES];  // One token's results for the rows of a panel.
+using Totals = Floats[SIDES];  // One token's results for the rows of a panel.
 
-// Adds one span of a block. `input` is the index of the input block that holds it.
+template <class Format>
+INLINE auto multiplier(const Format &weights, size_t span) {
+    if constexpr (Format::HAS_FACTORS)
+        return weights.factor(span);
+    else
+        return weights.scale(span);
+}
+
+// Adds one span of a block. It meets input block number `input`, as its span number `within`.
 template <class Format, int TOKENS>
-INLINE void add_span(const Format (&weights)[HALVES], size_t span, int within,
+INLINE void add_span(const Format (&weights)[SIDES], size_t span, int within,
                      const InputBlock *const (&inputs)[TOKENS], size_t input, Totals *totals) {
     using Dots = typename Format::Dots;
-    Ints sums[TOKENS][HALVES];
-    UNROLLED for (int t = 0; t < TOKENS; t++)
+    Ints sums[TOKENS][SIDES];
+    UNROLLED_FOR (int t = 0; t < TOKENS; t++)
         sums[t][0] = sums[t][1] = Format::BIAS ? splat(inputs[t][input].starts[within]) : Ints{};
-    UNROLLED for (int column = 0; column < Format::SPAN; column += 4) {
+    UNROLLED_FOR (int column = 0; column < Format::SPAN; column += 4) {
         const Words codes[] = {weights[0].codes(span, column), weights[1].codes(span, column)};
-        UNROLLED for (int t = 0; t < TOKENS; t++) {
+        UNROLLED_FOR (int t = 0; t < TOKENS; t++) {
             const Ints four = splat(inputs[t][input].fours[(within * Format::SPAN + column) / 4]);
-            UNROLLED for (int h = 0; h < HALVES; h++) {
-                sums[t][h] = Dots::add(sums[t][h], codes[h], four);
-                KEEP_IN_REGISTER(sums[t][h]);
+            UNROLLED_FOR (int s = 0; s < SIDES; s++) {
+                sums[t][s] = Dots::add(sums[t][s], codes[s], four);
+                KEEP_IN_REGISTER(sums[t][s]);
             }
         }
     }
-    UNROLLED for (int h = 0; h < HALVES; h++) {
-        const Floats scale = weights[h].scale(span);
-        UNROLLED for (int t = 0; t < TOKENS; t++) {
-            const InputBlock &block = inputs[t][input];
-            Floats total = totals[t][h];
-            if constexpr (Format::HAS_OFFSET)
-                total = multiply_add(weights[h].offset(span), splat(block.sum), total);
-            total = multiply_add(to_floats(Dots::total(sums[t][h])), scale * block.scale, total);
+    const std::array own = {multiplier(weights[0], span), multiplier(weights[1], span)};
+    UNROLLED_FOR (int t = 0; t < TOKENS; t++)
+        UNROLLED_FOR (int s = 0; s < SIDES; s++) {
+            const Floats scale = splat(inputs[t][input].scale);
+            Floats total = totals[t][s];
+            if constexpr (Format::HAS_FACTORS)
+                total = multiply_add(Dots::total(sums[t][s], own[s]), scale, total);
+            else
+                total = multiply_add(to_floats(Dots::total(sums[t][s])), own[s] * scale, total);
             KEEP_IN_REGISTER(total);
-            totals[t][h] = total;
+            totals[t][s] = total;
         }
+}
+
+// Adds what the offsets of a block contribute. `input` is the index of its first input block.
+template <class Format, int TOKENS>
+INLINE void add_offsets(const Format (&weights)[SIDES], const InputBlock *const (&inputs)[TOKENS],
+                        size_t input, Totals *totals) {
+    UNROLLED_FOR (int span = 0; span < Format::COLUMNS / Format::SPAN; span++) {
+        const Floats offsets[] = {weights[0].offset(span), weights[1].offset(span)};
+        UNROLLED_FOR (int t = 0; t < TOKENS; t++)
+            UNROLLED_FOR (int s = 0; s < SIDES; s++) {
+                totals[t][s] =
+                    multiply_add(offsets[s], splat(inputs[t][input + span].sum), totals[t][s]);
+                KEEP_IN_REGISTER(totals[t][s]);
+            }
     }
 }
 
@@ -76,24 +99,33 @@ template <class Format, int TOKENS>
 __attribute__((noinline)) void quantised_tile(const uint8_t *panel, int columns,
                                               const void *const *rows, Totals *results,
                                               PanelPrefetcher &prefetcher) {
-    constexpr int SPANS = Format::COLUMNS / Format::SPAN, TO_INPUT = InputBlock::COLUMNS / Format::SPAN;
+    constexpr int SPANS = Format::COLUMNS / Format::SPAN;
+    constexpr int SPANS_IN_INPUT = InputBlock::COLUMNS / Format::SPAN;
     const InputBlock *inputs[TOKENS];
-    UNROLLED for (int t = 0; t < TOKENS; t++) inputs[t] = static_cast<const InputBlock *>(rows[t]);
+    UNROLLED_FOR (int t = 0; t < TOKENS; t++) inputs[t] = static_cast<const InputBlock *>(rows[t]);
     Totals totals[TOKENS] = {};
     PanelPrefetcher ahead = prefetcher;
     for (size_t input = 0; input < size_t(columns / InputBlock::COLUMNS);) {
-        Format weights[HALVES] = {{panel, 0}, {panel, 1}};
-        _Pragma("GCC unroll 1") for (size_t outer = 0; outer < SPANS / Format::SPANS_UNROLLED; outer++) {
-            UNROLLED for (int inner = 0; inner < Format::SPANS_UNROLLED; inner++) {
-                const int within = inner % TO_INPUT;
+        Format weights[SIDES] = {{panel, 0}, {panel, 1}};
+        if constexpr (Format::HAS_OFFSET) add_offsets(weights, inputs, input, totals);
+        Totals in_units[TOKENS] = {};  // For the K types: sums that still lack the block's unit.
+#pragma GCC unroll 1  // Or the loop would outgrow the cache of decoded instructions.
+        for (size_t outer = 0; outer < SPANS / Format::SPANS_UNROLLED; outer++) {
+            UNROLLED_FOR (int inner = 0; inner < Format::SPANS_UNROLLED; inner++) {
+                const int within = inner % SPANS_IN_INPUT;
                 if (within == 0) ahead.step();
                 // Spans share bytes. Reading them again is cheaper than the spills of keeping them.
                 __asm__ volatile("" : "+r"(panel));
                 weights[0].block = weights[1].block = panel;
-                add_span(weights, outer * Format::SPANS_UNROLLED + inner, within, inputs, input, totals);
-                input += within == TO_INPUT - 1;
+                add_span(weights, outer * Format::SPANS_UNROLLED + inner, within, inputs, input,
+                         Format::HAS_FACTORS ? in_units : totals);
+                input += within == SPANS_IN_INPUT - 1;
             }
         }
+        if constexpr (Format::HAS_FACTORS)
+            UNROLLED_FOR (int s = 0; s < SIDES; s++)
+                UNROLLED_FOR (int t = 0; t < TOKENS; t++)
+                    totals[t][s] = multiply_add(in_units[t][s], weights[s].unit(), totals[t][s]);
         panel += ROWS * block_bytes<Format>();
     }
     prefetcher = ahead;
@@ -109,19 +141,20 @@ template <class Format, int TOKENS, int VECTORS, class Prefetcher>
 INLINE void float_tile(const uint8_t *panel, size_t stride, size_t columns, const void *const *rows,
                        size_t first, Floats (&totals)[TOKENS][VECTORS], Prefetcher &ahead) {
     const float *inputs[TOKENS];
-    UNROLLED for (int t = 0; t < TOKENS; t++) inputs[t] = static_cast<const float *>(rows[t]) + first;
+    UNROLLED_FOR (int t = 0; t < TOKENS; t++)
+        inputs[t] = static_cast<const float *>(rows[t]) + first;
     for (size_t step = 0; step < columns; step += FLOAT_STEP) {
-        UNROLLED for (int v = 0; v < VECTORS; v += HALVES) ahead.step();
-        UNROLLED for (size_t i = 0; i < FLOAT_STEP; i++, panel += stride)
-            UNROLLED for (int v = 0; v < VECTORS; v += HALVES) {
+        UNROLLED_FOR (int v = 0; v < VECTORS; v += SIDES) ahead.step();
+        UNROLLED_FOR (size_t i = 0; i < FLOAT_STEP; i++, panel += stride)
+            UNROLLED_FOR (int v = 0; v < VECTORS; v += SIDES) {
                 const uint8_t *at = panel + v * LANES * Format::WEIGHT_BYTES;
                 const Floats weights[] = {Format::weights(at),
                                           Format::weights(at + LANES * Format::WEIGHT_BYTES)};
-                UNROLLED for (int t = 0; t < TOKENS; t++) {
+                UNROLLED_FOR (int t = 0; t < TOKENS; t++) {
                     const Floats input = splat(inputs[t][step + i]);
-                    UNROLLED for (int h = 0; h < HALVES; h++) {
-                        totals[t][v + h] = multiply_add(weights[h], input, totals[t][v + h]);
-                        KEEP_IN_REGISTER(totals[t][v + h]);
+                    UNROLLED_FOR (int s = 0; s < SIDES; s++) {
+                        totals[t][v + s] = multiply_add(weights[s], input, totals[t][v + s]);
+                        KEEP_IN_REGISTER(totals[t][v + s]);
                     }
                 }
             }

@@ -8,7 +8,7 @@
 #include <cstring>
 
 #define INLINE inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED_FOR _Pragma("GCC unroll 16") for
 
 // Stops the compiler from regrouping a chain of sums, which would spill them to memory.
 #ifndef KEEP_IN_REGISTER
@@ -100,6 +100,10 @@ struct Narrow {
         return Ints(ADD_DOTS(Register(sums), Register(weights), Register(inputs)));
     }
     static INLINE Ints total(Ints sums) { return sums; }
+    // The total times a whole number of up to eight bits. It is exact, even as a float.
+    using Factor = Floats;
+    static INLINE Factor factor(Ints values) { return to_floats(values); }
+    static INLINE Floats total(Ints sums, Factor factor) { return to_floats(sums) * factor; }
     // The start of a sum whose first and last two bytes of each lane should add these amounts.
     static INLINE int32_t start(int first, int last) { return first + last; }
 };
@@ -116,6 +120,15 @@ struct Narrow {
     }
     static INLINE Ints total(Ints sums) {
         return Ints(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1)));
+    }
+    using Factor = Words;
+    static INLINE Factor factor(Ints values) {
+        const __m128i low_half_twice =
+            _mm_setr_epi32(0x01000100, 0x05040504, 0x09080908, 0x0D0C0D0C);
+        return pick_bytes(Words(values), repeated(low_half_twice));
+    }
+    static INLINE Floats total(Ints sums, Factor factor) {
+        return to_floats(Ints(_mm256_madd_epi16(__m256i(sums), __m256i(factor))));
     }
     static INLINE int32_t start(int first, int last) {
         return int32_t(uint16_t(first) | uint32_t(uint16_t(last)) << 16);

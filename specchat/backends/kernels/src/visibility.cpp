@@ -21,24 +21,28 @@ bool shares_a_cell(const uint16_t *first, const uint16_t *other, int64_t columns
 
 // `listed` gives the cell of each column of the mask, unless columns are cells.
 void list_cells(Group &group, const Tensor &mask, const int32_t *listed, const Cache &keys) {
-    const auto mask_of = [&](int token) { return mask.row<uint16_t>(group.first + token, 0, group.slice); };
+    const auto mask_of = [&](int token) {
+        return mask.row<uint16_t>(group.first + token, 0, group.slice);
+    };
     const auto cell_of = [&](int32_t column) { return listed ? listed[column] : column; };
     std::vector<int32_t> columns;
     for (int32_t column = 0; column < mask.shape[0]; column++) {
         int token = 0;
-        while (cell_of(column) >= 0 && token < group.tokens && mask_of(token)[column] == HIDDEN) token++;
+        while (cell_of(column) >= 0 && token < group.tokens && mask_of(token)[column] == HIDDEN)
+            token++;
         if (cell_of(column) >= 0 && token < group.tokens) columns.push_back(column);
     }
-    std::stable_sort(columns.begin(), columns.end(), [&](int32_t a, int32_t b) {
-        return keys.is_older(cell_of(a), cell_of(b));
-    });
+    std::stable_sort(columns.begin(), columns.end(),
+                     [&](int32_t a, int32_t b) { return keys.is_older(cell_of(a), cell_of(b)); });
 
     const size_t padded = round_up<size_t>(columns.size(), CELL_BLOCK);
-    for (size_t n = 0; n < padded; n++) group.cells.push_back(cell_of(columns[std::min(n, columns.size() - 1)]));
+    for (size_t n = 0; n < padded; n++)
+        group.cells.push_back(cell_of(columns[std::min(n, columns.size() - 1)]));
     group.masks.assign(group.tokens * padded, HIDDEN);
     for (int token = 0; token < group.tokens; token++) {
         const uint16_t *from = mask_of(token);
-        for (size_t n = 0; n < columns.size(); n++) group.masks[token * padded + n] = from[columns[n]];
+        for (size_t n = 0; n < columns.size(); n++)
+            group.masks[token * padded + n] = from[columns[n]];
     }
 }
 
@@ -49,7 +53,9 @@ std::vector<Group> find_groups(const Tensor &node, const Cache &keys) {
         for (int first = 0, end; first < queries.shape[1]; first = end) {
             const auto mask_of = [&](int token) { return mask.row<uint16_t>(token, 0, slice); };
             end = first + 1;
-            while (end < queries.shape[1] && shares_a_cell(mask_of(first), mask_of(end), mask.shape[0])) end++;
+            while (end < queries.shape[1] &&
+                   shares_a_cell(mask_of(first), mask_of(end), mask.shape[0]))
+                end++;
             groups.push_back({slice, first, end - first, {}, {}});
             list_cells(groups.back(), mask, lists ? lists->row<int32_t>(slice) : nullptr, keys);
         }

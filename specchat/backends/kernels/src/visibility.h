@@ -6,8 +6,9 @@
 
 // Consecutive tokens of a pass that see much the same cells: one sequence and its branches.
 struct Group {
-    int slice, first, tokens;     // Where they are in the queries.
-    std::vector<int32_t> cells;   // All that any of them sees. The last repeats, up to a whole block.
+    int slice, first, tokens;  // Where they are in the queries.
+    std::vector<int32_t>
+        cells;  // All that any of them sees. The last repeats, up to a whole block.
     std::vector<uint16_t> masks;  // [tokens][cells], in half precision.
 };
 
