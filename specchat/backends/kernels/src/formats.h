@@ -205,13 +205,15 @@ struct Q5_K : SixBitFactors<FiveBits::BIAS> {
 };
 
 // The file scatters a span's bits, so they are regrouped into three words for each span. Each word
-// holds four whole codes, and above them a third of the bits of the last four.
+// holds four whole codes, and above them a third of the bits of the last four. The unit and the
+// factors move to the front, so that a block is read in address order.
 struct Q6_K : Block {
     using Block::Block;
     static constexpr ggml::Type TYPE = ggml::Type::Q6_K;
-    static constexpr Layout LAYOUT{{{4, 48}, {1, 16}, {2, 1}}};
+    static constexpr Layout LAYOUT{{{2, 1}, {1, 16}, {4, 48}}};
     static constexpr int COLUMNS = 256, SPAN = 16, SPANS_UNROLLED = 2, BIAS = 32;
     static constexpr bool HAS_FACTORS = true, REGROUPED = true;
+    static constexpr size_t FACTORS = 2, CODES = 18;  // Where they start, once regrouped.
 
     template <class Word>
     static INLINE Word regrouped_codes(const Word (&three)[3], int which) {
@@ -219,12 +221,13 @@ struct Q6_K : Block {
         return bits(three[0], 6, 2) | bits(three[1], 6, 2, 2) | bits(three[2], 6, 2, 4);
     }
     INLINE Words codes(size_t span, int column) const {
-        const Words three[] = {words(12 * span), words(12 * span + 4), words(12 * span + 8)};
+        const size_t at = CODES + 12 * span;
+        const Words three[] = {words(at), words(at + 4), words(at + 8)};
         return regrouped_codes(three, column / 4);
     }
-    INLINE Floats unit() const { return halves(208); }
+    INLINE Floats unit() const { return halves(0); }
     INLINE Dots::Factor factor(size_t span) const {
-        return Dots::factor(load_signed_bytes(field(192 + span, 1)));
+        return Dots::factor(load_signed_bytes(field(FACTORS + span, 1)));
     }
 
     // In the file, each 128 columns have 16 words of nibbles, and 8 words of two-bit tops.
@@ -236,27 +239,34 @@ struct Q6_K : Block {
               high(32 + four / 32 * 8 + four % 8),
               high_shift(four % 32 / 8 * 2) {}
     };
-    using CodeWords = std::array<uint32_t, 48>;
+    struct __attribute__((packed)) InFile {
+        uint32_t codes[48];
+        int8_t factors[16];
+        uint16_t unit;
+    };
 
     static void regroup(uint8_t *block) {
-        const auto file = load<CodeWords>(block);
+        const auto file = load<InFile>(block);
         const auto four_codes = [&](Place at) {
-            return bits(file[at.low], at.low_shift, 4) | bits(file[at.high], at.high_shift, 2, 4);
+            return bits(file.codes[at.low], at.low_shift, 4) | bits(file.codes[at.high], at.high_shift, 2, 4);
         };
+        store(block, file.unit);
+        memcpy(block + FACTORS, file.factors, sizeof file.factors);
         UNROLLED_FOR (int span = 0; span < 16; span++)
             UNROLLED_FOR (int word = 0; word < 3; word++)
-                store(block + 12 * span + 4 * word,
+                store(block + CODES + 12 * span + 4 * word,
                       four_codes(4 * span + word) | bits(four_codes(4 * span + 3), 2 * word, 2, 6));
     }
     static void ungroup(uint8_t *block) {
-        CodeWords file = {};
+        InFile file = {{}, {}, load<uint16_t>(block)};
+        memcpy(file.factors, block + FACTORS, sizeof file.factors);
         for (int four = 0; four < 64; four++) {
             uint32_t three[3];
-            memcpy(three, block + four / 4 * 12, sizeof three);
+            memcpy(three, block + CODES + four / 4 * 12, sizeof three);
             const uint32_t codes = regrouped_codes(three, four % 4);
             const Place at(four);
-            file[at.low] |= bits(codes, 0, 4, at.low_shift);
-            file[at.high] |= bits(codes, 4, 2, at.high_shift);
+            file.codes[at.low] |= bits(codes, 0, 4, at.low_shift);
+            file.codes[at.high] |= bits(codes, 4, 2, at.high_shift);
         }
         store(block, file);
     }
