@@ -32,7 +32,13 @@ from specchat.models.pair import Pair
 SHORT = 256
 _FLOAT_TYPES = {"F32", "F16", "BF16"}
 _READ_BYTES = 1 << 30  # Far more than any cache holds.
-_WAYS_TO_READ = ((1, 0), (1, 2048), (2, 1024), (4, 0))  # Streams, and bytes of prefetching.
+_WAYS_TO_READ = (
+    (1, 0),
+    (1, 1024),
+    (1, 4096),
+    (2, 1024),
+    (4, 0),
+)  # Streams, and bytes of prefetching.
 
 
 @dataclass(frozen=True)

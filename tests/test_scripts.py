@@ -4,6 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from tests.support.kernels import needs_kernels
+
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 
 
@@ -29,3 +33,19 @@ def test_the_registry_check_names_what_is_missing(home, parrot):
     (home / "models.toml").write_text(entries)
     result = script("check_registry.py", "here", "gone")
     assert result.returncode == 1 and result.stdout.startswith("here: ok\ngone: there is no")
+
+
+@needs_kernels
+def test_the_yardstick_times_each_part_of_a_pass_against_its_limit(tiny):
+    model = tiny("full", width=256, weights="Q4_K")
+    options = ("--widths", 1, 8, "--long", 600, "--turns", 1, "--compare")
+    result = script("yardstick.py", "--model", model, *options)
+    assert result.returncode == 0, result.stderr
+    rows = [line.strip("| ").split(" | ") for line in result.stdout.splitlines()[4:]]
+    assert [row[0] for row in rows][2:] == [
+        "1, after 600",
+        "8, after 600",
+        "64 of a prompt, after 256",
+    ]
+    for _, whole, *cells in rows:
+        assert float(whole) == pytest.approx(sum(map(float, cells[:4])), abs=0.3)

@@ -17,7 +17,7 @@ TYPES = [
 ]
 AVX2 = FORMS[-1]
 SANITISED = "TEST_SANITISED_KERNELS"
-"""Names a folder of libraries to test in place of the package's own."""
+"""Names one library to test in place of all the forms."""
 
 needs_kernels = pytest.mark.skipif(
     not runnable_forms(), reason="The kernels are for x86 processors with AVX2, on Linux."
@@ -25,15 +25,15 @@ needs_kernels = pytest.mark.skipif(
 
 
 def forms_to_test():
-    return runnable_forms() if SANITISED in os.environ else FORMS
+    return [form for form in FORMS if _sanitised(form)] or FORMS
 
 
 @cache
 def attached(form):
     from specchat.backends.llamacpp import INSTALLED
 
-    if SANITISED in os.environ:
-        return _attach(form, Path(os.environ[SANITISED], form.library.name))
+    if _sanitised(form):
+        return _attach(form, Path(os.environ[SANITISED]))
     if form == runnable_forms()[0]:
         assert INSTALLED.kernels and INSTALLED.kernels.form == form.name, INSTALLED.problem
         return INSTALLED.kernels
@@ -45,6 +45,10 @@ def attached(form):
     with tempfile.TemporaryDirectory() as folder:
         compile_library(path := Path(folder, form.library.name), [*AVX2.flags, *flags])
         return _attach(form, path)
+
+
+def _sanitised(form):
+    return Path(os.environ.get(SANITISED, "")).name == form.library.name
 
 
 def _attach(form, path):

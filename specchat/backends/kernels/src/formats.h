@@ -248,7 +248,8 @@ struct Q6_K : Block {
     static void regroup(uint8_t *block) {
         const auto file = load<InFile>(block);
         const auto four_codes = [&](Place at) {
-            return bits(file.codes[at.low], at.low_shift, 4) | bits(file.codes[at.high], at.high_shift, 2, 4);
+            return bits(file.codes[at.low], at.low_shift, 4) |
+                   bits(file.codes[at.high], at.high_shift, 2, 4);
         };
         store(block, file.unit);
         memcpy(block + FACTORS, file.factors, sizeof file.factors);

@@ -11,6 +11,10 @@ using ggml::Thread;
 
 namespace {
 
+// A lone tile fetches just ahead of itself, if the matrix is large enough for long runs. Where it
+// has least to compute, a shorter lead streams a tenth faster on the AVX2 processor measured.
+constexpr size_t LARGE_BYTES = 1 << 20, LEAD = 4096, SHORTEST_LEAD = HAS_VNNI ? LEAD : 1024;
+
 // One matrix of the stack, and the tokens that go through it.
 struct Share {
     const uint8_t *panels;
@@ -92,6 +96,8 @@ void sweep_panel(const Tensor &weights, const Share &share, int64_t index, const
                       (Format::QUANTISED ? InputBlock::COLUMNS : FLOAT_STEP);
     const uint8_t *panel = share.panels + index * panel_bytes(weights);
     const int64_t row = index * ROWS, rows = weights.shape[1] - row;
+    if (tokens <= MOST_TOKENS && packed_size(weights) >= LARGE_BYTES)
+        next = panel + (tokens <= (Format::QUANTISED ? 1 : 2) ? SHORTEST_LEAD : LEAD);
     PanelPrefetcher ahead{next, divide_up<int>(panel_bytes(weights), steps)};
     for_each_tile(tokens, [&](auto size, int first) {
         Totals results[size];

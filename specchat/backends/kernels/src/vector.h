@@ -95,6 +95,8 @@ INLINE Words repeated(__m128i sixteen_bytes) {
 // Dot products of four weights with four signed inputs in each lane, added to running sums.
 // `Narrow` weights are unsigned and under 64. `Full` weights take all eight bits.
 #ifdef ADD_DOTS
+constexpr bool HAS_VNNI = true;
+
 struct Narrow {
     static INLINE Ints add(Ints sums, Words weights, Ints inputs) {
         return Ints(ADD_DOTS(Register(sums), Register(weights), Register(inputs)));
@@ -112,6 +114,8 @@ struct Full : Narrow {
     static constexpr int BIAS = 128;  // Makes them unsigned.
 };
 #else
+constexpr bool HAS_VNNI = false;
+
 // A lane holds two 16-bit sums. They may wrap on the way, as long as the true results fit.
 struct Narrow {
     static INLINE Ints add(Ints sums, Words weights, Ints inputs) {
