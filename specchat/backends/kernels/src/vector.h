@@ -2,7 +2,14 @@
 // AVX2, AVX-VNNI and AVX-512 VNNI. A lane never meets another, so all forms give the same bits.
 #pragma once
 
+// GCC 12 warns of its own AVX-512 header, which leaves unused operands undefined on purpose.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 
 #include <cstdint>
 #include <cstring>
