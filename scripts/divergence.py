@@ -1,28 +1,26 @@
-"""Measure how far each GGUF type strays from the original model, and what a pass costs on it.
+"""Measure how far each GGUF type strays from the original, on our kernels and on llama.cpp's.
 
 python scripts/divergence.py TEXT [TEXT ...] [--model smollm2] [--types q4_0 q8_0 f16]
 """
 
 import argparse
-import statistics
-import time
-from collections import defaultdict
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from specchat.decoding.contracts import Feed
+from specchat.decoding.contracts import Context, Feed
 from specchat.decoding.tokens import Logits, Tokens, as_tokens
 from specchat.models.choice import Choice
 from specchat.models.pair import Pair
 
 TOKENS = 384
-WIDTHS = (1, 2, 3, 4, 8, 16, 32)
 
 
-def log_probabilities(pair: Pair, texts: list[Tokens]) -> Logits:
+def log_probabilities(context: Context, texts: list[Tokens]) -> Logits:
     rows = [
-        pair.context.score([Feed(text[: end + 32], rows=32)])[0].copy()
+        context.score([Feed(text[: end + 32], rows=32)])[0].copy()
         for text in texts
         for end in range(0, len(text) - 31, 32)
     ]
@@ -43,27 +41,22 @@ def main() -> None:
         texts = [
             as_tokens(original.tokenizer.encode(p.read_text())[:TOKENS]) for p in options.texts
         ]
-        truth = log_probabilities(original, texts)
-    pairs = {t: Pair(Choice(f"{options.model}:{t}", "none", ctx_size=512)) for t in options.types}
-    found = {kind: log_probabilities(pair, texts) for kind, pair in pairs.items()}
-    times: dict[tuple[str, int], list[float]] = defaultdict(list)
-    for _ in range(5):
-        for kind, pair in pairs.items():
-            pair.context.score([Feed(texts[-1][:256])])  # The first pass on a model is slow.
-            for width in WIDTHS:
-                started = time.perf_counter()
-                pair.context.score([Feed(texts[-1][: 256 + width], rows=width)])
-                times[kind, width].append(time.perf_counter() - started)
+        truth = log_probabilities(original.context, texts)
 
-    print(f"{len(truth)} positions. Passes follow 256 tokens; median of 5, interleaved.")
-    print("type, GB, mean KL, same top token, T(1) in ms, then T(n)/T(1) for n in", WIDTHS[1:])
-    for kind, pair in pairs.items():
-        divergence = (np.exp(truth) * (truth - found[kind])).sum(axis=1).mean()
-        same = (truth.argmax(axis=1) == found[kind].argmax(axis=1)).mean()
-        plain, *wider = (statistics.median(times[kind, width]) for width in WIDTHS)
-        ratios = " ".join(f"{seconds / plain:.2f}" for seconds in wider)
-        size = pair.target.weight_bytes / 1e9
-        print(f"{kind:7} {size:.2f} {divergence:.4f} {same:.1%} {1e3 * plain:.0f} {ratios}")
+    def distance(context: Context) -> str:
+        found = log_probabilities(context, texts)
+        divergence = (np.exp(truth) * (truth - found)).sum(axis=1).mean()
+        return f"{divergence:.5f} | {(truth.argmax(axis=1) == found.argmax(axis=1)).mean():.1%}"
+
+    print(f"{len(truth)} positions.")
+    print("| Type | GB | Mean KL | Same top token | Mean KL, llama.cpp's | Same top token |")
+    for kind in options.types:
+        with Pair(Choice(f"{options.model}:{kind}", "none", ctx_size=512)) as pair:
+            placement = replace(pair.weights.placement, own_kernels=False)
+            other = replace(pair.weights, placement=placement).load(pair.reporter)
+            with closing(other), closing(other.open(512)) as theirs:
+                cells = f"{distance(pair.context)} | {distance(theirs)}"
+            print(f"| {kind} | {pair.target.weight_bytes / 1e9:.2f} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

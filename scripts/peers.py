@@ -79,7 +79,12 @@ def ik_command(
     server: Path, target: str, draft: str, stages: list[str], context: int
 ) -> list[object]:
     command: list[object] = [server, "-m", target, "-t", default_threads(), "-c", context, "-rtr"]
-    command += ["--cache-ram", 0, *(word for stage in stages for word in ("--spec-type", stage))]
+    command += [
+        "--log-disable",
+        "--cache-ram",
+        0,
+        *(word for stage in stages for word in ("--spec-type", stage)),
+    ]
     return command + ["-md", draft] * any(stage.startswith("draft") for stage in stages)
 
 

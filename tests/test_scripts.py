@@ -49,3 +49,11 @@ def test_the_yardstick_times_each_part_of_a_pass_against_its_limit(tiny):
     ]
     for _, whole, *cells in rows:
         assert float(whole) == pytest.approx(sum(map(float, cells[:4])), abs=0.3)
+
+
+def test_the_same_text_script_counts_equal_replies(parrot, tmp_path):
+    (tmp_path / "prompts.txt").write_text("One\nTwo\n")
+    options = ("--prompts", tmp_path / "prompts.txt", "--max-tokens", 16, "--clients", 2)
+    result = script("same_text.py", "--model", parrot("la di da ", endless=True), *options)
+    assert "alone: 4 the same" in result.stdout, result.stderr
+    assert "2 at a time: 4 the same" in result.stdout

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 WIDTHS = (*range(1, 9), 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-"""The widths worth trying. Processors' kernels work on four or eight tokens at a time."""
+"""The widths worth trying. llama.cpp's own kernels work on four or eight tokens at a time."""
 
 _SETTLED = 3  # Samples of a width before its cost is trusted.
 _HOPE, _WIDE_HOPE = 0.6, 0.85  # Of a new width's likely cost. A wide pass is a costly experiment.

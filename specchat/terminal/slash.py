@@ -276,7 +276,7 @@ def _compare(session: Session, _: str) -> None:
     else:
         at = shared_prefix(as_tokens(plain.tokens), as_tokens(drafted.tokens)) + 1
         say(
-            f"The texts differ from token {at}: below float32, "
+            f"The texts differ from token {at}: without specchat's own kernels, "
             "a wider pass can round a near-tie the other way.",
             "",
         )
