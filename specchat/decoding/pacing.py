@@ -20,7 +20,8 @@ _HOPE_GROWTH = 0.02  # Added with each rest, so that a model that is priced out 
 _FIRST_REST = 16  # Tokens. Each rest in a row is four times the last.
 _LONGEST_REST = 512
 _SHORTEST_WINDOW = 48  # A draft model needs this many tokens of context to be of use.
-_CATCH_UP_SHARE = 0.1  # Of what a draft model is expected to save, this much may go on reading.
+_CATCH_UP_SHARE = 0.1  # Of what a draft model is expected to save, this much may go on reading,
+_WINDOW_SHARE = 0.2  # or this much on the shortest window, once a reply is past its first sentence.
 _SENTENCE = 24  # Tokens. Many replies end with their first sentence.
 _RETRY = 8  # Tokens, before a catch-up that was too costly is priced again.
 _LOOK_AHEAD = (1, 2, 3, 5, 7)
@@ -204,11 +205,14 @@ class Pacer:
             return max(backlog, 1)
         for_each_token = _CATCH_UP_SHARE * saving / read
         to_come = pace.tokens_to_come
-        counted_on = min(to_come, _SENTENCE) if pace.may_be_brief else to_come
-        if for_each_token * counted_on < min(backlog, _SHORTEST_WINDOW):
+        if pace.may_be_brief:
+            affordable = for_each_token * min(to_come, _SENTENCE)
+        else:
+            affordable = _WINDOW_SHARE * saving / read * to_come
+        if affordable < (needed := min(backlog, _SHORTEST_WINDOW)):
             pace.retry_in = 0 if pace.may_be_brief else _RETRY
             return 0
-        return int(for_each_token * to_come)
+        return max(int(for_each_token * to_come), needed)
 
     def observe_pass(self, width: int, seconds: float, rewind_s: float = 0) -> None:
         """`seconds` includes `rewind_s`."""

@@ -16,7 +16,7 @@ from tests.support.simulation import run
         Choice("smollm2-small", slots=2),
         Choice("smollm2-135m", "lookup", backend="pytorch", dtype="int8", device="cpu"),
     ],
-    ids=["q8_0", "flash attention", "int8"],
+    ids=["q8_0", "two slots", "int8"],
 )
 def test_each_drafted_token_is_the_targets_choice_within_rounding(choice, real_models):
     with Pair(choice) as pair:

@@ -78,16 +78,18 @@ def test_a_useless_draft_costs_next_to_nothing_even_on_a_first_run(cost, accepta
 
 
 @pytest.mark.parametrize(
-    ("opening", "read", "woken_at"),
+    ("opening", "read", "tokens", "woken_at"),
     [
-        (b"One sentence, 3.5 times. And", 0.025, 25),
-        (b"A line\n", 0.025, 7),
-        (b"words " * 20, 0.025, 72),
-        (b"One sentence. And", 0.005, 1),
+        (b"One sentence, 3.5 times. And", 0.025, 300, 25),
+        (b"A line\n", 0.025, 300, 7),
+        (b"A line\n", 0.025, 28, 7),
+        (b"A line\n", 0.025, 14, None),
+        (b"words " * 20, 0.025, 300, 72),
+        (b"One sentence. And", 0.005, 300, 1),
     ],
-    ids=["sentence", "line", "no end in sight", "cheap to read"],
+    ids=["sentence", "line", "short", "too short", "no end in sight", "cheap to read"],
 )
-def test_a_costly_catch_up_waits_until_the_reply_goes_on(opening, read, woken_at):
+def test_a_costly_catch_up_waits_until_the_reply_goes_on(opening, read, tokens, woken_at):
     class Behind(Guesser):
         def backlog(self, ask):
             return 48
@@ -98,8 +100,8 @@ def test_a_costly_catch_up_waits_until_the_reply_goes_on(opening, read, woken_at
     costs.read = read
     target = Timed(reciting(text), linear)
     engine = target.engine(TOKENIZER, [Behind(text, 0.9, target.clock, 0.05, False)], pacer)
-    rounds = run(engine, Request([1], max_tokens=300)).rounds
-    assert next(n for n, round_ in enumerate(rounds) if round_.drafted) == woken_at
+    rounds = run(engine, Request([1], max_tokens=tokens)).rounds
+    assert next((n for n, round_ in enumerate(rounds) if round_.drafted), None) == woken_at
 
 
 def test_it_lands_on_the_cheap_widths_of_a_saw_tooth():
