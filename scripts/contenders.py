@@ -13,11 +13,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request, Round
-from specchat.models.pair import Pair
+
+if TYPE_CHECKING:  # gpu.py runs where only PyTorch is installed.
+    from specchat.models.pair import Pair
 
 Contender: TypeAlias = Callable[[Request], Iterator[int]]
 """Yields how many tokens have just arrived, and does no work until it is asked for more."""
@@ -76,12 +78,12 @@ def specchat(engine: Engine, request: Request) -> Iterator[int]:
     return (len(event.spans) if isinstance(event, Round) else 0 for event in events)
 
 
-def from_pair(pair: Pair, request: Request) -> Iterator[int]:
+def from_pair(pair: "Pair", request: Request) -> Iterator[int]:
     pair.clear_caches(target=False)  # The draft model's reading of the prompt is part of our time.
     return specchat(pair.engine(), request)
 
 
-def beside(pair: Pair, draft: str) -> Contender:
+def beside(pair: "Pair", draft: str) -> Contender:
     """On the pair's own weights: two copies in memory can differ in speed by several per cent."""
     twin = copy.copy(pair)
     twin.context, twin.pacer = pair.target.open(pair.context.capacity), copy.deepcopy(pair.pacer)

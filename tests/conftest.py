@@ -1,12 +1,12 @@
+"""Fixtures import what they need themselves, so that the GPU tests run with PyTorch alone."""
+
 import os
 import signal
 from functools import cache
 
 import pytest
 
-from tests.support import architectures
-from tests.support.parrot import parrot_file
-from tests.support.screen import Terminal
+from tests.support.architectures import torch_folder
 
 # A run in the background ignores Ctrl-C, and would pass that on to the commands under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -43,6 +43,7 @@ def real_models(home, _shared_home):
 @pytest.fixture(scope="session")
 def parrot(tmp_path_factory):
     """Makes a GGUF model that says the given text."""
+    from tests.support.parrot import parrot_file
 
     @cache
     def make(text, **options):
@@ -57,14 +58,20 @@ def tiny(tmp_path_factory):
 
     @cache
     def make(kind="full", backend="llamacpp", **changes):
-        build = architectures.gguf_file if backend == "llamacpp" else architectures.torch_folder
-        return build(tmp_path_factory.mktemp(kind), kind, **changes)
+        folder = tmp_path_factory.mktemp(kind)
+        if backend == "pytorch":
+            return torch_folder(folder, kind, **changes)
+        from tests.support.gguf_models import gguf_file
+
+        return gguf_file(folder, kind, **changes)
 
     return make
 
 
 @pytest.fixture
 def terminal():
+    from tests.support.screen import Terminal
+
     opened = []
 
     def open_terminal(*arguments, **options):

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from tests.support.architectures import gguf_file
 from tests.support.command import SPECCHAT, as_json, error, output, specchat
+from tests.support.gguf_models import gguf_file
 from tests.support.hub import Hub
 from tests.support.parrot import parrot_folder
 

@@ -8,8 +8,8 @@ from specchat.models import machine, memory
 from specchat.models.choice import Choice
 from specchat.models.memory import WORKING_MEMORY, Footprint
 from specchat.models.pair import Pair
-from tests.support.architectures import gguf_file
 from tests.support.command import error, output
+from tests.support.gguf_models import gguf_file
 from tests.support.parrot import parrot_folder
 
 DAMAGE = {

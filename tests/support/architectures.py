@@ -1,15 +1,10 @@
-"""Tiny seeded models of real architectures, for transformers and for llama.cpp."""
+"""Tiny seeded models of real architectures, for transformers."""
 
-import gguf
-import numpy as np
-
-from specchat.models.convert_vocabulary import add_vocabulary
-from tests.support.ggml import quantise
 from tests.support.vocabulary import write_tokenizer
 
 KINDS = ("full", "sliding", "experts", "recurrent", "hybrid")
 WINDOW = 8
-_VOCABULARY, _WIDTH, _HEADS, _HEAD, _LAYERS = 260, 64, 4, 16, 3
+VOCABULARY, WIDTH, HEADS, HEAD, LAYERS = 260, 64, 4, 16, 3
 
 
 def torch_folder(folder, kind, seed=0, **changes):
@@ -29,13 +24,13 @@ def torch_folder(folder, kind, seed=0, **changes):
         "hybrid": ("lfm2", {"layer_types": ["conv", "full_attention", "conv"]}),
     }.get(kind, (kind, {}))
     shape = {
-        "vocab_size": _VOCABULARY,
-        "hidden_size": _WIDTH,
-        "intermediate_size": 2 * _WIDTH,
-        "num_hidden_layers": _LAYERS,
-        "num_attention_heads": _HEADS,
-        "num_key_value_heads": _HEADS // 2,
-        "head_dim": _HEAD,
+        "vocab_size": VOCABULARY,
+        "hidden_size": WIDTH,
+        "intermediate_size": 2 * WIDTH,
+        "num_hidden_layers": LAYERS,
+        "num_attention_heads": HEADS,
+        "num_key_value_heads": HEADS // 2,
+        "head_dim": HEAD,
         "max_position_embeddings": 1024,
         "tie_word_embeddings": False,
         "initializer_range": 0.15,
@@ -47,89 +42,3 @@ def torch_folder(folder, kind, seed=0, **changes):
     config = transformers.AutoConfig.for_model(model_type, **shape | own | changes)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     return folder
-
-
-def gguf_file(folder, kind, width=_WIDTH, weights=None, **splitting):
-    """`weights` is a type for the matrices, such as "Q4_K", whose blocks must divide `width`."""
-    architecture = {"sliding": "gemma3", "recurrent": "mamba", "hybrid": "lfm2"}.get(kind, "llama")
-    write_tokenizer(folder)
-    writer = gguf.GGUFWriter(folder / f"{kind}.gguf", architecture, **splitting)
-    writer.add_file_type(_file_type(weights or "F32"))
-    add_vocabulary(writer, folder, {"vocab_size": _VOCABULARY})
-    _add_shape(writer, kind, width)
-
-    shapes = {"token_embd.weight": (_VOCABULARY, width), "output.weight": (_VOCABULARY, width)}
-    shapes["token_embd_norm.weight" if kind == "hybrid" else "output_norm.weight"] = (width,)
-    for layer in range(_LAYERS):
-        shapes |= {
-            f"blk.{layer}.{name}": shape for name, shape in _block(kind, layer, width).items()
-        }
-    random = np.random.default_rng(0)
-    for name, shape in shapes.items():
-        values = random.standard_normal(shape, np.float32) * np.float32(1.2 / shape[-1] ** 0.5)
-        values = 1 + values if "norm" in name else -abs(values) if "ssm_a" in name else values
-        if weights and values.ndim > 1 and "gate_inp" not in name:
-            quantised = quantise(values, weights)
-            writer.add_tensor(name, quantised, raw_dtype=gguf.GGMLQuantizationType[weights])
-        else:
-            writer.add_tensor(name, values)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return min(folder.glob("*.gguf"))
-
-
-def _file_type(weights):
-    names = (f"ALL_{weights}", f"MOSTLY_{weights}", f"MOSTLY_{weights}_M", f"MOSTLY_{weights}_MOE")
-    return next(kind for kind in gguf.LlamaFileType if kind.name in names)
-
-
-def _add_shape(writer, kind, width):
-    writer.add_block_count(_LAYERS)
-    writer.add_context_length(1024)
-    writer.add_embedding_length(width)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_feed_forward_length(0 if kind == "recurrent" else 2 * width)
-    writer.add_head_count(0 if kind == "recurrent" else _HEADS)
-    if kind == "sliding":
-        writer.add_sliding_window(WINDOW)
-    elif kind == "experts":
-        writer.add_expert_count(4)
-        writer.add_expert_used_count(2)
-    elif kind == "recurrent":
-        writer.add_ssm_conv_kernel(4)
-        writer.add_ssm_inner_size(2 * width)
-        writer.add_ssm_state_size(16)
-        writer.add_ssm_time_step_rank(4)
-    elif kind == "hybrid":
-        writer.add_head_count_kv([0, _HEADS, 0])
-        writer.add_shortconv_l_cache(3)
-
-
-def _block(kind, layer, n):
-    wide = 2 * n
-    if kind == "recurrent":
-        matrices = {"in": (2 * wide, n), "conv1d": (wide, 4), "x": (36, wide), "dt": (wide, 4)}
-        return {
-            **{f"ssm_{name}.weight": shape for name, shape in matrices.items()},
-            **dict.fromkeys(("ssm_conv1d.bias", "ssm_dt.bias", "ssm_d"), (wide,)),
-            "ssm_a": (wide, 16),
-            "ssm_out.weight": (n, wide),
-            "attn_norm.weight": (n,),
-        }
-    shapes = {"attn_norm": (n,), "ffn_norm": (n,)}
-    feed_forward = {"ffn_gate": (wide, n), "ffn_up": (wide, n), "ffn_down": (n, wide)}
-    if kind == "experts":
-        feed_forward = {f"{name}_exps": (4, *shape) for name, shape in feed_forward.items()}
-        feed_forward["ffn_gate_inp"] = (4, n)
-    if kind == "hybrid" and layer != 1:
-        convolution = {"conv": (n, 3), "in_proj": (3 * n, n), "out_proj": (n, n)}
-        shapes |= {f"shortconv.{name}": shape for name, shape in convolution.items()}
-    else:
-        shapes |= dict.fromkeys(("attn_q", "attn_k", "attn_v", "attn_output"), (n, n))
-        if kind in ("sliding", "hybrid"):
-            shapes |= dict.fromkeys(("attn_q_norm", "attn_k_norm"), (n // _HEADS,))
-    if kind == "sliding":
-        shapes |= dict.fromkeys(("post_attention_norm", "post_ffw_norm"), (n,))
-    return {f"{name}.weight": shape for name, shape in (shapes | feed_forward).items()}

@@ -9,7 +9,7 @@ from specchat.models.pair import Pair
 from specchat.tasks.completion import complete
 from specchat.tasks.settings import Settings
 from specchat.text.tokenizer import text_decoder
-from tests.support import architectures
+from tests.support import architectures, gguf_models
 
 SPECIAL = ["<unk>", "<s>", "</s>", "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
 WORDS = ["▁", "i", "f", "x", "▁▁", "▁i", "▁if", "▁x"]
@@ -26,10 +26,11 @@ def add_sentencepiece(writer, *_):
 
 @pytest.fixture(params=["llamacpp", "pytorch"])
 def sentencepiece(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(architectures, "_VOCABULARY", len(PIECES))
+    for module in (architectures, gguf_models):
+        monkeypatch.setattr(module, "VOCABULARY", len(PIECES))
     if request.param == "llamacpp":
-        monkeypatch.setattr(architectures, "add_vocabulary", add_sentencepiece)
-        path = architectures.gguf_file(tmp_path / "model", "full")
+        monkeypatch.setattr(gguf_models, "add_vocabulary", add_sentencepiece)
+        path = gguf_models.gguf_file(tmp_path / "model", "full")
     else:
         path = architectures.torch_folder(tmp_path / "model", "full")
         merges = [("▁", "▁"), ("▁", "i"), ("▁i", "f"), ("▁", "x")]
