@@ -1,5 +1,7 @@
 """Failures that a user can mend."""
 
+import errno
+
 
 class UserError(Exception):
     """Shown as one line with no traceback, so the message names the cause and the fix."""
@@ -16,10 +18,10 @@ class UsageError(UserError):
 class PromptTooLongError(UserError):
     """A prompt leaves no room in the target's context for a reply."""
 
-    def __init__(self, tokens: int, capacity: int) -> None:
+    def __init__(self, tokens: int, capacity: int, counted_all: bool = True) -> None:
         super().__init__(
-            f"The prompt has {tokens} tokens, and the context holds {capacity} with the reply. "
-            "Shorten the prompt or raise --ctx-size."
+            f"The prompt has {'' if counted_all else 'over '}{tokens} tokens, and the context "
+            f"holds {capacity} with the reply. Shorten the prompt or raise --ctx-size."
         )
 
 
@@ -31,6 +33,24 @@ def missing_extra(feature: str, extra: str) -> UserError:
     return UserError(
         f"{feature} needs the '{extra}' extra. In specchat's folder, run: pip install '.[{extra}]'"
     )
+
+
+def explained(error: Exception) -> str:
+    """One line for any failure, foreseen or not."""
+    if isinstance(error, UserError):
+        return str(error)
+    if not isinstance(error, OSError):
+        return f"{type(error).__name__}: {first_line(error)}."
+    where = f"{error.filename}: " if error.filename else ""
+    return f"{where}{error.strerror or first_line(error)}. {fix_for(error)}"
+
+
+def fix_for(error: OSError) -> str:
+    if error.errno == errno.ENAMETOOLONG:
+        return "Use a name of at most 255 bytes."
+    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP):
+        return "Check the path."
+    return "Check the free space and the permissions."
 
 
 def first_line(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """The measuring scripts run, on tiny models."""
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -57,3 +58,26 @@ def test_the_same_text_script_counts_equal_replies(parrot, tmp_path):
     result = script("same_text.py", "--model", parrot("la di da ", endless=True), *options)
     assert "alone: 4 the same" in result.stdout, result.stderr
     assert "2 at a time: 4 the same" in result.stdout
+
+
+@pytest.fixture
+def edits():
+    return runpy.run_path(str(SCRIPTS / "edits.py"))
+
+
+def test_no_edit_task_is_done_by_leaving_the_file_alone(edits):
+    tasks = [task for half in ("development", "held_back") for task in edits["read_tasks"](half)]
+    assert len(tasks) == 30 and not any(task.done_by(task.text) for task in tasks)
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        ("b = 1\nprint(b)\n```", "right"),
+        ("b = 1\nprint(a)\n```", "wrong, undone"),
+        ("b = 1\nprint(b\n```", "refused"),
+    ],
+)
+def test_the_edit_script_says_what_became_of_the_file(edits, parrot, reply, outcome):
+    task = edits["Task"]("a.py", "a = 1\nprint(a)\n", "Rename a.", {"a =": "b =", "(a)": r"\(b\)"})
+    assert edits["attempt"](task, ["--model", str(parrot(reply))])[0] == outcome

@@ -1,6 +1,5 @@
 """The `specchat` command. Commands import their work lazily, so that `--help` is quick."""
 
-import difflib
 import io
 import os
 import sys
@@ -9,9 +8,11 @@ from typing import Annotated
 import typer
 
 from specchat import __version__
-from specchat.cli import bench, chat, complete, conversations, edit, generate, models, serve
+from specchat.cli import bench, chat, complete, conversations, edit, generate, models, serve, undo
 from specchat.cli.options import takes_value
-from specchat.errors import UsageError, UserError, first_line
+from specchat.cli.words import is_command, refuse_slip
+from specchat.errors import UsageError, UserError, explained
+from specchat.terminal.signals import orderly_ending
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
@@ -26,6 +27,7 @@ _COMMANDS = {
     "complete": complete.complete,
     "generate": generate.generate,
     "edit": edit.edit,
+    "undo": undo.undo,
     "bench": bench.bench,
     "serve": serve.serve,
 }
@@ -62,7 +64,8 @@ def main() -> None:
             stream.reconfigure(
                 encoding=encoding, errors="replace", newline=None if stream.isatty() else "\n"
             )
-    sys.exit(run(sys.argv[1:]))
+    with orderly_ending():
+        sys.exit(run(sys.argv[1:]))
 
 
 def run(arguments: list[str]) -> int:
@@ -87,12 +90,7 @@ def run(arguments: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return _BROKEN_PIPE
-        where = f"{error.filename}: " if error.filename else ""
-        return _fail(
-            f"{where}{error.strerror or first_line(error)}. "
-            "Check the free space and the permissions.",
-            1,
-        )
+        return _fail(explained(error), 1)
     return 0
 
 
@@ -104,22 +102,17 @@ def _with_command(arguments: list[str]) -> list[str]:
     if arguments[0] in ("-h", "--help", "--version"):
         return arguments
     names = [*_COMMANDS, *_GROUPS]
-    for at, word in enumerate(arguments):
-        if word == "--":
-            break
-        before = arguments[at - 1] if at else ""
-        if word.startswith("-") or (before.startswith("-") and takes_value(before)):
-            continue
-        if word in names:
-            return [word, *arguments[:at], *arguments[at + 1 :]]
-        near = difflib.get_close_matches(word, [*names, "help"], 1, 0.75)
-        if near and word.isalpha() and not piped:
-            meant = "--help" if near == ["help"] else near[0]
-            raise UsageError(
-                f"There is no command '{word}'. "
-                f"Did you mean {meant}? For a reply to it, use `generate`."
-            )
-        break
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    places = [
+        at
+        for at, (before, word) in enumerate(zip(["", *arguments], arguments[:end], strict=False))
+        if not (word.startswith("-") or (before.startswith("-") and takes_value(before)))
+    ]
+    words = [arguments[at] for at in places]
+    if words and is_command(words, names):
+        return [words[0], *arguments[: places[0]], *arguments[places[0] + 1 :]]
+    if words and not piped:
+        refuse_slip(words, names)
     return ["generate", *arguments]
 
 

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from specchat.cli.options import AsJson, with_settings
-from specchat.tasks.settings import PAIR, SAMPLING, Settings
+from specchat.tasks.settings import INPUT, PAIR, SAMPLING, Settings
 
 
-@with_settings(PAIR, SAMPLING, without=("draft",))
+@with_settings(PAIR, SAMPLING, INPUT, without=("draft",))
 def bench(
     settings: Settings,
     drafts: Annotated[

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from specchat.cli.options import AsJson, with_settings
-from specchat.tasks.settings import DISPLAY, PAIR, SAMPLING, Settings
+from specchat.tasks.settings import DISPLAY, INPUT, PAIR, SAMPLING, Settings
 
 
-@with_settings(PAIR, SAMPLING, DISPLAY)
+@with_settings(PAIR, SAMPLING, DISPLAY, INPUT)
 def chat(
     settings: Settings,
     latest: Annotated[
@@ -24,4 +24,4 @@ def chat(
     """Chat with a model. Piped text gets one reply."""
     from specchat.terminal.repl import chat
 
-    chat(settings, resume or ("1" if latest else None), save, as_json)
+    chat(settings, resume, save, as_json, latest)

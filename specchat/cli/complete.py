@@ -7,10 +7,10 @@ import typer
 
 from specchat.cli.options import AsJson, with_settings
 from specchat.errors import UsageError
-from specchat.tasks.settings import DISPLAY, PAIR, SAMPLING, Settings
+from specchat.tasks.settings import DISPLAY, INPUT, PAIR, SAMPLING, Settings
 
 
-@with_settings(PAIR, SAMPLING, DISPLAY)
+@with_settings(PAIR, SAMPLING, DISPLAY, INPUT)
 def complete(
     settings: Settings,
     files: Annotated[

@@ -20,12 +20,12 @@ def list_() -> None:
 
 
 @app.command()
-def export(key: Key = "1") -> None:
+def export(key: Key = "") -> None:
     """Print one as Markdown; by default, the latest."""
-    from specchat.tasks.conversation import find_conversation
+    from specchat.tasks.conversation import find_conversation, latest_conversation
     from specchat.text.visible import visible
 
-    markdown = find_conversation(key).as_markdown()
+    markdown = (find_conversation(key) if key else latest_conversation()).as_markdown()
     print(visible(markdown) if sys.stdout.isatty() else markdown, end="")
 
 

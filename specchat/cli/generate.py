@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from specchat.cli.options import AsJson, with_settings
-from specchat.tasks.settings import DISPLAY, PAIR, SAMPLING, Settings
+from specchat.tasks.settings import DISPLAY, INPUT, PAIR, SAMPLING, Settings
 
 
-@with_settings(PAIR, SAMPLING, DISPLAY)
+@with_settings(PAIR, SAMPLING, DISPLAY, INPUT)
 def generate(
     settings: Settings,
     prompt: Annotated[

@@ -44,8 +44,9 @@ def serve(
     from specchat.server import listening
     from specchat.tasks.scheduler import Scheduler
     from specchat.terminal.dashboard import dashboard
-    from specchat.terminal.output import TerminalReporter, say
+    from specchat.terminal.output import TerminalReporter, log_to_stderr, say
 
+    log_to_stderr()
     with (
         listening.open_port(host, port, api_key) as listener,
         Pair(settings.choice(slots), TerminalReporter()) as pair,

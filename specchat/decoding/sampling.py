@@ -21,6 +21,7 @@ RANKED = 3
 MIXERS = ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1))
 """MurmurHash3's finaliser, as shifts and factors: every input bit moves every output bit."""
 _NOISE_RANGE = 26.1  # 32-bit noise lies in [-3.2, 22.9], so no token further behind can win.
+_SMALLEST = 1e-9
 _CONTENDER_RANGE = 9.0  # Logits further behind than this add nothing to a confidence.
 
 Ids = NDArray[np.intp]
@@ -35,6 +36,13 @@ class Sampling:
     top_p: float = 1.0
     min_p: float = 0.0
     repeat_penalty: float = 1.0
+
+    def __post_init__(self) -> None:
+        """Values too small for float32's arithmetic become the limits that they tend to."""
+        if self.temp < _SMALLEST:
+            object.__setattr__(self, "temp", 0.0)
+        for name in ("top_p", "repeat_penalty"):
+            object.__setattr__(self, name, max(getattr(self, name), _SMALLEST))
 
 
 @dataclass(frozen=True)

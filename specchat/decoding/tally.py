@@ -1,10 +1,13 @@
 """A reply's running figures. The panel, `--json` and the benchmark all read them from here."""
 
+import bisect
 from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import Any
 
 from specchat.decoding.events import Event, FinishReason, Request, Round
+
+_LEAST_PLAIN_PASSES = 3
 
 
 class Tally:
@@ -13,13 +16,12 @@ class Tally:
         self.rounds: list[Round] = []
         self.tokens: list[int] = []
         self.drafted = self.accepted = 0
-        self._saved_s = 0.0
+        self._plain_passes: list[float] = []
 
     def add(self, event: Event) -> None:
         if isinstance(event, Round):
-            if self.rounds and event.plain_s:
-                plain_s = len(event.spans) * event.plain_s if event.drafted else event.score_s
-                self._saved_s += plain_s - event.score_s - event.draft_s
+            if self.rounds and not event.drafted:
+                bisect.insort(self._plain_passes, event.score_s)
             self.rounds.append(event)
             self.tokens += event.tokens
             self.drafted += event.drafted
@@ -58,9 +60,14 @@ class Tally:
 
     @property
     def estimated_speedup(self) -> float | None:
-        """Against the plain passes that the pacer has timed."""
-        timed = self.drafted and self.rounds[-1].plain_s
-        return 1 + self._saved_s / self.decode_s if timed else None
+        """Against this reply's own plain passes, since those of others met another load."""
+        passes, lately = self._plain_passes, self.rounds[-1].plain_s if self.rounds else None
+        if not (self.drafted and lately and len(passes) >= _LEAST_PLAIN_PASSES):
+            return None
+        plain_s = min(passes[len(passes) // 2], lately)
+        # No round is quicker than a plain pass, so tokens per pass is a ceiling.
+        written = len(self.rounds) - 1 + self.accepted
+        return min(written * plain_s / self.decode_s, self.tokens_per_pass or 1)
 
     def gaps(self, since: int = 1) -> list[float]:
         """The wait before each token from round `since` on. One round's tokens arrive together."""

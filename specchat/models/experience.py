@@ -8,7 +8,7 @@ from specchat.decoding.chances import Chances
 from specchat.decoding.costs import Costs, DraftCosts
 from specchat.decoding.pacing import Experience
 from specchat.models.machine import processor_name
-from specchat.storage.documents import read_record, write_record
+from specchat.storage.cache import read_checked, write_checked
 from specchat.storage.home import cache_dir
 
 
@@ -18,7 +18,7 @@ def experience_path(target: Path, setup: str) -> Path:
 
 
 def load_experience(path: Path) -> Experience:
-    record = read_record(path)
+    record = read_checked(path)
     try:
         return Experience(
             costs={int(band): Costs.from_record(costs) for band, costs in record["costs"].items()},
@@ -33,18 +33,18 @@ def load_experience(path: Path) -> Experience:
 
 def save_experience(path: Path, experience: Experience) -> None:
     costs = {band: costs.as_record() for band, costs in experience.costs.items()}
-    write_record(path, asdict(replace(experience, costs={})) | {"costs": costs})
+    write_checked(path, asdict(replace(experience, costs={})) | {"costs": costs})
 
 
 def measured_speedups() -> dict[str, float]:
     """By pair: the geometric mean from its latest benchmark or check."""
-    speedups: dict[str, float] = read_record(_speedups_path()).get(processor_name(), {})
+    speedups: dict[str, float] = read_checked(_speedups_path()).get(processor_name(), {})
     return speedups
 
 
 def record_speedup(pair: str, speedup: float) -> None:
-    record = read_record(_speedups_path())
-    write_record(
+    record = read_checked(_speedups_path())
+    write_checked(
         _speedups_path(), record | {processor_name(): measured_speedups() | {pair: speedup}}
     )
 

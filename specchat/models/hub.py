@@ -39,10 +39,14 @@ class Repository:
         except OSError:
             return None
 
+    def snapshots(self) -> list[Path]:
+        """The main branch, and then its earlier states, which keep what was fetched of them."""
+        earlier = map(Path, reversed(self._noted("snapshots")))
+        folders = dict.fromkeys(filter(None, (self.folder, *earlier)))
+        return [folder for folder in folders if folder.parent.parent == self._root]
+
     def cached(self) -> list[str]:
-        folder = self.folder
-        found = folder.rglob("*") if folder else ()
-        return [path.relative_to(folder or "").as_posix() for path in found if path.is_file()]
+        return files_in(self.folder) if self.folder else []
 
     def listing(self) -> list[str] | None:
         """None where the hub, or a mirror of it, will not list the files."""
@@ -58,7 +62,7 @@ class Repository:
 
     def fetch(self, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
         """Download what is missing, optional files first, and return the folder."""
-        present = self.cached()
+        before, present = self.folder, self.cached()
         sizes = {file: self.size(file) for file in (*optional, *files) if file not in present}
         for file in files:
             if sizes.get(file, 0) is None:
@@ -72,35 +76,51 @@ class Repository:
         check_space(self._root, total)
         with locked(self._receipt), self._reporter.progress(f"Downloading {self.name}") as report:
             self._clear_leftovers()
+            if before:
+                self._note("snapshots", before)
             done = 0
             for file, size in wanted.items():
                 self._download(file, _bar(report, done, total))
                 done += size
         assert self.folder is not None
+        if before not in (None, self.folder):  # The branch has moved on from what was present.
+            return self.fetch(files, [*optional, *(f for f in present if f.endswith(".json"))])
         return self.folder
 
     def remove_fetched(self, only: Sequence[str] = ()) -> int:
         """Delete the files that specchat itself downloaded, and return the bytes freed."""
-        freed = 0
-        fetched = read_record(self._receipt).get("files", [])
-        for path in (Path(file) for file in fetched if os.path.exists(file)):
-            if only and path.name not in only:
-                continue
-            blob, size = path.resolve(), path.stat().st_size
-            path.unlink()
-            if not any(other.resolve() == blob for other in self._root.glob("snapshots/**/*")):
-                blob.unlink(missing_ok=True)
-                freed += size
-        if fetched:
-            write_record(self._receipt, {"files": [f for f in fetched if os.path.exists(f)]})
-        return freed
+        fetched = set(self._noted("files"))
+        if not (fetched and self._root.exists()):
+            return 0
+        cache = hf.scan_cache_dir(self._root.parent)
+        ours = {os.path.join(os.path.realpath(Path(f).parent), Path(f).name) for f in fetched}
+        doomed = [
+            file
+            for repository in cache.repos
+            for revision in repository.revisions
+            for file in revision.files
+            if str(file.file_path) in ours and (not only or file.file_path.name in only)
+        ]
+        deletion = cache.delete_files(*doomed)  # It spares what anything else still uses.
+        deletion.execute()
+        left = [file for file in fetched if os.path.exists(file)]
+        write_record(self._receipt, read_record(self._receipt) | {"files": left})
+        return deletion.expected_freed_size
 
     def _download(self, file: str, bar: Any) -> None:
         path = self._ask(lambda: hf.hf_hub_download(self.name, file, tqdm_class=bar))
         if path is None:
             raise UserError(f"The hub has no {file} in {self.name}. Check the model's name.")
-        fetched = read_record(self._receipt).get("files", [])
-        write_record(self._receipt, {"files": [*fetched, path]})
+        self._note("files", path)
+        self._note("snapshots", Path(path).parents[file.count("/")])
+
+    def _noted(self, key: str) -> list[str]:
+        noted = read_record(self._receipt).get(key)
+        return [item for item in noted if isinstance(item, str)] if isinstance(noted, list) else []
+
+    def _note(self, key: str, path: Path | str) -> None:
+        noted = list(dict.fromkeys([*self._noted(key), str(path)]))
+        write_record(self._receipt, read_record(self._receipt) | {key: noted})
 
     def _clear_leftovers(self) -> None:
         """A killed download leaves a part that nothing resumes. A live one holds its lock."""
@@ -128,6 +148,10 @@ class Repository:
             if (explained := _explain(self.name, error)) is None:
                 return None
             raise UserError(explained) from error
+
+
+def files_in(snapshot: Path) -> list[str]:
+    return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()]
 
 
 def check_space(path: Path, needed: float) -> None:

@@ -72,6 +72,12 @@ class Loader:
         self._choice, self._registry = choice, registry
         self._store = Store(choice.offline, reporter, choice.trust_remote_code)
         threads = choice.threads or machine.default_threads()
+        if threads > (usable := machine.usable_processors()):
+            reporter.notice(
+                f"--threads {threads} is lowered to {usable}, the number of processors that "
+                "specchat may use. More threads would wait for each other."
+            )
+            threads = usable
         self._placement = Placement(threads, choice.device, choice.dtype, choice.trust_remote_code)
 
     def pair(

@@ -6,7 +6,7 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import psutil
@@ -15,10 +15,14 @@ _ROOT = Path("/")
 
 
 def default_threads(root: Path = _ROOT) -> int:
-    """One for each physical core, within the affinity mask and the cgroup's quota."""
-    limits = [_performance_cores() or psutil.cpu_count(logical=False) or os.cpu_count() or 1]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
+    """One for each physical core but efficiency cores, within what the process may use."""
+    cores = _performance_cores(root) or psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    return min(cores, usable_processors(root))
+
+
+def usable_processors(root: Path = _ROOT) -> int:
+    """Logical ones, within the affinity mask and the cgroup's quota."""
+    limits = [len(_affinity())]
     for group in _cgroups(root, "cpu"):
         quota = _numbers(group / "cpu.max") or [
             *_numbers(group / "cpu.cfs_quota_us"),
@@ -68,10 +72,20 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
             yield from (mount / level for level in (group, *group.parents))
 
 
-def _performance_cores() -> int | None:
-    """Apple's efficiency cores would hold the fast ones back."""
+def _affinity() -> Collection[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return range(os.cpu_count() or 1)
+
+
+def _performance_cores(root: Path) -> int | None:
+    """Efficiency cores would hold the fast ones back. llama.cpp leaves them out too."""
     if sys.platform != "darwin":
-        return None
+        fast = _text(root / "sys/devices/cpu_core/cpus")  # On Intel's hybrids, such as "0-11".
+        spans = [[int(end) for end in span.split("-")] for span in fast.split(",") if span.strip()]
+        usable = [n for n in _affinity() if any(span[0] <= n <= span[-1] for span in spans)]
+        siblings = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+        return len({_text(root / siblings.format(n)) or n for n in usable})
     with contextlib.suppress(OSError, ValueError, subprocess.CalledProcessError):
         command = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
         return int(subprocess.check_output(command, stderr=subprocess.DEVNULL))

@@ -11,6 +11,7 @@ from specchat.models.registry import Registry, Source, load_registry, near_names
 
 FILE_TYPE = re.compile(r"(?:ud-)?(?:[it]?q\d\w*|b?f16|f32|mxfp4\w*)", re.IGNORECASE)
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_LONGEST_NAME, _LONGEST_REPOSITORY = 255, 96
 _SHALLOW = re.compile(r"shallow(?::(.*))?")
 
 
@@ -36,17 +37,27 @@ def resolve(name: str, registry: Registry) -> Source:
     if base in registry.pairs and registry.pairs[base].target not in registry.pairs:
         return resolve_pair(name, registry)[0]
     for text, suffix in ((name, None), (base, file_type)):
-        if text and (path := Path(text).expanduser()).exists():
+        if text and os.path.exists(path := Path(os.path.expanduser(text))):
             return Source(
                 path.resolve().name.removesuffix(".gguf") if path.is_dir() else path.stem,
                 path.absolute(),
                 type=suffix,
             )
+    if (longest := max(len(os.fsencode(part)) for part in name.split("/"))) > _LONGEST_NAME:
+        raise UserError(
+            f"The model's name is too long: {longest} bytes, where a file's name may have "
+            f"{_LONGEST_NAME}. Check the name."
+        )
     if blob := ollama.find(name):
         return Source(name.removeprefix("ollama:"), blob)
     if name.endswith(".gguf") or name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise UserError(f"There is no model at {name}. Check the path.")
     if _REPOSITORY.fullmatch(base):
+        if max(map(len, base.split("/"))) > _LONGEST_REPOSITORY:
+            raise UserError(
+                f"There is no model at {name}, and it is too long for a repository's name, which "
+                f"may have {_LONGEST_REPOSITORY} characters. Check the name."
+            )
         return Source(base.partition("/")[2], gguf=base, safetensors=base, type=file_type)
     if name.partition(":")[0] in (*registry.pairs, *registry.models):
         raise UserError(

@@ -1,6 +1,7 @@
 """A loaded target with its drafters: everything that a task needs in order to decode."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,7 +33,13 @@ class LoadedDraft:
 
 
 class Pair:
-    def __init__(self, choice: Choice, reporter: Reporter | None = None) -> None:
+    def __init__(
+        self,
+        choice: Choice,
+        reporter: Reporter | None = None,
+        make_room: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`make_room` is called once the files are in hand, and before free memory is measured."""
         self.choice, self.reporter = choice, reporter or Quiet()
         registry = load_registry()
         self.name = choice.model or registry.default
@@ -40,24 +47,27 @@ class Pair:
         self.draft, self.draft_length = choice.draft, choice.draft_length
         draft_name = self.draft_model_name(choice.draft)
         self._template_source = (
-            read_file(choice.chat_template).text if choice.chat_template else None
+            choice.chat_template
+            and read_file(choice.chat_template, None, self.reporter.notice).text
         )
 
         self._loader = Loader(choice, registry, self.reporter)
         self.weights, draft = self._loader.pair(source, split_type(self.name)[1], draft_name)
-        footprint, free = self.weights.footprint(), self.weights.free_memory()
+        footprint = self.weights.footprint()
         draft_footprint = draft.footprint() if draft else None
+        if (choice.ctx_size or 0) > footprint.max_context:
+            raise UserError(
+                f"{self.name} was trained on {footprint.max_context} tokens at most. "
+                "Lower --ctx-size to that."
+            )
+        make_room()
+        free = self.weights.free_memory()
         apart = draft is not None and draft.placement.device != self.weights.placement.device
         fit = memory.fit(
             footprint, None if apart else draft_footprint, free, choice.ctx_size, choice.slots
         )
         if fit is None:
             raise memory.too_large(self.name, footprint, free, choice.ctx_size, registry)
-        if fit.context > footprint.max_context:
-            raise UserError(
-                f"{self.name} was trained on {footprint.max_context} tokens at most. "
-                "Lower --ctx-size to that."
-            )
         if fit.notice:
             self.reporter.notice(fit.notice)
         if draft and not (apart or fit.with_draft):
@@ -65,19 +75,10 @@ class Pair:
 
         self._drafts: dict[str, LoadedDraft] = {}
         self._lookup = LookupDrafter()
-        with self.reporter.progress(f"Loading {self.name}"), ThreadPoolExecutor(1) as aside:
-            early = None
-            if draft and draft.loads_in_parallel and self.weights.loads_in_parallel:
-                early = aside.submit(self._open_draft, draft, fit.context)
-            self.target = self.weights.load(self.reporter)
-            self.tokenizer = self.target.tokenizer
-            self.context = self.target.open(fit.context, choice.slots)
-            self._experience_path = experience_path(self.weights.path, self.target.setup)
-            self.pacer = Pacer(load_experience(self._experience_path))
-            if draft:
-                opened = early.result() if early else self._open_draft(draft, fit.context)
-                self._drafts[str(draft_name)] = self._paired(draft.name, *opened)
-        self.load_draft(self.draft)
+        with self.reporter.progress(f"Loading {self.name}"), contextlib.ExitStack() as on_failure:
+            self._load(draft, str(draft_name), fit.context, on_failure)
+            self.load_draft(self.draft)
+            on_failure.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -146,8 +147,7 @@ class Pair:
     def release_drafts(self, keep: str | None = None) -> None:
         for name in [name for name in self._drafts if name != keep]:
             loaded = self._drafts.pop(name)
-            loaded.context.close()
-            loaded.model.close()
+            _close(loaded.model, loaded.context)
 
     def clear_caches(self, target: bool = True) -> None:
         self._lookup = LookupDrafter()
@@ -170,8 +170,7 @@ class Pair:
     def close(self) -> None:
         save_experience(self._experience_path, self.pacer.experience)
         self.release_drafts()
-        self.context.close()
-        self.target.close()
+        _close(self.target, self.context)
 
     def _drafters(self, draft: str, lookup: bool | None = None) -> list[Drafter]:
         loaded = self.load_draft(draft)
@@ -182,6 +181,35 @@ class Pair:
             drafters.append(self._lookup)
         return drafters
 
+    def _load(
+        self,
+        draft: Weights | None,
+        draft_name: str,
+        capacity: int,
+        on_failure: contextlib.ExitStack,
+    ) -> None:
+        """Native memory is not collected, so all that loads is closed again `on_failure`."""
+
+        def open_draft(draft: Weights) -> tuple[Model, Context]:
+            opened = self._open_draft(draft, capacity)
+            on_failure.callback(_close, *opened)
+            return opened
+
+        with ThreadPoolExecutor(1) as aside:
+            early = None
+            if draft and draft.loads_in_parallel and self.weights.loads_in_parallel:
+                early = aside.submit(open_draft, draft)
+            self.target = self.weights.load(self.reporter)
+            on_failure.callback(self.target.close)
+            self.tokenizer = self.target.tokenizer
+            self.context = self.target.open(capacity, self.choice.slots)
+            on_failure.callback(self.context.close)
+            self._experience_path = experience_path(self.weights.path, self.target.setup)
+            self.pacer = Pacer(load_experience(self._experience_path))
+            if draft:
+                opened = early.result() if early else open_draft(draft)
+                self._drafts[draft_name] = self._paired(draft.name, *opened)
+
     def _open_draft(self, source: Weights | int, capacity: int) -> tuple[Model, Context]:
         """`source` is the draft's own weights, or how many of the target's layers to use."""
         if isinstance(source, int):
@@ -189,9 +217,22 @@ class Pair:
         else:
             model = source.load(self.reporter)
         capacity = min(capacity, model.max_context, memory.DRAFT_CONTEXT)
-        return model, model.open(capacity, self.choice.slots)
+        try:
+            return model, model.open(capacity, self.choice.slots)
+        except BaseException:
+            model.close()
+            raise
 
     def _paired(self, name: str, model: Model, context: Context) -> LoadedDraft:
         weight = model.weight_bytes / self.target.weight_bytes
-        drafter = drafter_for(name, context, weight, self.tokenizer, model.tokenizer)
+        try:
+            drafter = drafter_for(name, context, weight, self.tokenizer, model.tokenizer)
+        except BaseException:
+            _close(model, context)
+            raise
         return LoadedDraft(model, context, drafter)
+
+
+def _close(model: Model, context: Context) -> None:
+    context.close()
+    model.close()

@@ -1,6 +1,8 @@
 """The shipped `models.toml`, with the user's own laid over it."""
 
 import difflib
+import os
+import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,8 +65,14 @@ def load_registry() -> Registry:
         p for p in (package / "models.toml", package.parent / "models.toml") if p.exists()
     )
     registry = Registry()
-    for path in (shipped, user_file()):
-        content = _checked(read_toml(path), "", "", path)
+    # Our own file is UTF-8, and reading it as such saves loading the detector at every start.
+    tables = {
+        shipped: tomllib.loads(shipped.read_text("utf-8")),
+        user_file(): read_toml(user_file()),
+    }
+    del tables[shipped]["version"]
+    for path, unchecked in tables.items():
+        content = _checked(unchecked, "", "", path)
         registry.default = content.get("default", registry.default)
         for name, table in content.get("pairs", {}).items():
             registry.pairs[name] = _pair(name, table, path)
@@ -127,7 +135,7 @@ def _source(name: str, table: object, path: Path) -> Source:
     if not values.keys() & {"path", "gguf", "safetensors"}:
         raise UserError(f"{path}: models.{name} has no weights. Add path, gguf or safetensors.")
     if "path" in values:
-        values["path"] = path.parent / Path(values["path"]).expanduser()
+        values["path"] = path.parent / os.path.expanduser(values["path"])
     if "type" in values:
         values["type"] = values["type"].lower()
     return Source(name, **values)

@@ -6,16 +6,17 @@ import importlib.util
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from specchat.errors import UnsupportedModelError, UserError, missing_extra
 from specchat.models import folder as folders
 from specchat.models.gguf_file import first_part, parts_of
-from specchat.models.hub import NotDownloadedError, Repository, check_space
+from specchat.models.hub import NotDownloadedError, Repository, check_space, files_in
 from specchat.models.registry import Source
 from specchat.models.reporting import Quiet, Reporter
-from specchat.storage.atomic import build_once
+from specchat.storage.cache import build_cached, delete_cached, is_current
 from specchat.storage.home import cache_dir
 
 Backend: TypeAlias = Literal["llamacpp", "pytorch"]
@@ -79,28 +80,19 @@ class Store:
             return self.downloaded(source)
         if source.path and not source.path.exists():
             return None
-        if (converted := _converted_path(source, draft)).exists():
+        if is_current(converted := _converted_path(source, draft), _converter()):
             return converted
-        if source.gguf:
-            repository = self._repository(source.gguf)
-            cached = repository.cached()
+        for folder in self._repository(source.gguf).snapshots() if source.gguf else ():
+            cached = files_in(folder)
             file = _pick(cached, source)
-            if file and repository.folder and set(parts_of(file)) <= set(cached):
-                return repository.folder / file
+            if file and set(parts_of(file)) <= set(cached):
+                return folder / file
         return None
 
     def downloaded(self, source: Source) -> Path | None:
         """The source's safetensors folder, if it is whole in the hub's cache."""
-        folder = self._repository(source.safetensors).folder if source.safetensors else None
-        try:
-            whole = (
-                folder
-                and folders.weight_files(folder)
-                and all((folder / f).exists() for f in _ESSENTIAL)
-            )
-        except UserError:
-            return None
-        return folder if whole else None
+        snapshots = self._repository(source.safetensors).snapshots() if source.safetensors else []
+        return next(filter(_is_whole, snapshots), None)
 
     def remove(self, source: Source) -> int:
         """Delete all that specchat made or fetched for `source`, and return the bytes freed."""
@@ -111,10 +103,9 @@ class Store:
 
     def remove_type(self, source: Source) -> int:
         """Delete only the file of the source's type."""
-        path = self.ready(source, "llamacpp")
-        if path == _converted_path(source, draft=False):
-            return _delete([path, *_shallow_copies([path])])
-        if path and source.gguf:
+        if (converted := _converted_path(source, draft=False)).exists():
+            return _delete([converted, *_shallow_copies([converted])])
+        if (path := self.ready(source, "llamacpp")) and source.gguf:
             return self._repository(source.gguf).remove_fetched(only=parts_of(path.name))
         return 0
 
@@ -134,7 +125,16 @@ class Store:
             repository = self._repository(source.gguf)
             if file := self.find_gguf(repository, source):
                 return repository.fetch(parts_of(file)) / file
-        return self._convert(source, draft)
+        try:
+            return self._convert(source, draft)
+        except NotDownloadedError:
+            if not (older := _converted_path(source, draft)).exists():
+                raise
+            self.reporter.notice(
+                f"{older.name} should be converted again, which needs the network. "
+                "It is used as it is."
+            )
+            return older
 
     def find_gguf(self, repository: Repository, source: Source) -> str | None:
         if source.file:
@@ -210,7 +210,7 @@ class Store:
                 if not direct:
                     unquantised.unlink(missing_ok=True)
 
-        return build_once(_converted_path(source, draft), build)
+        return build_cached(_converted_path(source, draft), _converter(), build)
 
     def _repository(self, name: str) -> Repository:
         return Repository(name, self.offline, self.reporter)
@@ -226,6 +226,13 @@ def file_type(source: Source, draft: bool) -> str:
     return source.type or (_DRAFT_TYPE if draft else _TARGET_TYPE)
 
 
+def _is_whole(folder: Path) -> bool:
+    try:
+        return bool(folders.weight_files(folder)) and all((folder / f).exists() for f in _ESSENTIAL)
+    except UserError:
+        return False
+
+
 def _is_lean(source: Source, draft: bool) -> bool:
     return draft and not source.type
 
@@ -233,6 +240,13 @@ def _is_lean(source: Source, draft: bool) -> bool:
 def _prefers_pytorch(source: Source) -> bool:
     """A folder runs as it is where that is possible: converting would change the model."""
     return bool(source.path and source.path.is_dir() and not source.type and has_pytorch())
+
+
+@cache
+def _converter() -> str:
+    """Changes with the converter's code, so that no correction leaves old files in use."""
+    files = sorted(Path(__file__).parent.glob("convert*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _converted_folder(source: Source) -> Path:
@@ -261,7 +275,7 @@ def _shallow_copies(models: Sequence[Path | None]) -> list[Path]:
 def _delete(paths: Sequence[Path]) -> int:
     freed = sum(path.stat().st_size for path in paths)
     for path in paths:
-        path.unlink()
+        delete_cached(path)
     return freed
 
 

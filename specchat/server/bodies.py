@@ -1,5 +1,6 @@
 """What a request may say. A field is honoured, or harmless, or refused by name."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -148,13 +149,19 @@ class InfillBody(Body):
 def _explained(invalid: ValidationError) -> RefusalError:
     """Of a union's complaints, the deepest is about what the client meant."""
     problem = max(
-        invalid.errors(), key=lambda error: len(error["loc"]) + ("literal" in error["type"])
+        invalid.errors(),
+        key=lambda error: len(error["loc"]) + ("literal" in error["type"]) + _fits_type(error),
     )
     path = [str(step) for step in problem["loc"] if _is_key(step)]
     if not path:
         return RefusalError(400, f"The body must be a JSON object: {problem['msg']}.")
     field = ".".join(path)
     return RefusalError(400, f"'{field}' is wrong or not supported: {problem['msg']}.", field)
+
+
+def _fits_type(error: Mapping[str, Any]) -> bool:
+    """Whether a value has this branch's type, and breaks only its limits."""
+    return not error["type"].endswith("_type")
 
 
 def _is_key(step: str | int) -> bool:

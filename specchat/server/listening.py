@@ -50,7 +50,7 @@ def serve(
         lifespan="off",
         ws="none",
         log_config=None,
-        log_level="critical",
+        log_level="error",
         timeout_graceful_shutdown=_LONGEST_DRAIN,
         timeout_keep_alive=75,  # Longer than load balancers keep theirs.
     )

@@ -1,12 +1,15 @@
 """Errors as OpenAI's clients expect them."""
 
+import logging
 from typing import Any
 
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
-from specchat.errors import PromptTooLongError, UserError, first_line
+from specchat.errors import PromptTooLongError, UserError, explained, first_line
 from specchat.tasks.scheduler import QueueFullError
 
+_log = logging.getLogger(__name__)
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -26,8 +29,12 @@ class RefusalError(Exception):
             return cls(429, str(error), code="queue_full")
         if isinstance(error, PromptTooLongError):
             return cls(400, str(error), code="context_length_exceeded")
+        if isinstance(error, UserError) and not running:
+            return cls(400, str(error))
+        if not isinstance(error, ClientDisconnect):
+            _log.error("A request failed: %s", explained(error), exc_info=error)
         if isinstance(error, UserError):
-            return cls(500 if running else 400, str(error))
+            return cls(500, str(error))
         return cls(500, f"The request failed: {first_line(error)}.")
 
     def body(self) -> dict[str, Any]:

@@ -4,10 +4,14 @@ import contextlib
 import glob
 import os
 import secrets
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
-from specchat.errors import UserError
+from specchat.errors import UserError, fix_for
+
+_SCRATCH = f".*.{'[0-9a-f]' * 8}.partial"
 
 
 @contextlib.contextmanager
@@ -17,24 +21,42 @@ def replacing(path: Path) -> Iterator[Path]:
     An existing file keeps its mode and owner, and a symbolic link stays a link.
     """
     path = Path(os.path.realpath(path))
-    scratch = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch.touch()
-        if path.exists():
-            old = path.stat()
-            with contextlib.suppress(AttributeError, PermissionError):
-                os.chown(scratch, old.st_uid, old.st_gid)
-            scratch.chmod(old.st_mode)
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
+        _clear_leftovers(path.parent)
+        with _scratch_for(path) as scratch:
+            if path.exists():
+                old = path.stat()
+                with contextlib.suppress(AttributeError, PermissionError):
+                    os.chown(scratch, old.st_uid, old.st_gid)
+                scratch.chmod(old.st_mode)
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
     except OSError as error:
         raise write_error(path, error) from error
-    finally:
-        with contextlib.suppress(OSError):
-            scratch.unlink()
+
+
+def overwrite(path: Path, data: bytes, expected: bytes | None = None) -> None:
+    """Write a user's file, unless it no longer holds `expected`.
+
+    A file with several hard links is written in place, since a new file would part them.
+    """
+
+    def check() -> None:
+        if expected not in (None, path.read_bytes() if path.exists() else b""):
+            raise UserError(f"{path} changed meanwhile, so it was left alone. Try again.")
+
+    if path.exists() and not os.access(path, os.W_OK):
+        raise UserError(f"{path} is read-only. Make it writable first.")
+    if path.exists() and path.stat().st_nlink > 1:
+        check()
+        _write_in_place(path, data)
+        return
+    with replacing(path) as scratch:
+        scratch.write_bytes(data)
+        check()
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -42,15 +64,17 @@ def write_bytes(path: Path, data: bytes) -> None:
         scratch.write_bytes(data)
 
 
-def build_once(path: Path, build: Callable[[Path], None]) -> Path:
-    """Have `build` write `path` unless it exists. Of racing processes, one builds."""
-    if path.exists():
+def build_once(
+    path: Path, build: Callable[[Path], None], is_built: Callable[[Path], bool] = Path.exists
+) -> Path:
+    """Have `build` write `path` unless it is built. Of racing processes, one builds."""
+    if is_built(path):
         return path
     with locked(path):
         # Whoever left these was killed: a live builder would hold the lock.
-        for leftover in path.parent.glob(f".{glob.escape(path.name[:100])}.*.partial*"):
+        for leftover in path.parent.glob(f".{glob.escape(path.name[:50])}.*.partial*"):
             leftover.unlink()
-        if not path.exists():
+        if not is_built(path):
             with replacing(path) as scratch:
                 build(scratch)
     return path
@@ -74,7 +98,56 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def write_error(path: Path, error: OSError) -> UserError:
-    return UserError(
-        f"Cannot write {path}: {error.strerror or error}. "
-        "Check the free space and the permissions there."
-    )
+    return UserError(f"Cannot write {path}: {error.strerror or error}. {fix_for(error)}")
+
+
+def _write_in_place(path: Path, data: bytes) -> None:
+    """The file grows first, so that a full disk is met before any of its text is lost."""
+    size = path.stat().st_size
+    try:
+        with path.open("ab") as file:
+            file.write(data[size:])
+    except OSError as error:
+        os.truncate(path, size)
+        raise write_error(path, error) from error
+    with path.open("rb+") as file:
+        file.write(data)
+        file.truncate()
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def _scratch_for(path: Path) -> Iterator[Path]:
+    """A new file beside `path`. It is locked, so that no one takes it for a leftover."""
+    while True:
+        scratch = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.partial")
+        with contextlib.ExitStack() as stack:
+            stack.callback(scratch.unlink, missing_ok=True)
+            file = stack.enter_context(scratch.open("xb"))
+            if sys.platform == "win32":  # It could not be renamed while it is open.
+                file.close()
+            elif _lock(file) is False or not scratch.exists():  # A clearer came first.
+                continue
+            yield scratch
+            return
+
+
+def _clear_leftovers(folder: Path) -> None:
+    """Delete the scratch files of writers that were killed. Their locks died with them."""
+    for scratch in folder.glob(_SCRATCH):
+        with contextlib.suppress(OSError), scratch.open("rb+") as file:
+            if _lock(file):
+                scratch.unlink()
+
+
+def _lock(file: BinaryIO) -> bool | None:
+    """False if another holds the lock, and None where there are no locks."""
+    try:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except (ImportError, OSError):
+        return None
+    return True

@@ -23,17 +23,25 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}. Mend that line.") from None
-    if (version := content.pop("version", VERSION)) != VERSION:
-        raise UserError(
-            f"{path} has version {version!r}, and this specchat reads version {VERSION}. "
-            "Upgrade specchat."
-        )
+    check_version(content.pop("version", VERSION), path)
     return content
+
+
+def check_version(version: object, path: Path, readable: int = VERSION) -> None:
+    if isinstance(version, int) and version > readable:
+        raise UserError(
+            f"{path} has version {version}, from a newer specchat, and this one reads "
+            f"version {readable}. Upgrade specchat."
+        )
+    if version != readable:
+        raise UserError(
+            f"{path}: version must be the number {readable}, with no quotes, not {version!r}."
+        )
 
 
 def read_record(path: Path) -> dict[str, Any]:
     """A cached record, or nothing if it is missing, damaged or of another version."""
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError, RecursionError):
         record = json.loads(path.read_bytes())
         if isinstance(record, dict) and record.pop("version", None) == VERSION:
             return record

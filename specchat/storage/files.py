@@ -1,17 +1,21 @@
 """Reads users' files and pipes, and writes their files back as they were saved."""
 
 import difflib
-import os
+import errno
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
-from specchat.errors import UserError
-from specchat.storage.atomic import replacing
+from specchat.errors import UserError, fix_for
+from specchat.storage.atomic import overwrite
+from specchat.storage.undo import undoable
 from specchat.text.encoding import Decoded, decode_text
 
 SIZE_LIMIT = 8 << 20
+
+Notice: TypeAlias = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -38,44 +42,50 @@ class TextFile:
         return "".join(parts)
 
     def encoded(self, text: str) -> bytes:
+        encoding, saved = self.decoded.encoding, self.as_saved(text)
         try:
-            return self.decoded.mark + self.as_saved(text).encode(self.decoded.encoding)
+            if encoding.startswith("utf"):
+                return self.decoded.mark + saved.encode(encoding, "surrogateescape")
+            # Some code pages spell a character in two ways, so an old line keeps its own bytes.
+            old = zip(lines_of(self.decoded.raw), self.data.splitlines(True), strict=False)
+            own = {line: data for line, data in old if data.decode(encoding, "ignore") == line}
+            return self.decoded.mark + b"".join(
+                own.get(line) or line.encode(encoding, "surrogateescape")
+                for line in lines_of(saved)
+            )
         except UnicodeEncodeError as error:
             raise UserError(
-                f"{self.path} is in {self.decoded.encoding}, which has no "
+                f"{self.path} is in {encoding}, which has no "
                 f"{error.object[error.start]!r}, so it was not changed. Save it as UTF-8 first."
             ) from None
 
     def rewrite(self, text: str) -> "TextFile":
-        """Replace the file atomically, unless it has changed since it was read."""
+        """Replace the file, unless it has changed since it was read. `undo` takes that back."""
         data = self.encoded(text)
-        if self.path.exists() and not os.access(self.path, os.W_OK):
-            raise UserError(f"{self.path} is read-only. Make it writable first.")
-        with replacing(self.path) as scratch:
-            scratch.write_bytes(data)
-            if (self.path.read_bytes() if self.path.exists() else b"") != self.data:
-                raise UserError(f"{self.path} changed meanwhile, so it was left alone. Try again.")
-        decoded = Decoded(self.as_saved(text), self.decoded.encoding, self.decoded.mark)
-        return TextFile(self.path, data, decoded)
+        if data != self.data or not self.path.exists():
+            with undoable(self.path, self.data, data):
+                overwrite(self.path, data, expected=self.data)
+        return TextFile(self.path, data, replace(self.decoded, raw=self.as_saved(text)))
 
 
-def read_file(path: Path) -> TextFile:
+def read_file(path: Path, encoding: str | None = None, notice: Notice | None = None) -> TextFile:
+    """`notice` is told if the text may have been misread."""
     try:
         with path.open("rb") as file:
-            data = _read_limited(file, str(path))
+            return TextFile(path, *_read(file, str(path), encoding, notice))
     except FileNotFoundError:
         raise UserError(f"There is no file {path}. Check the path.") from None
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Name a readable file.") from None
-    return TextFile(path, data, decode_text(data, str(path)))
+        fix = fix_for(error) if error.errno == errno.ENAMETOOLONG else "Name a readable file."
+        raise UserError(f"Cannot read {path}: {error.strerror}. {fix}") from None
 
 
-def new_file(path: Path) -> TextFile:
-    return TextFile(path, b"", Decoded("", "utf-8"))
+def new_file(path: Path, encoding: str | None = None) -> TextFile:
+    return TextFile(path, b"", decode_text(b"", str(path), encoding or "utf-8"))
 
 
-def read_piped(stream: BinaryIO) -> str:
-    return decode_text(_read_limited(stream, "The piped input"), "The piped input").text
+def read_piped(stream: BinaryIO, encoding: str | None = None, notice: Notice | None = None) -> str:
+    return _read(stream, "The piped input", encoding, notice)[1].text
 
 
 def lines_of(text: str) -> list[str]:
@@ -83,8 +93,13 @@ def lines_of(text: str) -> list[str]:
     return re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)
 
 
-def _read_limited(stream: BinaryIO, name: str) -> bytes:
+def _read(
+    stream: BinaryIO, name: str, encoding: str | None, notice: Notice | None
+) -> tuple[bytes, Decoded]:
     data = stream.read(SIZE_LIMIT + 1)
     if len(data) > SIZE_LIMIT:
         raise UserError(f"{name} is over the limit of {SIZE_LIMIT >> 20} MiB. Give a part of it.")
-    return data
+    decoded = decode_text(data, name, encoding)
+    if notice and decoded.doubt:
+        notice(decoded.doubt)
+    return data, decoded

@@ -24,4 +24,4 @@ def cache_dir() -> Path:
 
 def _folder(inside_home: str, platform_default: Callable[[str], Path]) -> Path:
     home = os.environ.get("SPECCHAT_HOME")
-    return Path(home).expanduser() / inside_home if home else platform_default("specchat")
+    return Path(os.path.expanduser(home), inside_home) if home else platform_default("specchat")

@@ -2,11 +2,13 @@
 
 import re
 
+from specchat.tasks.inline import InsideLine
+
 _DEFINITION = re.compile(
     r"\s*(?:(?:async|pub|export|default|static|public|private|protected)\S*\s+)*"
     r"(?:def|class|fn|func|function|impl|struct|interface|sub)\b"
 )
-_CLOSER = re.compile(r"\s*(?:[)\]}]|(?:end|fi|done|esac)\b|</)")
+CLOSER = re.compile(r"\s*(?:[)\]}]|(?:end|fi|done|esac)\b|</)")
 _COMMENT = re.compile(r"\s*(?:#|//|/\*|\*|--|@)")
 _DECISIVE = 5  # Characters of a line after which its kind is known.
 
@@ -17,14 +19,16 @@ class BlockEnd:
     It also ends before a line that repeats the text after the cursor.
     """
 
-    def __init__(self, prefix: str, suffix: str, fences_end: bool = True) -> None:
+    def __init__(self, prefix: str, suffix: str, fences_end: bool = True, name: str = "") -> None:
         self._line = prefix.rpartition("\n")[2]  # The line being written, with what the file had.
         self._shown = len(self._line)
         self._held = ""  # Line ends and blank lines, which are dropped if the block is over.
-        self._rest_of_line, _, below = suffix.partition("\n")
+        rest_of_line, _, below = suffix.partition("\n")
+        self._inside = InsideLine(prefix, suffix, name) if rest_of_line.strip() else None
+        self._cursor = len(self._line)
         self._next_line = next((line.rstrip() for line in below.split("\n") if line.strip()), None)
-        if self._rest_of_line.strip() and not self._line.strip():  # Lines go in above this one.
-            self._next_line, self._rest_of_line = (self._line + self._rest_of_line).rstrip(), ""
+        if self._inside and not self._line.strip():  # Lines may go in above this one.
+            self._next_line = (self._line + rest_of_line).rstrip()
             self._ending = "\n" + self._line
         else:
             self._ending = "" if suffix else "\n"
@@ -52,8 +56,10 @@ class BlockEnd:
 
     def _advance(self, complete: bool) -> tuple[str, bool]:
         line = self._line
-        if self._rest_of_line.strip():
-            return self._within_line(complete)
+        if self._inside:
+            if (inside := self._within_line(self._inside, complete)) is not None:
+                return inside
+            self._inside = None
         if not self._cleared and line.strip():
             repeats = self._next_line is not None and self._next_line.startswith(line.rstrip())
             if not complete and (repeats or len(line.strip()) < _DECISIVE):
@@ -72,16 +78,18 @@ class BlockEnd:
             self._held, self._line, self._shown, self._cleared = self._held + "\n", "", 0, False
         return shown, False
 
-    def _within_line(self, complete: bool) -> tuple[str, bool]:
-        """Fill in part of a line, without writing its end again."""
-        rest, new = self._rest_of_line.strip(), self._line[self._shown :]
-        if complete:
-            at = new.rfind(rest)
-            return new[:at] if at >= 0 else new, True
-        starts = (at for at in range(len(new)) if rest.startswith(new[at:]))
-        hold = new.rfind(rest) if rest in new else next(starts, len(new))
-        self._shown += hold
-        return new[:hold], False
+    def _within_line(self, inside: InsideLine, complete: bool) -> tuple[str, bool] | None:
+        """Fill in part of a line. None if the model has written a line of its own instead."""
+        written, at_start = self._line[self._cursor :], not self._line[: self._cursor].strip()
+        if not complete:
+            kept = "" if at_start else inside.certain(written)
+        else:
+            kept = inside.fitted(written)
+            if at_start and kept != inside.repeated(written):
+                return None
+        shown = kept[self._shown - self._cursor :]
+        self._shown += len(shown)
+        return shown, complete
 
     def _ends_before(self, line: str) -> bool:
         if line.rstrip() == self._next_line:
@@ -90,30 +98,30 @@ class BlockEnd:
             return False
         if self._fences_end and line.startswith("```"):  # A chat model is leaving the code.
             return True
-        if self._depth is not None and _indent(line) <= self._depth and not _CLOSER.match(line):
+        if self._depth is not None and indent_of(line) <= self._depth and not CLOSER.match(line):
             if self._has_code:
                 return True
-            self._depth, self._top = None, _indent(line)  # It was whole already: write the next.
+            self._depth, self._top = None, indent_of(line)  # It was whole already: write the next.
         after_gap = self._held.count("\n") > 1
-        return self._depth is None and self._has_code and after_gap and _indent(line) <= self._top
+        return self._depth is None and self._has_code and after_gap and indent_of(line) <= self._top
 
     def _closes(self, line: str) -> bool:
         reopens = line.rstrip().endswith((":", "{"))
-        outer = self._depth is not None and _indent(line) <= self._depth
-        return outer and bool(_CLOSER.match(line)) and not reopens
+        outer = self._depth is not None and indent_of(line) <= self._depth
+        return outer and bool(CLOSER.match(line)) and not reopens
 
 
 def _definition_depth(prefix: str) -> int | None:
     """The indentation of the innermost definition that the cursor is in."""
     inner = None
     for line in reversed(prefix.split("\n")):
-        if line.strip() and (inner is None or _indent(line) < inner):
+        if line.strip() and (inner is None or indent_of(line) < inner):
             if _DEFINITION.match(line):
-                return _indent(line)
-            inner = _indent(line) + line.lstrip().startswith(")")  # The end of a long signature.
+                return indent_of(line)
+            inner = indent_of(line) + line.lstrip().startswith(")")  # The end of a long signature.
     return None
 
 
-def _indent(line: str) -> int:
+def indent_of(line: str) -> int:
     expanded = line.expandtabs(4)
     return len(expanded) - len(expanded.lstrip())

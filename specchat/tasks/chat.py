@@ -10,7 +10,7 @@ from specchat.errors import PromptTooLongError, UsageError
 from specchat.models.pair import Pair
 from specchat.tasks import thinking
 from specchat.tasks.conversation import Conversation
-from specchat.tasks.requests import PROSE_TEMP, heal, make_request, new_seed
+from specchat.tasks.requests import PROSE_TEMP, heal, make_request, new_seed, refuse_if_huge
 from specchat.tasks.settings import Settings
 from specchat.text.template import Message
 
@@ -38,6 +38,7 @@ def one_reply(
 ) -> Request:
     if raw and settings.system_prompt:
         raise UsageError("--raw has no place for a system prompt. Put it in the prompt itself.")
+    refuse_if_huge(pair, prompt)
     if raw:
         request = make_request(pair.tokenizer.encode(prompt), settings, PROSE_TEMP)
     else:
@@ -69,6 +70,7 @@ class Chat:
 
     def request(self, messages: Sequence[Message], opening: str = "") -> Request:
         """A request for the reply to `messages`. Each has a random stream of its own."""
+        refuse_if_huge(self.pair, messages[-1].content)
         if self._first >= len(messages):
             self._first = 0
         request = self._fitted(self._without_thinking(messages), opening)

@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from specchat.decoding.events import Request
 from specchat.errors import UsageError, UserError
 from specchat.models.pair import Pair
 from specchat.storage.files import TextFile
 from specchat.tasks.blocks import BlockEnd
+from specchat.tasks.brackets import PROSE, comment_marker
 from specchat.tasks.requests import CODE_TEMP, heal, make_request
 from specchat.tasks.settings import Settings
 
 DEFAULT_LENGTH = 256
-_PROSE = (".md", ".markdown", ".txt", ".rst")
 _MOST_PER_TOKEN = 16  # Characters. Text further from the cursor is not even tokenised.
 
 
@@ -92,11 +91,8 @@ def complete(
 
     unseen = shared[: len(shared) - len(kept_shared)]
     unseen += [] if infill else tokenizer.encode_inner(suffix[:reach])
-    rules = (
-        [partial(BlockEnd, prefix[skipped:], suffix, not name.endswith(_PROSE))]
-        if whole_block
-        else []
-    )
+    block_end = partial(BlockEnd, prefix[skipped:], suffix, not name.endswith(PROSE), name)
+    rules = [block_end] if whole_block else []
     request = make_request(prompt, settings, CODE_TEMP)
     request = replace(request, max_tokens=length, heal=ending, rules=rules, reference=unseen)
     return Completion(request, tuple(notices))
@@ -110,5 +106,4 @@ def _last(tokens: list[int], most: int) -> list[int]:
 
 
 def _heading(name: str) -> str:
-    hashed = ("", ".py", ".sh", ".rb", ".toml", ".yaml", ".yml", ".pl", ".r", *_PROSE)
-    return f"{'#' if Path(name).suffix.lower() in hashed else '//'} {name}\n"
+    return f"{comment_marker(name)} {name}\n"

@@ -1,6 +1,7 @@
 """Saved conversations: one versioned JSON file each, replaced whole after every change."""
 
 import json
+import os
 import secrets
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
@@ -8,11 +9,13 @@ from pathlib import Path
 
 from specchat.errors import UserError
 from specchat.storage.atomic import locked, write_bytes
+from specchat.storage.documents import check_version
 from specchat.storage.home import data_dir
 from specchat.text.encoding import decode_text
 from specchat.text.template import Message
 
 VERSION = 1
+_NONE_SAVED = "No conversation has been saved yet. Start one with `specchat chat`."
 
 
 def _new_id() -> str:
@@ -75,15 +78,15 @@ def read_conversation(path: Path) -> Conversation:
     try:
         data = path.read_bytes()
         record = json.loads(decode_text(data, str(path)).raw)
-        if record["version"] != VERSION:
-            raise UserError(f"{path} is from a newer specchat. Upgrade to open it.")
-        messages = [Message(str(m["role"]), str(m["content"])) for m in record["messages"]]
-        conversation = Conversation(
-            str(record["model"]), record["system"], messages, record["name"]
-        )
-    except (OSError, ValueError, KeyError, TypeError):
+        check_version(record["version"], path, VERSION)
+        messages = [Message(_text(m["role"]), _text(m["content"])) for m in record["messages"]]
+        system, name = (None if record[k] is None else _text(record[k]) for k in ("system", "name"))
+        conversation = Conversation(_text(record["model"]), system, messages, name)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Mend it or delete it.") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise UserError(
-            f"{path} is not a saved conversation, or is damaged. Name another."
+            f"{path} is not a saved conversation, or is damaged. Mend it or delete it."
         ) from None
     if path.parent == folder():
         conversation.id, conversation.on_disk = path.stem, data
@@ -93,12 +96,23 @@ def read_conversation(path: Path) -> Conversation:
 def saved_conversations() -> tuple[list[Conversation], list[str]]:
     """The latest first, and a message for each file that could not be read."""
     found, problems = [], []
-    for path in sorted(folder().glob("*.json"), key=lambda p: p.stat().st_mtime_ns, reverse=True):
+    for path in _saved_files():
         try:
             found.append(read_conversation(path))
         except UserError as error:
             problems.append(str(error))
     return found, problems
+
+
+def latest_conversation() -> Conversation:
+    """If that one cannot be read, no older one is passed off as it."""
+    files = _saved_files()
+    if not files:
+        raise UserError(_NONE_SAVED)
+    try:
+        return read_conversation(files[0])
+    except UserError as error:
+        raise UserError(f"{error} `specchat conversations list` shows the others.") from None
 
 
 def find_conversation(key: str) -> Conversation:
@@ -107,13 +121,14 @@ def find_conversation(key: str) -> Conversation:
     for conversation in saved:
         if key in (conversation.name, conversation.id):
             return conversation
-    if key.isdecimal() and 0 < int(key) <= len(saved):
-        return saved[int(key) - 1]
-    for path in (folder() / f"{Path(key).name}.json", Path(key).expanduser()):
-        if path.is_file():
+    for number, conversation in enumerate(saved, 1):
+        if key.lstrip("0") == str(number):
+            return conversation
+    for path in (folder() / f"{Path(key).name}.json", Path(os.path.expanduser(key))):
+        if os.path.isfile(path):
             return read_conversation(path)
     if not saved:
-        raise UserError("No conversation has been saved yet. Start one with `specchat chat`.")
+        raise UserError(_NONE_SAVED)
     raise UserError(
         f"No conversation is called '{key}'. `specchat conversations list` shows them all."
     )
@@ -125,3 +140,21 @@ def delete_conversation(key: str) -> Conversation:
         raise UserError(f"{key} is a file of your own. Name a conversation from the list.")
     conversation.path.unlink()
     return conversation
+
+
+def _saved_files() -> list[Path]:
+    """The latest first. A link that leads nowhere, or a file that has just gone, comes last."""
+
+    def changed(path: Path) -> int:
+        try:
+            return path.stat().st_mtime_ns
+        except OSError:
+            return 0
+
+    return sorted(folder().glob("*.json"), key=changed, reverse=True)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value

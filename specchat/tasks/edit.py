@@ -3,8 +3,9 @@
 import difflib
 import os
 import re
-import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from specchat.decoding.events import Request
@@ -13,12 +14,11 @@ from specchat.errors import UsageError, UserError
 from specchat.models.pair import Pair
 from specchat.storage.files import TextFile, lines_of
 from specchat.tasks.chat import reply_request, with_system
+from specchat.tasks.edit_prompt import example_turns, fence_for, opening_line, task_turn
 from specchat.tasks.requests import CODE_TEMP
 from specchat.tasks.settings import Settings
-from specchat.text.template import Message
 
-_REMINDER = "Reply with all of it, and change nothing else."
-_LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rust", "txt": "text"}
+_ROOM_TO_GROW = 256  # Tokens that a rewrite may add, beyond any share of the original.
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,18 @@ class Selection:
     margin: str
 
     def replaced_by(self, body: str) -> str:
-        return self.above + textwrap.indent(body, self.margin) + self.below
+        rows = (self.margin + row if row.strip() else row for row in lines_of(body))
+        return self.above + "".join(rows) + self.below
 
     @property
     def fence(self) -> str:
-        return "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self.body))])
+        return fence_for(self.body)
 
 
 def select(text: str, lines: str | None = None) -> Selection:
     """`lines` is `A:B`, counted from 1 with both ends included. Either may be left out."""
     rows = lines_of(text)
-    match = re.fullmatch(r"(\d*):(\d*)|(\d+)", lines or ":")
+    match = re.fullmatch(r"(\d{0,9}):(\d{0,9})|(\d{1,9})", lines or ":")
     first = int(match[1] or match[3] or 1) if match else 0
     last = int(match[2] or match[3] or len(rows)) if match else 0
     if rows and not 0 < first <= last <= len(rows):
@@ -52,7 +53,7 @@ def select(text: str, lines: str | None = None) -> Selection:
     if not filled:
         raise UserError("There is no text to edit there. Name a file or --lines with some.")
     start, end = filled[0], filled[-1] + 1
-    indents = [rows[n][: -len(rows[n].lstrip())] for n in filled]
+    indents = [rows[n][: -len(rows[n].lstrip(" \t"))] for n in filled]
     margin = os.path.commonprefix(indents)  # noqa: RUF071 - These are not paths.
     body = "".join(row.removeprefix(margin) if row.strip() else row for row in rows[start:end])
     ending = "\n" if body.endswith("\n") else ""
@@ -62,39 +63,108 @@ def select(text: str, lines: str | None = None) -> Selection:
 
 
 def edit_request(
-    pair: Pair, settings: Settings, selection: Selection, instruction: str, name: str
+    pair: Pair,
+    settings: Settings,
+    selection: Selection,
+    instruction: str,
+    name: str,
+    context: Sequence[TextFile] = (),
 ) -> Request:
-    suffix = re.sub(r"\W", "", Path(name).suffix.lower())
-    opening = f"{selection.fence}{_LANGUAGES.get(suffix, suffix)}\n"
-    original = f"{selection.body}\n{selection.fence}"
-    task = f"{opening}{original}\n\n{instruction.strip()}\n\n{_REMINDER}"
-    messages = with_system(settings.system_prompt, [Message("user", task)])
+    task = task_turn(name, selection.body, instruction, context)
+    capacity = pair.context.capacity
+    if tokens := pair.tokenizer.far_over(task.content, capacity):
+        raise _too_long(f"over {tokens}", capacity, bool(context))
     if settings.temp is None:
         settings = replace(settings, temp=CODE_TEMP)
-    request = reply_request(pair, settings, messages, opening, enable_thinking=False)
-    reference = pair.tokenizer.encode_inner(original)
-    if (needed := len(request.prompt) + len(reference)) >= pair.context.capacity:
-        raise UserError(
-            f"The text and its rewrite need {needed} tokens, and the context "
-            f"holds {pair.context.capacity}. Edit a part with --lines, or raise --ctx-size."
-        )
+    reference = pair.tokenizer.encode_inner(f"{selection.body}\n{selection.fence}")
+    opening = opening_line(name, selection.body)
+    for examples in (example_turns(), []):  # Where room is short, the user's text comes first.
+        messages = with_system(settings.system_prompt, [*examples, task])
+        request = reply_request(pair, settings, messages, opening, enable_thinking=False)
+        needed = len(request.prompt) + len(reference)
+        if needed + _ROOM_TO_GROW <= capacity:
+            break
+    if needed >= capacity:
+        raise _too_long(str(needed), capacity, bool(context))
     return replace(
         request,
         reference=reference,
-        stop=[*request.stop, f"\n{selection.fence}"],
-        max_tokens=settings.max_tokens or 3 * len(reference) + 256,
+        rules=[*request.rules, partial(_ClosingFence, selection.fence)],
+        max_tokens=settings.max_tokens or _longest_rewrite(reference),
     )
 
 
 def rewritten(pair: Pair, selection: Selection, tally: Tally) -> str:
     """The whole file's new text. Only the closing fence shows that a rewrite is complete."""
-    written = pair.tokenizer.decode(tally.tokens)
-    if not written.startswith(f"{tally.text}\n{selection.fence}"):
+    tokenizer = pair.tokenizer
+    after = tokenizer.decode(tally.tokens).removeprefix(tally.text)
+    if not re.match(rf"\n{selection.fence}`*[ \t]*(\n|$)", after):
         raise UserError(
             f"The rewrite was cut short after {len(tally.tokens)} tokens, so nothing was changed. "
-            "Raise --max-tokens, or edit a part with --lines."
+            + _why_cut_short(pair, tally, after)
         )
-    return selection.replaced_by(tally.text)
+    # A tokenizer may drop or normalise characters, even in a line that the model only copies.
+    originals = {
+        tokenizer.decode(tokenizer.encode_inner(row)): row
+        for row in selection.body.split("\n")
+        if not (row.isascii() and row.isprintable())
+    }
+    for row in selection.body.split("\n"):
+        originals.pop(row, None)
+    return selection.replaced_by("\n".join(originals.get(r, r) for r in tally.text.split("\n")))
+
+
+def _too_long(tokens: str, capacity: int, with_context: bool) -> UserError:
+    return UserError(
+        f"The text and its rewrite need {tokens} tokens, and the context holds {capacity}. "
+        f"Edit a part with --lines, {'name fewer --context files, ' * with_context}"
+        "or raise --ctx-size."
+    )
+
+
+def _why_cut_short(pair: Pair, tally: Tally, unshown: str) -> str:
+    request = tally.request
+    if tally.finish_reason == "stop" and unshown:
+        return "It met a --stop string. Leave that out."
+    if tally.finish_reason == "stop":
+        return "The model ended with no closing fence. Reword the instruction, or use --lines."
+    if len(request.prompt) + len(tally.tokens) >= pair.context.capacity:
+        return "The context is full. Raise --ctx-size, or edit a part with --lines."
+    if len(tally.tokens) >= _longest_rewrite(request.reference):
+        return "It had grown far longer than the original. If that is right, raise --max-tokens."
+    return "Raise --max-tokens, or edit a part with --lines."
+
+
+def _longest_rewrite(original: Sequence[int]) -> int:
+    return 3 * len(original) + _ROOM_TO_GROW
+
+
+class _ClosingFence:
+    """Ends before the fence that closes the rewrite. Blocks that open inside it close first."""
+
+    def __init__(self, fence: str) -> None:
+        self._fence, self._held, self._inner_blocks = fence, "", 0
+
+    def feed(self, text: str) -> tuple[str, bool]:
+        shown = ""
+        for char in text:
+            if char == "\n":
+                if self._closes() and not self._inner_blocks:
+                    return shown, True
+                if self._held.startswith(f"\n{self._fence}"):
+                    self._inner_blocks += -1 if self._closes() else 1
+                shown, self._held = shown + self._held, char
+            elif self._held:  # Each line is held until it is whole.
+                self._held += char
+            else:
+                shown += char
+        return shown, False
+
+    def flush(self) -> str:
+        return "" if self._closes() and not self._inner_blocks else self._held
+
+    def _closes(self) -> bool:
+        return bool(re.fullmatch(rf"\n{self._fence}`*[ \t]*", self._held))
 
 
 def patch(file: TextFile, text: str) -> bytes:

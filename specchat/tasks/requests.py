@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampling
+from specchat.errors import PromptTooLongError
+from specchat.models.pair import Pair
 from specchat.tasks.settings import Settings
 from specchat.text.tokenizer import Tokenizer
 
@@ -22,6 +24,11 @@ def make_request(prompt: Sequence[int], settings: Settings, default_temp: float)
         temp, settings.top_k, settings.top_p, settings.min_p, settings.repeat_penalty
     )
     return Request(prompt, sampling, new_seed(settings), settings.max_tokens, settings.stop)
+
+
+def refuse_if_huge(pair: Pair, text: str) -> None:
+    if tokens := pair.tokenizer.far_over(text, pair.context.capacity):
+        raise PromptTooLongError(tokens, pair.context.capacity, counted_all=False)
 
 
 def heal(tokens: Sequence[int], tokenizer: Tokenizer) -> tuple[list[int], bytes]:

@@ -11,7 +11,7 @@ from specchat.models.choice import Choice
 from specchat.storage.home import config_dir
 from specchat.tasks import values as v
 
-PAIR, SAMPLING, DISPLAY = "pair", "sampling", "display"
+PAIR, SAMPLING, DISPLAY, INPUT = "pair", "sampling", "display", "input"
 _BACKEND = v.auto_or(v.one_of("llamacpp", "pytorch"))
 _DTYPE = v.one_of("auto", "float32", "float16", "bfloat16", "int8")
 
@@ -143,6 +143,10 @@ class Settings:
         DISPLAY, False, v.switch, "", "Colour the reply by where each token came from."
     )
     stats: bool = _option(DISPLAY, False, v.switch, "", "Print the reply's figures on stderr.")
+
+    encoding: str | None = _option(
+        INPUT, None, v.auto_or(v.encoding), "NAME", "Of files and piped text. Default: detected."
+    )
 
     def choice(self, slots: int = 1) -> Choice:
         return Choice(**{name: getattr(self, name) for name in names_in(PAIR)}, slots=slots)

@@ -4,6 +4,7 @@ Each raises ValueError with the end of the sentence "<name> must be …".
 """
 
 import math
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,8 @@ Parser: TypeAlias = Callable[[Any], Any]
 def whole(low: int, high: int | None = None) -> Parser:
     def parse(value: object) -> int:
         spelled = str(value).strip()
+        if spelled.isdecimal() and len(spelled) > 30 and not high:
+            raise ValueError("a whole number of at most 30 digits")
         if re.fullmatch(r"-?\d{1,30}", spelled) and low <= int(spelled) <= (high or math.inf):
             return int(spelled)
         raise ValueError(
@@ -78,7 +81,7 @@ def name(value: object) -> str:
 
 
 def path(value: object) -> Path:
-    return Path(name(value)).expanduser()
+    return Path(os.path.expanduser(name(value)))
 
 
 def stop_strings(value: object) -> tuple[str, ...]:
@@ -93,4 +96,12 @@ def stop_strings(value: object) -> tuple[str, ...]:
 def device(value: object) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value)):
         raise ValueError("auto, cpu, mps, cuda or cuda:N")
+    return str(value)
+
+
+def encoding(value: object) -> str:
+    try:
+        "a".encode(text(value))
+    except (LookupError, UnicodeError):
+        raise ValueError("an encoding's name, such as utf-8, cp1252, shift_jis or gbk") from None
     return str(value)

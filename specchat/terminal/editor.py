@@ -1,8 +1,9 @@
 """The completion REPL: a buffer in which the model's suggestion streams in as grey text."""
 
+import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,26 +12,25 @@ from prompt_toolkit import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_focus
-from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
+from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import ConditionalContainer, HSplit, Layout, Window
-from prompt_toolkit.layout.controls import BufferControl, FormattedTextControl, UIContent
-from prompt_toolkit.layout.processors import TabsProcessor
-from prompt_toolkit.layout.utils import explode_text_fragments
-from prompt_toolkit.lexers import Lexer, PygmentsLexer
+from prompt_toolkit.layout.controls import FormattedTextControl
+from prompt_toolkit.lexers import PygmentsLexer
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import TextArea
 
-from specchat.errors import UserError
+from specchat.errors import UserError, explained
 from specchat.models.pair import Pair
 from specchat.storage.files import TextFile, new_file
 from specchat.tasks.completion import complete
 from specchat.tasks.requests import PROSE_TEMP
 from specchat.tasks.settings import Settings
+from specchat.terminal.ghost import GhostWindow
 from specchat.terminal.live import as_ansi
-from specchat.terminal.output import console_for
+from specchat.terminal.output import console_for, log_to_stderr
 from specchat.terminal.suggestions import Suggester
-from specchat.text.visible import one_line, visible
+from specchat.text.visible import one_line
 
 _PAUSE = 0.3  # Seconds without a key before a suggestion starts.
 _KEYS = "Tab all · ^E line · ^F word · ^N another · ^S save · ^Q quit"
@@ -69,10 +69,10 @@ class Editor:
         )
 
         lexer = PygmentsLexer.from_filename(self._name or "code.py", sync_from_start=False)
-        control = _GhostControl(self._buffer, lambda: self._suggester.current.ghost, lexer)
+        self._window = GhostWindow(self._buffer, lambda: self._suggester.current.ghost, lexer)
         layout = HSplit(
             [
-                Window(control, wrap_lines=True),
+                self._window,
                 ConditionalContainer(self._name_field, has_focus(self._name_field)),
                 Window(FormattedTextControl(self._panel), height=9 if settings.panel else 0),
                 Window(
@@ -84,7 +84,7 @@ class Editor:
             ]
         )
         self._app: Application[None] = Application(
-            Layout(layout, control),
+            Layout(layout, self._window),
             Style.from_dict(_STYLE),
             include_default_pygments_style=False,
             key_bindings=self._keys(),
@@ -93,6 +93,7 @@ class Editor:
         )
 
     def run(self) -> None:
+        log_to_stderr()
         try:
             self._app.run(pre_run=self._suggest)
         finally:
@@ -146,7 +147,7 @@ class Editor:
 
     def _accept(self, pattern: str, _: KeyPressEvent) -> None:
         suggestion = self._suggester.current
-        match = re.match(pattern, suggestion.ghost)
+        match = re.match(pattern, self._window.ghost_in_sight)
         part = match[0] if match else ""
         self._accepting = True
         self._buffer.insert_text(part)
@@ -165,17 +166,17 @@ class Editor:
         try:
             self._file = file.rewrite(self._buffer.text)
             self._message = f"Saved {file.path}."
-        except UserError as error:  # Offer another name, so that the work is not lost.
-            self._message = str(error)
+        except (UserError, OSError) as error:  # Offer another name, so that no work is lost.
+            self._message = explained(error)
             self._app.layout.focus(self._name_field)
 
     def _save_as(self, field: Buffer) -> bool:
-        path = Path(field.text.strip()).expanduser()
-        if path.exists():
+        path = Path(os.path.expanduser(field.text.strip()))
+        if os.path.exists(path):
             self._message = f"{path} exists already. Choose another name."
         else:
             self._app.layout.focus(self._buffer)
-            self._save(new_file(path))
+            self._save(new_file(path, self._settings.encoding))
         return False
 
     def _quit(self, event: KeyPressEvent) -> None:
@@ -191,30 +192,3 @@ class Editor:
 
     def _status(self) -> str:
         return one_line(self._message or self._suggester.current.message or _KEYS)
-
-
-class _GhostControl(BufferControl):
-    """Shows text at the cursor that is not in the buffer, over as many lines as it needs."""
-
-    def __init__(self, buffer: Buffer, ghost: Callable[[], str], lexer: Lexer) -> None:
-        super().__init__(buffer, [TabsProcessor(char1=" ", char2=" ")], lexer=lexer)
-        self._ghost = ghost
-
-    def create_content(self, width: int, height: int, preview_search: bool = False) -> UIContent:
-        content = super().create_content(width, height, preview_search)
-        if not (ghost := self._ghost()):
-            return content
-        column, row = content.cursor_position
-        cells = explode_text_fragments(content.get_line(row))
-        lines: list[StyleAndTextTuples] = [
-            [("class:ghost", line)] for line in visible(ghost).expandtabs(4).split("\n")
-        ]
-        lines[0] = [*cells[:column], *lines[0]]
-        lines[-1] += cells[column:]
-
-        def line(index: int) -> StyleAndTextTuples:
-            if row <= index < row + len(lines):
-                return lines[index - row]
-            return content.get_line(index if index < row else index - len(lines) + 1)
-
-        return UIContent(line, content.line_count + len(lines) - 1, content.cursor_position)

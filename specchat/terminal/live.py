@@ -16,6 +16,7 @@ from rich.segment import Segment, Segments
 from rich.text import Text
 
 from specchat.terminal.output import console_for
+from specchat.terminal.signals import around_suspension, in_foreground
 
 _ERASE_DOWN, _SAVE, _RESTORE, _LINE_DOWN = "\x1b[J", "\x1b7", "\x1b8", "\x1bD"
 _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
@@ -41,9 +42,7 @@ class Live:
     def draw(self, rows: Sequence[str], finished: str = "") -> None:
         """Replace the region with `rows`, which fit the width, under any `finished` text."""
         rows = rows[-max(self.size.lines - 2, 1) :]
-        # Erasing from the top left corner makes some terminals copy the screen to the scrollback.
-        erase = _ERASE_DOWN if self.shared else f"\r\x1b[K\x1b[C{_ERASE_DOWN}\r"
-        frame = (erase if self._drawn else "") + finished
+        frame = self._erasure + finished
         frame += _NO_WRAP * bool(rows)  # A resize may overtake this frame.
         if rows and self.shared:
             room = _LINE_DOWN * len(rows) + f"\x1b[{len(rows)}A"
@@ -56,12 +55,32 @@ class Live:
 
     @contextlib.contextmanager
     def showing(self) -> Iterator[None]:
-        self._stream.write(_HIDE_CURSOR)
-        try:
-            with _without_echo():
+        modes = contextlib.ExitStack()
+
+        # A signal may come in the middle of a write to the stream, so these two go round it.
+        def enter() -> None:
+            os.write(self._stream.fileno(), _HIDE_CURSOR.encode())
+            modes.enter_context(_without_echo())
+
+        def leave() -> None:
+            erase, self._drawn = self._erasure, False
+            os.write(self._stream.fileno(), (erase + _WRAP + _SHOW_CURSOR).encode())
+            modes.close()
+
+        with around_suspension(leave, enter):
+            try:
+                enter()
                 yield
-        finally:
-            self.draw([], _SHOW_CURSOR)
+            finally:
+                with contextlib.suppress(OSError):  # The terminal has gone.
+                    self._stream.flush()
+                    leave()
+
+    @property
+    def _erasure(self) -> str:
+        # Erasing from the top left corner makes some terminals copy the screen to the scrollback.
+        erase = _ERASE_DOWN if self.shared else f"\r\x1b[K\x1b[C{_ERASE_DOWN}\r"
+        return erase if self._drawn else ""
 
 
 def as_ansi(console: Console, line: Text) -> str:
@@ -76,7 +95,7 @@ def as_ansi(console: Console, line: Text) -> str:
 @contextlib.contextmanager
 def _without_echo() -> Iterator[None]:
     """Keys typed during a reply would move the cursor. They still reach the next prompt."""
-    if sys.platform == "win32" or not (sys.stderr.isatty() and _in_foreground()):
+    if sys.platform == "win32" or not (sys.stderr.isatty() and in_foreground()):
         yield
         return
     import termios
@@ -90,11 +109,3 @@ def _without_echo() -> Iterator[None]:
     finally:
         with contextlib.suppress(termios.error):
             termios.tcsetattr(sys.stderr, termios.TCSANOW, before)
-
-
-def _in_foreground() -> bool:
-    """And alone there: a pager at the end of a pipe sets the terminal's modes itself."""
-    try:
-        return sys.stdout.isatty() and os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
-    except OSError:
-        return False

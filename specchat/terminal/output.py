@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import sys
 import time
@@ -11,7 +12,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from specchat.text.visible import one_line
+from specchat.text.visible import one_line, visible
 
 
 def console_for(stream: TextIO) -> Console:
@@ -39,6 +40,18 @@ def print_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
+def log_to_stderr() -> None:
+    """Failures that no one foresaw are logged, with their tracebacks."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_VisibleFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.ERROR)
+
+
+class _VisibleFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return visible(super().format(record))
+
+
 class TerminalReporter:
     def notice(self, text: str) -> None:
         say(text, "")
@@ -61,6 +74,7 @@ class TerminalReporter:
         with progress.Progress(
             *columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False
         ) as bar:
+            console.show_cursor()  # Or Ctrl-Z would leave it hidden.
             task = bar.add_task(one_line(label), total=None)
             yield lambda share: bar.update(task, completed=share, total=1)
 

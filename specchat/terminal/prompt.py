@@ -38,6 +38,7 @@ class Prompt:
             [("bold", ">>> ")],
             prompt_continuation="... ",
             multiline=True,
+            enable_suspend=True,
             key_bindings=keys,
             history=_history(remember),
             completer=_Commands(commands),

@@ -1,26 +1,30 @@
 """The chat loop."""
 
-import contextlib
 from dataclasses import replace
 
-from specchat.errors import UsageError, UserError
-from specchat.tasks.conversation import Conversation, find_conversation
+from specchat.errors import UsageError, explained
+from specchat.tasks.conversation import Conversation, find_conversation, latest_conversation
 from specchat.tasks.settings import Settings
-from specchat.terminal.oneshot import piped_text
 from specchat.terminal.output import complain, say
+from specchat.terminal.piped import piped_text
 from specchat.terminal.prompt import Prompt
 from specchat.terminal.session import Session
 from specchat.terminal.slash import COMMANDS, Leave, is_command, run_command
 
 
-def chat(settings: Settings, resume: str | None, saving: bool, as_json: bool) -> None:
-    piped = piped_text()
+def chat(
+    settings: Settings, resume: str | None, saving: bool, as_json: bool, latest: bool = False
+) -> None:
+    piped = piped_text(settings.encoding)
     if piped is not None and not piped.strip():
         raise UsageError(
             "The piped input is empty. Pipe a message in, or run the chat in a terminal."
         )
-    conversation = find_conversation(resume) if resume else Conversation("")
-    if resume and settings.model is None:
+    if resume:
+        conversation = find_conversation(resume)
+    else:
+        conversation = latest_conversation() if latest else Conversation("")
+    if (resume or latest) and settings.model is None:
         settings = replace(settings, model=conversation.model)
     if settings.system_prompt is not None:
         conversation.system = settings.system_prompt
@@ -33,7 +37,7 @@ def chat(settings: Settings, resume: str | None, saving: bool, as_json: bool) ->
             if session.last and session.last.finish_reason is None:
                 raise KeyboardInterrupt
     finally:
-        session.chat.pair.close()
+        session.close()
 
 
 def _converse(session: Session) -> None:
@@ -42,17 +46,18 @@ def _converse(session: Session) -> None:
     if session.conversation.messages:
         session.recap()
     prompt = Prompt({name: command.choices for name, command in COMMANDS.items()}, session.saving)
-    with contextlib.suppress(Leave):
-        while (text := prompt.read()) is not None:
-            if not text.strip():
-                continue
-            try:
-                if is_command(text):
-                    run_command(session, text)
-                else:
-                    session.send(text)
-            except UserError as error:
-                complain(str(error))
-            except KeyboardInterrupt:
-                say("Interrupted.")
-            say("")
+    while (text := prompt.read()) is not None:
+        if not text.strip():
+            continue
+        try:
+            if is_command(text):
+                run_command(session, text)
+            else:
+                session.send(text)
+        except KeyboardInterrupt:
+            say("Interrupted.")
+        except Leave:
+            return
+        except Exception as error:  # Whatever it was, it need not cost the chat.
+            complain(explained(error))
+        say("")

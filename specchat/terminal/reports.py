@@ -10,7 +10,7 @@ from specchat.models.pair import Pair
 from specchat.models.reporting import size_text
 from specchat.tasks.bench.benchmark import Benchmark, run_benchmark
 from specchat.tasks.bench.cases import own_cases, read_cases
-from specchat.tasks.bench.check import check_drafts
+from specchat.tasks.bench.check import Finding, check_drafts
 from specchat.tasks.bench.figures import Figures, Spread
 from specchat.tasks.bench.runs import Mode
 from specchat.tasks.settings import Settings
@@ -29,7 +29,11 @@ def bench(
 ) -> None:
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"--plot must end in .png, .svg or .pdf, not {plot.name!r}.")
-    cases = read_cases(prompts) if prompts else own_cases()
+    cases = (
+        read_cases(prompts, settings.encoding, TerminalReporter().notice)
+        if prompts
+        else own_cases()
+    )
     drafts = [name for given in drafts for name in given.split(",")] or [settings.draft]
     with Pair(replace(settings, draft="none").choice(), TerminalReporter()) as pair:
         result = run_benchmark(
@@ -54,7 +58,7 @@ def check(settings: Settings, drafts: Sequence[str], as_json: bool) -> None:
         return
     print_lines(
         f"{pair.weights.name} ({pair.target.setup}). "
-        "Each draft alone, one short greedy reply for each kind.",
+        "Each draft alone, on one short greedy reply for each kind, timed three times.",
         "",
     )
     kinds = list(findings[0].speedup)
@@ -65,17 +69,23 @@ def check(settings: Settings, drafts: Sequence[str], as_json: bool) -> None:
                 f.draft,
                 f"{f.size_ratio:.0%}",
                 f"{f.step_ratio:.0%}",
-                *(
-                    f"{f.acceptance[k]:.0%}, {f.speedup[k]:.2f}×" if k in f.speedup else "-"
-                    for k in kinds
-                ),
+                *(_outcome(f, kind) for kind in kinds),
             )
             for f in findings
         ],
     )
-    print_lines("Size and step time are shares of the target's.", "")
+    print_lines(
+        "Size and step time are shares of the target's. Speed is the median, over its range.", ""
+    )
     for finding in findings:
         print_lines(f"{finding.draft}: {finding.verdict}", f"  Vocabularies: {finding.vocabulary}.")
+
+
+def _outcome(finding: Finding, kind: str) -> str:
+    if kind not in finding.speedup:
+        return "-"
+    low, high = finding.speedup_range[kind]
+    return f"{finding.acceptance[kind]:.0%}, {finding.speedup[kind]:.2f}×\n({low:.2f}-{high:.2f})"
 
 
 def _print_benchmark(result: Benchmark) -> None:

@@ -1,6 +1,6 @@
 """A chat's state, and the turns that change it. The conversation is saved after each change."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from specchat.decoding.tally import Tally
@@ -20,7 +20,7 @@ class Session:
     def __init__(
         self, settings: Settings, conversation: Conversation, saving: bool, as_json: bool = False
     ) -> None:
-        self.chat = Chat(self._open(settings), settings, conversation)
+        self._chat, self._loaded = Chat(self._open(settings), settings, conversation), True
         self.saving, self._as_json = saving, as_json
         self.last: Tally | None = None
         self.attachments: list[str] = []
@@ -28,8 +28,20 @@ class Session:
         conversation.model = lasting(self.chat.pair.name)
 
     @property
+    def chat(self) -> Chat:
+        """A pair that made room for another, which then failed to load, comes back here."""
+        if not self._loaded:
+            self._chat.pair, self._loaded = self._open(self._chat.settings), True
+        return self._chat
+
+    @property
     def conversation(self) -> Conversation:
-        return self.chat.conversation
+        return self._chat.conversation
+
+    def close(self) -> None:
+        if self._loaded:
+            self._loaded = False
+            self._chat.pair.close()
 
     def send(self, text: str) -> None:
         messages = list(self.conversation.messages)
@@ -77,10 +89,9 @@ class Session:
 
     def switch_model(self, name: str) -> None:
         """If the new pair cannot be had, the old one stays."""
-        settings = replace(self.chat.settings, model=name)
-        pair = self._open(settings)
-        self.chat.pair.close()
-        self.chat, self.last = Chat(pair, settings, self.conversation), None
+        settings = replace(self._chat.settings, model=name)
+        self._chat = Chat(self._open(settings, self.close), settings, self.conversation)
+        self._loaded, self.last = True, None
         self.conversation.model = lasting(name)
         self.save()
 
@@ -91,8 +102,8 @@ class Session:
             print((">>> " if message.role == "user" else "") + visible(message.content))
 
     @staticmethod
-    def _open(settings: Settings) -> Pair:
-        pair = Pair(settings.choice(), TerminalReporter())
+    def _open(settings: Settings, make_room: Callable[[], None] = lambda: None) -> Pair:
+        pair = Pair(settings.choice(), TerminalReporter(), make_room)
         try:
             pair.template  # noqa: B018 - A base model is refused before the first message.
         except UserError:

@@ -1,5 +1,6 @@
 """The chat's slash commands."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from specchat.models.registry import load_registry, near_names
 from specchat.storage.atomic import write_bytes
 from specchat.storage.files import read_file
 from specchat.tasks.conversation import Conversation, find_conversation, saved_conversations
-from specchat.tasks.settings import DISPLAY, SAMPLING, Settings, names_in, spelled
+from specchat.tasks.settings import DISPLAY, INPUT, SAMPLING, Settings, names_in, spelled
 from specchat.terminal.display import show_reply
 from specchat.terminal.output import say
 from specchat.terminal.prompt import Choices, paths
@@ -20,7 +21,9 @@ from specchat.terminal.session import Session
 from specchat.terminal.stats import stats_lines
 from specchat.terminal.tables import print_conversations
 
-_SETTABLE = [n for n in (*names_in(SAMPLING, DISPLAY), "draft_length") if n != "system_prompt"]
+_SETTABLE = [
+    n for n in (*names_in(SAMPLING, DISPLAY, INPUT), "draft_length") if n != "system_prompt"
+]
 _KEYS = (
     'Alt-Enter or """ for several lines · Tab completes · Up and Ctrl-R for history',
     "Ctrl-C stops a reply · Ctrl-D leaves",
@@ -205,12 +208,14 @@ def _read(session: Session, name: str) -> None:
     """Send a file with the next message"""
     if not name:
         raise UserError("Name the file: /read FILE.")
-    file, pair = read_file(_path(name)), session.chat.pair
-    tokens = len(pair.tokenizer.encode(file.text))
+    pair = session.chat.pair
+    file = read_file(_path(name), session.chat.settings.encoding, pair.reporter.notice)
+    over = pair.tokenizer.far_over(file.text, pair.context.capacity)
+    tokens = over or len(pair.tokenizer.encode(file.text))
     if tokens >= pair.context.capacity:
         raise UserError(
-            f"{name} has {tokens} tokens, and the context holds {pair.context.capacity}. "
-            "Read a part of it."
+            f"{name} has {'over ' * bool(over)}{tokens} tokens, and the context holds "
+            f"{pair.context.capacity}. Read a part of it."
         )
     session.attachments.append(f"{file.path.name}:\n```\n{file.text.removesuffix(chr(10))}\n```")
     say(f"{file.path.name} ({tokens} tokens) goes with your next message.")
@@ -289,7 +294,7 @@ def _last_reply(session: Session) -> Tally:
 
 
 def _path(typed: str) -> Path:
-    return Path(typed.strip("'\"")).expanduser()
+    return Path(os.path.expanduser(typed.strip("'\"")))
 
 
 def _shown(value: object) -> str:

@@ -24,7 +24,9 @@ def stats_lines(tally: Tally) -> list[str]:
             f"{step} {seconds / tally.decode_s:.1%}" for step, seconds in steps
         )
     if tally.estimated_speedup:
-        lines["speed-up"] = f"{tally.estimated_speedup:.2f}×, estimated from timed plain passes"
+        lines["speed-up"] = (
+            f"{tally.estimated_speedup:.2f}×, estimated from this reply's plain passes"
+        )
     lines["accepted"] = _share(
         Counter({True: tally.accepted, False: tally.drafted - tally.accepted})
     )

@@ -1,5 +1,6 @@
 """Runs completions behind an editor. Only the newest request matters."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -7,10 +8,12 @@ from dataclasses import dataclass, field
 
 from specchat.decoding.events import Reading
 from specchat.decoding.tally import Tally
-from specchat.errors import UserError
+from specchat.errors import UserError, explained
 from specchat.models.pair import Pair
 from specchat.tasks.completion import Completion
 from specchat.terminal.panel import Panel
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Suggester:
     def __init__(self, pair: Pair, changed: Callable[[], None]) -> None:
         self._pair, self._changed = pair, changed
         self._worker = ThreadPoolExecutor(1)
+        self._failures: dict[str, Exception] = {}
         self.current = Suggestion()
 
     def start(self, build: Callable[[], Completion], delay: float = 0) -> None:
@@ -44,8 +48,11 @@ class Suggester:
         self.current.cancelled.set()
 
     def close(self) -> None:
+        """Failures are logged only now, since the editor has had the screen."""
         self.cancel()
         self._worker.shutdown()
+        for message, error in self._failures.items():
+            _log.error("%s", message, exc_info=error)
 
     def _run(self, suggestion: Suggestion, build: Callable[[], Completion], delay: float) -> None:
         if suggestion.cancelled.wait(delay):
@@ -66,5 +73,8 @@ class Suggester:
                     return
         except UserError as error:
             suggestion.message = str(error)
+        except Exception as error:
+            suggestion.message = f"The suggestion failed: {explained(error)}"
+            self._failures[suggestion.message] = error
         suggestion.done = True
         self._changed()

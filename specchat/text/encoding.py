@@ -1,30 +1,33 @@
 """Turns bytes as people save them into clean text, and back."""
 
 import codecs
+import re
 from dataclasses import dataclass
 
 from specchat.errors import UserError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
+_CANDIDATES = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("utf-32", "utf-32-le", "utf-32-be", "cp1252", "cp1251", "cp932", "gb18030"),
 )
-_BINARY = frozenset(map(chr, range(32))) - set("\t\n\r\f\v\b\a\x1a\x1b")
+# chardet takes control characters, such as a log's colour codes, for a sign of binary data.
+_CONTROLS = bytes({*range(1, 32), 127} - set(b"\t\n\r"))
+_AS_SPACES = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
+_STRAY = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
 class Decoded:
     raw: str
-    """With the line ends as they were."""
+    """With the line ends as they were, and a surrogate for each byte that is not text."""
     encoding: str
     mark: bytes = b""
+    doubt: str | None = None
+    """What the user should be told, if the text may have been misread."""
 
     @property
     def text(self) -> str:
-        return self.raw.replace("\r\n", "\n").replace("\r", "\n")
+        return _STRAY.sub("\ufffd", self.raw.replace("\r\n", "\n").replace("\r", "\n"))
 
     @property
     def newline(self) -> str:
@@ -37,24 +40,49 @@ class Decoded:
         return max(counts, key=counts.__getitem__)
 
 
-def decode_text(data: bytes, name: str) -> Decoded:
-    mark, marked = next(((m, e) for m, e in _MARKS if data.startswith(m)), (b"", None))
-    for encoding in [marked] if marked else _likely_encodings(data):
-        try:
-            raw = data[len(mark) :].decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if (
-            "\0" not in raw
-            and sum(char in _BINARY for char in raw[:4096]) <= min(len(raw), 4096) // 50
-        ):
-            return Decoded(raw, encoding, mark)
-    raise UserError(f"{name} is binary, or text in an unknown encoding. Save it as UTF-8 text.")
+def decode_text(data: bytes, name: str, encoding: str | None = None) -> Decoded:
+    """With no `encoding`, chardet picks one."""
+    named = encoding or _detected(data)
+    codec = _for_writing_back(named or "utf-8", data)
+    try:
+        raw = data.decode(codec, "surrogateescape" if named else "strict")
+    except UnicodeError:
+        raw = None
+    if raw is None or "\0" in raw:
+        raise UserError(
+            f"{name} is binary, or text in {'another' if encoding else 'an unknown'} encoding. "
+            "Save it as UTF-8 text, or name its encoding with --encoding."
+        )
+    doubt = None
+    if stray := _STRAY.search(raw):
+        line = raw.count("\n", 0, stray.start()) + 1
+        doubt = (
+            f"{name} was read as {codec}, and has bytes that are not, first on line {line}. "
+            "They read as \ufffd. For another encoding, use --encoding."
+        )
+    elif not (encoding or codec.startswith("utf")):
+        doubt = (
+            f"{name} is not valid UTF-8, and was read as {codec}, which is a guess. "
+            "To settle it, use --encoding NAME, such as utf-8 or gbk."
+        )
+    mark = "\ufeff".encode(codec) if raw.startswith("\ufeff") else b""
+    return Decoded(raw.removeprefix("\ufeff"), codec, mark, doubt)
 
 
-def _likely_encodings(data: bytes) -> list[str]:
-    """Unmarked UTF-16 gives itself away by zeros on one side of each pair of bytes."""
-    even, odd = data[0::2].count(0), data[1::2].count(0)
-    if max(even, odd) > len(data) // 8 and min(even, odd) <= max(even, odd) // 10:
-        return ["utf-16-le" if odd > even else "utf-16-be"]
-    return ["utf-8", "cp1252"]
+def _detected(data: bytes) -> str | None:
+    import chardet
+
+    return chardet.detect(
+        data.translate(_AS_SPACES),
+        max_bytes=len(data) + 1,
+        include_encodings=_CANDIDATES,
+        compat_names=False,
+    )["encoding"]
+
+
+def _for_writing_back(encoding: str, data: bytes) -> str:
+    """The codec that adds no mark of its own, keeps the byte order, and can hold new text."""
+    name = codecs.lookup(encoding).name
+    if name in ("utf-16", "utf-32"):
+        return name + ("-be" if data.startswith((b"\xfe", b"\0")) else "-le")
+    return "utf-8" if name in ("ascii", "utf-8-sig") else name

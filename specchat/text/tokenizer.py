@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+_SLICE = 1 << 16  # Characters.
+
 
 @dataclass(frozen=True)
 class Infill:
@@ -42,6 +44,18 @@ class Tokenizer:
         anchor = self.split("\n", False)
         tokens = self.split("\n" + text, False)
         return tokens[len(anchor) :] if tokens[: len(anchor)] == anchor else self.split(text, False)
+
+    def far_over(self, text: str, limit: int) -> int | None:
+        """A number of tokens that `text` exceeds, if its start shows it to be far over `limit`.
+
+        This spares tokenising megabytes only to refuse them. A short text is left to be counted.
+        """
+        count = 0
+        for end in range(_SLICE, len(text) - _SLICE, _SLICE):
+            count += len(self.split(text[end - _SLICE : end], False))
+            if count > 2 * limit:
+                return count
+        return None
 
     def started(self, tokens: list[int]) -> list[int]:
         """`tokens` behind one start token, if the model has one."""

@@ -76,6 +76,22 @@ def test_trees_through_graphs_and_device_sampling_give_the_hosts_plain_text(mode
     assert (drafted, notices) == (plain, [])
 
 
+@pytest.mark.parametrize(
+    "extreme",
+    [{"temp": 1e-50, "top_p": 0.9}, {"top_p": 0}, {"top_p": 1e-300}, {"min_p": 1}, {"top_k": 1}],
+    ids=str,
+)
+def test_values_at_their_limits_give_the_greedy_text_on_host_and_device(model, extreme):
+    greedy = drafted_and_plain(model, opened(model), Sampling())
+    assert drafted_and_plain(model, opened(model), Sampling(**{"temp": 1} | extreme)) == greedy
+
+
+@pytest.mark.parametrize("penalty", [1e-300, 100])
+def test_a_penalty_at_its_limits_gives_the_same_text_on_host_and_device(model, penalty):
+    drafted, plain = drafted_and_plain(model, opened(model), Sampling(100, repeat_penalty=penalty))
+    assert drafted == plain
+
+
 def test_a_draft_model_on_the_device_shares_the_noise(model):
     drafter = ModelDrafter("copy", opened(model), 0.1, 260)
     engine = Engine(opened(model), model.tokenizer, [drafter], draft_length=5)

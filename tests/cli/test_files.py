@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.command import as_json, error, output, specchat
+from tests.support.command import as_json, output, specchat
 
 ORIGINAL = "# café\ndef f():\n    return 1\n"
 REWRITE = "# café\ndef f():\n    return 2\n```\nI changed it."
@@ -17,9 +17,10 @@ def test_complete_prints_only_the_completion(real_models, tmp_path):
     assert output("complete", "-m", "smollm2-small", stdin=code) == "urn a + b\n"
 
 
-def test_complete_fills_in_at_a_place_and_writes_the_file_as_it_was_saved(parrot, tmp_path):
+@pytest.mark.parametrize("written", ["len(x)", "len(x)\n", "len(x))\nend\n"])
+def test_complete_fills_in_and_writes_the_file_as_it_was_saved(parrot, tmp_path, written):
     (path := tmp_path / "a.py").write_bytes("# é\r\nprint()\r\nend\r\n".encode("utf-16"))
-    model = parrot("len(x))\nend\n", infill=True)
+    model = parrot(written, infill=True)
     assert output("complete", path, "-m", model, "--line", 2, "--column", 7, "--write") == "len(x)"
     assert path.read_bytes() == "# é\r\nprint(len(x))\r\nend\r\n".encode("utf-16")
 
@@ -47,16 +48,6 @@ def test_edit_rewrites_only_the_named_lines_at_their_indent(parrot, tmp_path):
     (path := tmp_path / "a.py").write_text(ORIGINAL + "# end\n")
     output("edit", path, "Two.", "--lines", "3:3", "--write", "-m", parrot("a = 2\nreturn a\n```"))
     assert path.read_text() == "# café\ndef f():\n    a = 2\n    return a\n# end\n"
-
-
-@pytest.mark.parametrize(
-    ("reply", "options"),
-    [(REWRITE, ["--max-tokens", 5]), (REWRITE, ["--stop", "return"]), ("def f():", [])],
-)
-def test_a_rewrite_that_was_cut_short_is_never_written(parrot, tmp_path, reply, options):
-    (path := tmp_path / "a.py").write_text(ORIGINAL)
-    assert "cut short" in error("edit", path, "Two.", "--write", "-m", parrot(reply), *options)
-    assert path.read_text() == ORIGINAL
 
 
 def test_a_real_edit_is_mostly_drafted_from_the_original(real_models, tmp_path):

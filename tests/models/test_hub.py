@@ -7,6 +7,7 @@ import threading
 import time
 
 import pytest
+from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 from tests.support.command import SPECCHAT, as_json, error, output, specchat
 from tests.support.gguf_models import gguf_file
@@ -141,3 +142,36 @@ def test_rm_deletes_only_what_specchat_fetched_or_made(hub, home, tmp_path, ours
     output("models", "rm", "org/parrot")
     assert not list(home.rglob("*.gguf"))
     assert bool(list(tmp_path.glob("hf/hub/*/blobs/*"))) != ours
+
+
+def test_a_file_stays_usable_after_the_repository_has_moved_on(hub, parrot):
+    files = {f"bird-{kind}.gguf": parrot(kind).read_bytes() for kind in ("Q4_K_M", "Q8_0")}
+    hub.repositories["org/bird-GGUF"] = files
+    for kind, hub.commit in (("Q8_0", "a" * 40), ("Q4_K_M", "b" * 40)):
+        output("models", "pull", f"org/bird-GGUF:{kind}")
+    for kind in ("Q8_0", "Q4_K_M"):
+        assert output("-m", f"org/bird-GGUF:{kind}", "--offline", "hi") == kind
+
+
+def test_a_download_that_was_begun_before_the_repository_moved_on_ends_whole(hub):
+    weights = hub.repositories["org/parrot"].pop("model.safetensors")
+    assert specchat(*ASK).returncode == 1
+    hub.repositories["org/parrot"]["model.safetensors"], hub.commit = weights, "b" * 40
+    assert output(*ASK) == "Hello there."
+
+
+def test_removing_a_model_spares_a_blob_that_another_repository_shares(hub, parrot, tmp_path):
+    for name in ("one", "two"):
+        hub.repositories[f"org/{name}-GGUF"] = {f"{name}-Q8_0.gguf": parrot("same").read_bytes()}
+        output("models", "pull", f"org/{name}-GGUF")
+    cache = tmp_path / "hf/hub"
+    for blob in [*cache.glob("models--*/blobs/*")]:  # As after a download from Xet storage.
+        assert publish_blob_to_shared_store(
+            blob_path=str(blob),
+            xet_hash="c" * 64,
+            cache_dir=cache,
+            expected_size=blob.stat().st_size,
+        )
+    output("models", "rm", "org/one-GGUF")
+    assert not list(cache.glob("**/one-Q8_0.gguf"))
+    assert output("-m", "org/two-GGUF", "--offline", "hi") == "same"

@@ -144,3 +144,22 @@ def test_threads_and_memory_follow_the_container(files, tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     assert (machine.default_threads(tmp_path), machine.free_memory(tmp_path)) == (2, 3000)
+
+
+def test_efficiency_cores_get_no_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine.psutil, "cpu_count", lambda logical: 14)
+    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda _: range(20), raising=False)
+    files = {"cpu_core/cpus": "0-11\n"}
+    for n in range(12):
+        files[f"system/cpu/cpu{n}/topology/thread_siblings_list"] = f"{n & ~1}-{n | 1}"
+    for name, content in files.items():
+        (path := tmp_path / "sys/devices" / name).parent.mkdir(parents=True)
+        path.write_text(content)
+    assert machine.default_threads(tmp_path) == 6
+
+
+def test_a_new_pair_is_sized_after_the_old_one_has_made_room(parrot, monkeypatch):
+    freed = []
+    monkeypatch.setattr(machine, "free_memory", lambda: sum(freed))
+    with Pair(Choice(str(parrot("hello"))), make_room=lambda: freed.append(10**10)) as pair:
+        assert pair.context.capacity == 8192

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.command import error
+from tests.support.command import FAULTY, error
 from tests.support.server import serving
 
 ROUTE, SHORT = "/v1/completions", {"prompt": "hi", "max_tokens": 4}
@@ -146,3 +146,16 @@ def test_the_panel_shows_each_live_request_and_the_totals(terminal, real_models)
     screen.wait("2 cancelled")
     screen.press("\x03")
     assert screen.finish() == 0
+
+
+def test_too_many_stop_strings_are_refused_with_the_limit(server):
+    status, answer = server.call("/v1/completions", {"prompt": "a", "stop": ["x"] * 50_000})
+    assert status == 400 and "at most 64 items" in answer["error"]["message"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_failure_of_the_servers_own_is_logged(model, stream):
+    with serving("-m", model, program=FAULTY) as server:
+        server.call("/v1/completions", {"prompt": "a", "stream": stream})
+        server.process.terminate()
+        assert "A request failed: ZeroDivisionError" in server.process.stderr.read()

@@ -30,6 +30,39 @@ def test_a_file_reads_clean_and_is_written_as_it_was_saved(tmp_path, mark, encod
     assert path.read_bytes() == saved(TEXT + "y = 'é'\n")
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("\x1b[31mERROR\x1b[0m déjà vu\a\n" * 3, "utf-8"),
+        ("\x1b[31mERROR\x1b[0m café\n" * 3, "cp1252"),
+        ("\x1b[31mERROR\x1b[0m\n" * 3, "utf-16-le"),
+        ("BMI = 22  # It starts as a bitmap does.\n", "utf-8"),
+        ("# Привет, это простой пример\n", "cp1251"),
+        ("x = 1\n" * 50_000 + "# café “late”\n", "cp1252"),
+        (TEXT, "utf-32"),
+    ],
+    ids=range(7),
+)
+def test_text_that_is_easily_mistaken_is_read(text, encoding):
+    assert read_piped(io.BytesIO(text.encode(encoding))) == text
+
+
+def test_plain_ascii_takes_new_text_as_utf_8(tmp_path):
+    (path := tmp_path / "a").write_bytes(b"\x1b[1ma\f\n")
+    read_file(path).rewrite("你\n")
+    assert path.read_bytes() == "你\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("line", "encoding"), [(b"caf\xc3\xa9 \xff", "utf-8"), (b"\x87\x90", "cp932")]
+)
+def test_unchanged_lines_keep_bytes_that_do_not_survive_decoding(tmp_path, line, encoding):
+    (path := tmp_path / "a").write_bytes(line + b"\nold\n")
+    file = read_file(path, encoding)
+    file.rewrite(file.text.replace("old", "new"))
+    assert path.read_bytes() == line + b"\nnew\n"
+
+
 def test_unchanged_lines_keep_their_own_ends(tmp_path):
     (path := tmp_path / "a").write_bytes(b"a\r\nb\nc\r\n")
     read_file(path).rewrite("a\nb\nnew\nc\n")

@@ -5,6 +5,12 @@ import subprocess
 import sys
 
 SPECCHAT = [sys.executable, "-m", "specchat"]
+FAULTY = [
+    *(sys.executable, "-c"),
+    "from specchat.cli.app import main; from specchat.decoding.engine import Engine;"
+    "Engine.step = lambda *_: 1 / 0; main()",
+]
+"""specchat with a bug in its engine."""
 
 
 def specchat(*arguments, stdin=b"", **options):

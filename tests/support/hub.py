@@ -16,6 +16,7 @@ class Hub(ThreadingHTTPServer):
         self.refusal = None
         """A status and headers for every request."""
         self.token = None
+        self.commit = "a" * 40
         self.lists_files = True
         self.stalled, self.flowing = threading.Event(), threading.Event()
         self.flowing.set()
@@ -45,7 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
         if match[1] and hub.lists_files:
             entries = [{"type": "file", "path": n, "size": 1, "oid": "0"} for n in files]
             return self._answer(200, {}, json.dumps(entries).encode())
-        headers = {"X-Repo-Commit": "a" * 40}
+        headers = {"X-Repo-Commit": hub.commit}
         if (data := files.get(unquote(match[3]))) is None:
             return self._answer(404, {**headers, "X-Error-Code": "EntryNotFound"})
         return self._answer(200, {**headers, "ETag": hashlib.sha256(data).hexdigest()}, data)

@@ -46,8 +46,8 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(*arguments):
-    command = [*SPECCHAT, "serve", "--port", "0", *map(str, arguments)]
+def serving(*arguments, program=SPECCHAT):
+    command = [*program, "serve", "--port", "0", *map(str, arguments)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield Server(process)

@@ -1,5 +1,11 @@
+import difflib
+import random
+import textwrap
+from pathlib import Path
+
 import pytest
 
+import specchat
 from specchat.errors import UserError
 from specchat.models.choice import Choice
 from specchat.models.pair import Pair
@@ -53,19 +59,48 @@ def test_a_long_file_is_windowed_and_typing_on_keeps_the_window(pair):
         ("def f():\n", "", "    pass\n```\nThis code", "    pass\n"),
         ("def f():\n", "\n    return a\n", "    a = 1\n    return a\n", "    a = 1"),
         ("print(", ")\n", "len(x))\nmore", "len(x)"),
+        ("print(", ")\n", "len(x)\n", "len(x)"),
+        ("print(", ", x)\n", "max(a, x)\n", "max(a, x)"),
+        ("os.path.join(", ', "out.txt")\n', "*paths)\n", "*paths"),
+        ('print("', '", end="")\n', 'a (b")\n', "a (b"),
+        ("f(g(", "),\n  2)\n", "[1]))\n", "[1]"),
+        ("if ", ":\n", "ready:  # Go.\n", "ready"),
+        ("x = {\n  ", "}\n", "1: {}\n  }\n", "1: {}\n  "),
         ("def f():\n", "", '    """A\nb\n"""\n    c()\nd = 1\n', '    """A\nb\n"""\n    c()\n'),
     ],
 )
 def test_a_completion_ends_with_its_block_and_never_repeats_the_suffix(
     prefix, suffix, written, shown, size
 ):
-    rule, found = BlockEnd(prefix, suffix), ""
+    assert fed(BlockEnd(prefix, suffix), written, size) == (shown, True)
+
+
+def fed(rule, written, size):
+    found = ""
     for start in range(0, len(written), size):
         more, over = rule.feed(written[start : start + size])
         found += more
         if over:
             break
-    assert (found, over) == (shown, True)
+    return found, over
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        Path(textwrap.__file__),
+        Path(difflib.__file__),
+        *sorted(Path(specchat.__file__).parent.glob("backends/kernels/src/*.cpp"))[:2],
+    ],
+    ids=lambda path: path.name,
+)
+def test_a_model_that_fills_a_gap_and_runs_on_gives_back_the_line(path):
+    luck, text = random.Random(0), path.read_text()
+    for _ in range(300):
+        end = luck.choice([at for at in luck.sample(range(len(text)), 50) if text[at].strip()])
+        start = luck.randint(text.rfind("\n", 0, end) + 1, end)
+        rule = BlockEnd(text[:start], text[end:], name=path.name)
+        assert fed(rule, text[start:], luck.choice([1, 3, 50]))[0] == text[start:end]
 
 
 def test_lines_and_columns_count_from_one():

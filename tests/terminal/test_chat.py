@@ -3,10 +3,11 @@
 import re
 import resource
 
+import psutil
 import pytest
 
 from specchat.tasks.conversation import find_conversation, saved_conversations
-from tests.support.command import error, output
+from tests.support.command import FAULTY, error, output
 
 REAL = ("chat", "-m", "smollm2-small", "--temp", 0)
 STORY = "Write a very long story about a lighthouse."
@@ -195,3 +196,34 @@ def test_a_full_context_gives_a_notice_and_goes_on(terminal, parrot):
     assert any("The context is full" in chat.enter(f"message {n}") for n in range(4))
     assert "The prompt has" in chat.enter("x" * 200)
     assert "Fine, thanks." in chat.enter("short")
+
+
+def test_no_failure_ends_the_chat(terminal, parrot):
+    chat = terminal("chat", "-m", parrot("Fine."), command=FAULTY, columns=400)
+    for line, cause in (
+        ("/read ~notes.txt", "There is no file ~notes.txt"),
+        ("/load ~nouser/a.json", "o conversation"),
+        (f"/save {'a' * 300}.md", "too long"),
+        ("hi", "ZeroDivisionError"),
+    ):
+        assert cause in chat.enter(line)
+
+
+def test_read_names_a_guessed_encoding_until_it_is_set(chat, tmp_path):
+    (tmp_path / "a.txt").write_bytes("合計を計算して返す".encode("shift_jis"))
+    assert "cp932" in chat.enter("/read a.txt")
+    chat.enter("/set encoding shift_jis")
+    assert "guess" not in chat.enter("/read a.txt")
+    chat.enter("Hi.")
+    assert said()[0].count("合計を計算して返す") == 2
+
+
+def test_a_model_that_fails_to_load_is_let_go_and_the_old_one_answers(terminal, parrot, tiny):
+    chat = terminal("chat", "-m", tiny(), "--draft", "shallow:2", "--max-tokens", 3)
+    shallower = parrot("Fine.")
+    for _ in range(3):
+        assert "from 1 to 1" in chat.enter(f"/model {shallower}")
+    assert "shallow:2" in chat.enter("/model")
+    assert "3 tokens" in chat.enter("hi")
+    mapped = [region.path for region in psutil.Process(chat.process.pid).memory_maps()]
+    assert str(shallower) not in mapped and str(tiny()) in mapped

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.command import FAULTY
+
 SUGGESTION = "first second\nthird line"
 SAVE, QUIT = "\x13", "\x11"
 
@@ -63,3 +65,25 @@ def test_with_no_file_it_opens_empty_and_asks_for_a_name(terminal, parrot, tmp_p
     editor.press("y = 2" + SAVE + "new.py\r")
     editor.wait("Saved new.py")
     assert (tmp_path / "new.py").read_text() == "y = 2"
+
+
+@pytest.mark.parametrize(("length", "shown"), [(7, 7), (30, 14)])
+def test_a_suggestion_at_the_last_row_scrolls_into_sight_and_tab_takes_no_more(
+    terminal, parrot, tmp_path, length, shown
+):
+    (path := tmp_path / "a.py").write_text(before := "pass\n" * 40 + "x = ")
+    lines = [f"line_{n}" for n in range(length)]
+    editor = terminal("complete", "a.py", "--interactive", "-m", parrot("\n".join(lines)))
+    seen = editor.wait(lambda text: lines[shown - 1] in text and "tok/s" in text)
+    editor.press("\t" + SAVE)
+    editor.wait("Saved a.py")
+    assert path.read_text().removeprefix(before).split() == lines[:shown]
+    assert f"line_{shown}" not in seen
+
+
+def test_a_failure_behind_the_editor_is_shown_and_then_logged(terminal, parrot, tmp_path):
+    (tmp_path / "a.py").write_text("x = ")
+    editor = terminal("complete", "a.py", "-i", "-m", parrot(SUGGESTION), command=FAULTY)
+    editor.wait("ZeroDivisionError")
+    editor.press(QUIT)
+    assert editor.finish() == 0 and "Traceback" in editor.text

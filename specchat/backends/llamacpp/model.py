@@ -15,7 +15,7 @@ from specchat.backends.llamacpp.devices import uses_gpu
 from specchat.backends.llamacpp.tokenizer import read_tokenizer
 from specchat.backends.placement import Placement
 from specchat.errors import UserError
-from specchat.storage.atomic import build_once
+from specchat.storage.cache import build_cached
 from specchat.storage.home import cache_dir
 
 
@@ -65,7 +65,9 @@ class LlamaModel:
         digest = hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
         path = cache_dir() / "shallow" / f"{self._path.stem}-{digest}-{layers}.gguf"
         dropped = range(layers, self.layers)
-        build_once(path, lambda scratch: library.drop_layers(self._path, scratch, dropped))
+        build_cached(
+            path, source, lambda scratch: library.drop_layers(self._path, scratch, dropped)
+        )
         return LlamaModel(path, replace(self._placement, draft=True))
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from specchat.decoding.events import Request
 from specchat.errors import UserError
 from specchat.models.pair import Pair
-from specchat.storage.files import read_file
+from specchat.storage.files import Notice, read_file
 from specchat.tasks.chat import one_reply
 from specchat.tasks.completion import complete
 from specchat.tasks.edit import edit_request, select
@@ -43,9 +43,9 @@ def own_cases() -> list[Case]:
     return [_case(record) for record in records["prompts"]]
 
 
-def read_cases(path: Path) -> list[Case]:
+def read_cases(path: Path, encoding: str | None = None, notice: Notice | None = None) -> list[Case]:
     """JSON lines, a JSON list, or plain text with a prompt on each line."""
-    text = read_file(path).text
+    text = read_file(path, encoding, notice).text
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         raise UserError(f"{path} has no prompts. Put one on each line.")

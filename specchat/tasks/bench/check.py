@@ -1,8 +1,8 @@
 """Answers "which draft should I use?" by trying each one."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import geometric_mean, median
 
 from specchat.decoding.contracts import Ask, Drafter
@@ -21,8 +21,9 @@ from specchat.tasks.bench.runs import PLAIN, Mode, Trial, run_trials, warm_up
 from specchat.tasks.settings import Settings
 
 KINDS = ("chat", "code", "edit")
-_LENGTH = 48
+_LENGTH, _REPEATS = 48, 3
 _CLEAR_GAIN = 1.08  # Less than this is within the noise of so short a test.
+_NOISY = 1.25  # The highest repeat over the lowest.
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,11 @@ class Finding:
     acceptance: dict[str, float]
     """By kind: how often the draft's next token was the target's, along the target's reply."""
     speedup: dict[str, float]
+    """The median of the repeats. It is held to the tokens per pass, since more is noise."""
     mean_speedup: float
     verdict: str
+    speedup_range: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The lowest and the highest repeat, as timed."""
 
 
 def check_drafts(pair: Pair, settings: Settings, drafts: Sequence[str]) -> list[Finding]:
@@ -58,11 +62,12 @@ def check_drafts(pair: Pair, settings: Settings, drafts: Sequence[str]) -> list[
             continue
         with pair.reporter.progress(f"Trying {name}") as progress:
             warm_up(pair, requests[0][1], [mode])
-            trials = list(run_trials(pair, requests, [mode], lambda _: False, progress))
+            repeated = [request for request in requests for _ in range(_REPEATS)]
+            trials = list(run_trials(pair, repeated, [mode], lambda _: False, progress))
             findings.append(_finding(pair, mode, trials))
         pair.release_drafts()
     for finding in findings:
-        if finding.draft == pair.draft_model_name("auto"):
+        if finding.draft == pair.draft_model_name("auto") and not _noisy(finding.speedup_range):
             record_speedup(pair.name, finding.mean_speedup)
     return sorted(findings, key=lambda finding: -finding.mean_speedup)
 
@@ -70,13 +75,13 @@ def check_drafts(pair: Pair, settings: Settings, drafts: Sequence[str]) -> list[
 def _finding(pair: Pair, mode: Mode, trials: Sequence[Trial]) -> Finding:
     loaded = pair.load_draft(mode.draft)
     drafter = loaded.drafter if loaded else LookupDrafter()
-    acceptance, speedup, ratios = {}, {}, []
-    for trial in trials:
-        plain, drafted = trial.runs[PLAIN].tally, trial.runs[mode].tally
-        if plain.tokens_per_s and drafted.tokens_per_s:
-            acceptance[trial.kind], step_s = _agreement(drafter, plain)
-            speedup[trial.kind] = drafted.tokens_per_s / plain.tokens_per_s
-            ratios.append(step_s * plain.tokens_per_s)
+    acceptance, speedup, ranges, ratios = {}, {}, {}, []
+    for kind in dict.fromkeys(trial.kind for trial in trials):
+        replies = [(t.runs[PLAIN].tally, t.runs[mode].tally) for t in trials if t.kind == kind]
+        if all(tally.tokens_per_s for both in replies for tally in both):
+            acceptance[kind], step_s = _agreement(drafter, replies[0][0])
+            speedup[kind], ranges[kind] = supported_speedup(replies)
+            ratios.append(step_s * median(plain.tokens_per_s or 0 for plain, _ in replies))
     if not speedup:
         raise UserError("The target's replies were too short to time. Raise --max-tokens.")
     return Finding(
@@ -89,8 +94,21 @@ def _finding(pair: Pair, mode: Mode, trials: Sequence[Trial]) -> Finding:
         acceptance=acceptance,
         speedup=speedup,
         mean_speedup=geometric_mean(speedup.values()),
-        verdict=verdict(speedup, acceptance, median(ratios)),
+        verdict=verdict(speedup, acceptance, median(ratios), ranges),
+        speedup_range=ranges,
     )
+
+
+def supported_speedup(replies: Sequence[tuple[Tally, Tally]]) -> tuple[float, tuple[float, float]]:
+    """From pairs of a plain and a drafted reply: the speed-up, and the range of its timings."""
+    timed = [(drafted.tokens_per_s or 0) / (plain.tokens_per_s or 1) for plain, drafted in replies]
+    ceiling = median(drafted.tokens_per_pass or 1 for _, drafted in replies)
+    return min(median(timed), ceiling), (min(timed), max(timed))
+
+
+def _noisy(ranges: Mapping[str, tuple[float, float]]) -> list[str]:
+    """The kinds whose repeats disagree widely, and on whether there is a gain."""
+    return [k for k, (low, high) in ranges.items() if low < _CLEAR_GAIN <= high > _NOISY * low]
 
 
 def _agreement(drafter: Drafter, reply: Tally) -> tuple[float, float]:
@@ -109,8 +127,21 @@ def _agreement(drafter: Drafter, reply: Tally) -> tuple[float, float]:
     return right / len(times), median(times)
 
 
-def verdict(speedup: dict[str, float], acceptance: dict[str, float], step_ratio: float) -> str:
-    helped = [kind for kind, gain in speedup.items() if gain >= _CLEAR_GAIN]
+def verdict(
+    speedup: dict[str, float],
+    acceptance: dict[str, float],
+    step_ratio: float,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+) -> str:
+    """A draft helps with a kind of work only if it did so in every repeat."""
+    ranges = ranges or {kind: (gain, gain) for kind, gain in speedup.items()}
+    helped = [kind for kind, gain in speedup.items() if min(gain, ranges[kind][0]) >= _CLEAR_GAIN]
+    if noisy := _noisy(ranges):
+        known = f"It helps with {' and '.join(helped)}. " if helped else ""
+        return (
+            f"{known}No verdict on {' or '.join(noisy)}: the timings vary too much. "
+            "Try again when the machine is idle."
+        )
     if len(helped) == len(speedup):
         return "Use it: it is faster on every kind of work tried."
     if helped:

@@ -1,0 +1,19 @@
+"""`specchat undo`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def undo(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="Default: the file written last.")
+    ] = None,
+) -> None:
+    """Take back the last write by `edit` or `complete`."""
+    from specchat.storage.undo import undo
+    from specchat.terminal.output import say
+
+    write = undo(file)
+    say(f"{'Removed' if write.created else 'Restored'} {write.path}.", "")

@@ -1,0 +1,54 @@
+"""Tells a command from the first word of a prompt, and from a slip for a command."""
+
+import difflib
+import os
+import re
+from collections.abc import Collection, Sequence
+
+from specchat.errors import UsageError
+
+# Commands of other tools, and what does their work here.
+_ELSEWHERE = {
+    **dict.fromkeys(("list", "ls"), "models list"),
+    **{name: f"models {name}" for name in ("pull", "show", "rm")},
+    "run": "chat -m",
+    "server": "serve",
+    "version": "--version",
+    "help": "--help",
+}
+_SUBCOMMANDS = ("list", "ls", "show", "pull", "add", "rm", "check", "export")
+
+
+def is_command(words: Sequence[str], commands: Collection[str]) -> bool:
+    """`undo` takes one file at most, so "undo my last commit" is a prompt."""
+    return words[0] in commands and not (words[0] == "undo" and words[2:])
+
+
+def refuse_slip(words: Sequence[str], commands: Collection[str]) -> None:
+    """Raise if `words` were meant as a command. A sentence passes, whatever its first word."""
+    first, *rest = words
+    near = difflib.get_close_matches(first, [*commands, "help"], 1, 0.75)
+    meant = _ELSEWHERE.get(first) or (near and _ELSEWHERE.get(near[0], near[0]))
+    if not (meant and first.isalpha()) or (rest and not _is_argument(rest[0], meant)):
+        return
+    if meant.startswith(("models ", "chat -m")):
+        meant = " ".join([meant, *rest[:1]]).removesuffix(" -m").removesuffix(" models")
+    raise UsageError(
+        f"There is no command '{first}'. Did you mean {meant}? For a reply to it, use `generate`."
+    )
+
+
+def _is_argument(word: str, command: str) -> bool:
+    if command in ("models", "conversations"):
+        return word in _SUBCOMMANDS
+    if command in ("complete", "edit", "undo"):
+        return os.path.isfile(word)
+    if command == "generate":
+        return " " in word
+    if command.startswith(("models ", "chat -m")):
+        from specchat.models.registry import load_registry
+
+        registry = load_registry()
+        known = word in ("models", *registry.pairs, *registry.models)
+        return known or bool(re.fullmatch(r"\S+[:/]\S+|[a-zA-Z]\S*\d\S*", word))
+    return False

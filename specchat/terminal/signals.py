@@ -1,0 +1,72 @@
+"""Lets a signal that ends or suspends specchat leave the terminal as it was."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+_ENDING = ("SIGTERM", "SIGHUP", "SIGQUIT")
+_GRACE = 5  # Seconds. Native code that is busy must not keep a killed process alive.
+
+
+@contextlib.contextmanager
+def orderly_ending() -> Iterator[None]:
+    """An ending signal first unwinds the block, which saves and restores, and then has its way."""
+    numbers = [getattr(signal, name) for name in _ENDING if hasattr(signal, name)]
+    numbers = [n for n in numbers if signal.getsignal(n) == signal.SIG_DFL]  # nohup ignores one.
+    received: list[int] = []
+
+    def reset() -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+    def unwind(number: int, _: object) -> None:
+        reset()
+        received.append(number)
+        sys.unraisablehook = lambda _: None  # Inside a call from native code, the exit is lost.
+        deadline = threading.Timer(_GRACE, os.kill, (os.getpid(), number))
+        deadline.daemon = True
+        deadline.start()
+        raise SystemExit(128 + number)
+
+    for number in numbers:
+        signal.signal(number, unwind)
+    try:
+        yield
+    finally:
+        reset()
+        if received:
+            signal.raise_signal(received[0])
+
+
+@contextlib.contextmanager
+def around_suspension(leave: Callable[[], None], enter: Callable[[], None]) -> Iterator[None]:
+    """Call `leave` before Ctrl-Z stops the process, and `enter` when it goes on."""
+    if sys.platform == "win32" or signal.getsignal(signal.SIGTSTP) != signal.SIG_DFL:
+        yield
+        return
+
+    def suspend(number: int, _: object) -> None:
+        leave()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        signal.signal(number, suspend)
+        enter()
+
+    signal.signal(signal.SIGTSTP, suspend)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+
+
+def in_foreground() -> bool:
+    """And alone there: a pager at the end of a pipe sets the terminal's modes itself."""
+    try:
+        return sys.stdout.isatty() and (
+            sys.platform == "win32" or os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
+        )
+    except OSError:
+        return False

@@ -1,0 +1,194 @@
+"""No rewrite harms a file unasked, and every write can be taken back."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from specchat.storage import undo
+from specchat.storage.files import new_file, read_file
+from tests.support.command import as_json, error, output, specchat
+
+CART = """\
+TAX = 0.2
+
+
+def subtotal(items):
+    return sum(item.price for item in items)
+
+
+def with_tax(items):
+    return round(subtotal(items) * (1 + TAX), 2)
+"""
+DOCSTRING = '"""Return the price of all the items with the tax added, rounded to cents."""\n```'
+GOOD = CART.replace("0.2", "0.25")
+
+
+@pytest.fixture
+def cart(tmp_path):
+    (path := tmp_path / "cart.py").write_text(CART)
+    return path
+
+
+def refusal(*arguments):
+    result = specchat(*arguments)
+    assert result.returncode == 1
+    return result.stderr.decode()
+
+
+@pytest.mark.parametrize("instruction", ["Add a docstring to with_tax.", "Explain it."])
+def test_a_lone_docstring_replaces_code_only_by_force_and_can_be_undone(parrot, cart, instruction):
+    command = ("edit", cart, instruction, "--write", "-m", parrot(DOCSTRING))
+    assert "drops" in refusal(*command) and cart.read_text() == CART
+    output(*command, "--force")
+    assert "def with_tax" not in cart.read_text()
+    output("undo")
+    assert cart.read_text() == CART
+
+
+def test_a_remark_does_not_replace_prose_and_a_translation_may(parrot, tmp_path):
+    (path := tmp_path / "a.txt").write_text("The cat sleeps on the warm stove all day long.\n")
+    assert "keeps only 0%" in refusal("edit", path, "Fix.", "--write", "-m", parrot("Done!\n```"))
+    french = "Le chat dort toute la journée sur le poêle chaud."
+    output("edit", path, "Translate.", "--write", "-m", parrot(french + "\n```"))
+    assert path.read_text() == french + "\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [("a.py", "x = (1)", "x = (2"), ("a.json", "[1]", "[2,]"), ("a.toml", "x = 1", "x = two")],
+)
+def test_a_rewrite_that_stops_a_file_parsing_needs_force(parrot, tmp_path, name, old, new):
+    (path := tmp_path / name).write_text(old)
+    command = ("edit", path, "Two.", "--write", "-m", parrot(new + "\n```"))
+    assert "is not valid" in refusal(*command) and path.read_text() == old
+    path.write_text(new + " ?")  # What did not parse before has nothing to lose.
+    output(*command)
+    assert path.read_text() == new
+
+
+@pytest.mark.parametrize(("answer", "left"), [("y\r", GOOD), ("\r", CART), ("\x04", CART)])
+def test_a_terminal_shows_the_diff_and_asks(terminal, parrot, cart, answer, left):
+    edit = terminal("edit", "cart.py", "Raise the tax.", "-m", parrot(GOOD + "```"))
+    edit.press("y\r")  # Typed ahead, it answers nothing.
+    assert "+TAX = 0.25" in edit.wait("Apply this to cart.py? [y/N]")
+    edit.press(answer)
+    assert edit.finish() == 0 and cart.read_text() == left
+
+
+def test_a_terminal_does_not_offer_what_would_not_parse(terminal, parrot, cart):
+    edit = terminal("edit", "cart.py", "Raise it.", "-m", parrot(GOOD.replace(":", "") + "```"))
+    assert edit.finish() == 0 and cart.read_text() == CART
+    assert "not valid Python (line 4" in edit.text and "Apply this" not in edit.text
+
+
+def test_only_the_named_definition_is_rewritten_and_json_has_the_whole_text(parrot, cart):
+    model = parrot("def with_tax(items):\n    return 0\n```")
+    reply = as_json("edit", cart, "Make with_tax return 0.", "--write", "-m", model)
+    expected = CART.replace("round(subtotal(items) * (1 + TAX), 2)", "0")
+    assert cart.read_text() == reply["text"] + "\n" == expected
+
+
+def test_edit_shows_the_model_its_context_files(parrot, cart, tmp_path):
+    for name in ("b.py", "c.py"):
+        (tmp_path / name).write_text("x" * 100)
+    command = ("edit", cart, "Raise the tax.", "-m", parrot(GOOD + "```"))
+    alone, beside = as_json(*command), as_json(*command, "--context", "b.py", "c.py")
+    assert 200 < beside["prompt_tokens"] - alone["prompt_tokens"] < 300
+
+
+@pytest.mark.parametrize("odd", ["\u2028", "\f", "\x1c", "\x85"])
+def test_lines_that_the_model_copies_keep_every_byte(parrot, tmp_path, odd):
+    (path := tmp_path / "a.py").write_text(old := f'if x:\n    s = "a{odd}b"\n    n = 1\n')
+    model = parrot(f's = "a{odd}b"\nn = 2\n```')
+    output("edit", path, "Two.", "--lines", "2:3", "--write", "-m", model)
+    assert path.read_text() == old.replace("1", "2")
+
+
+def test_a_code_block_that_the_model_adds_does_not_end_the_rewrite(parrot, tmp_path):
+    (path := tmp_path / "a.md").write_text("Run it.\n\nThen stop.\n")
+    new = "Run it.\n```sh\nmake\n```\n\nThen stop.\n"
+    output("edit", path, "Add an example.", "--write", "-m", parrot(new + "```\nThere."))
+    assert path.read_text() == new
+
+
+@pytest.mark.parametrize(
+    ("reply", "options", "reason"),
+    [
+        (GOOD, [], "no closing fence"),
+        (GOOD + "```", ["--max-tokens", 5], "Raise --max-tokens"),
+        (GOOD + "```", ["--stop", "return"], "--stop"),
+    ],
+)
+def test_a_rewrite_that_was_cut_short_says_why(parrot, cart, reply, options, reason):
+    message = error("edit", cart, "Raise the tax.", "--write", "-m", parrot(reply), *options)
+    assert reason in message and ("--max-tokens" in message) == ("--max-tokens" in options)
+    assert cart.read_text() == CART
+
+
+def test_both_names_of_a_hard_link_see_a_write_and_its_undoing(parrot, cart, tmp_path):
+    os.link(cart, other := tmp_path / "other.py")
+    output("edit", cart, "Raise the tax.", "--write", "-m", parrot(GOOD + "```"))
+    assert other.read_text() == GOOD
+    output("undo", cart)
+    assert other.read_text() == CART and other.samefile(cart)
+
+
+def test_undo_steps_back_through_the_writes_to_one_file(parrot, cart, tmp_path):
+    (other := tmp_path / "b.py").write_bytes(b"x = \r\n")
+    read_file(cart).rewrite("one").rewrite("two")
+    output("complete", other, "--line", 1, "--write", "-m", parrot("42"))
+    for expected in ("one", CART):
+        output("undo", "cart.py")
+        assert cart.read_text() == expected
+    assert "no write to cart.py" in error("undo", "cart.py")
+    assert other.read_bytes() == b"x = 42\r\n"
+    output("undo")
+    assert other.read_bytes() == b"x = \r\n"
+
+
+def test_undo_leaves_a_changed_file_alone_and_says_where_the_copy_is(cart):
+    read_file(cart).rewrite("ours")
+    cart.write_text("theirs")
+    message = error("undo")
+    assert "has changed" in message and cart.read_text() == "theirs"
+    with open(message.rpartition(" ")[2].removesuffix(".")) as copy:
+        assert copy.read() == CART
+
+
+def test_undo_removes_a_file_that_the_write_made(tmp_path):
+    new_file(path := tmp_path / "new.py").rewrite("x = 1\n")
+    output("undo")
+    assert not path.exists()
+
+
+def test_the_copies_are_private_and_bounded(cart, monkeypatch):
+    monkeypatch.setattr(undo, "MOST_BYTES", 250)
+    for letter in "abcde":
+        read_file(cart).rewrite(letter * 100)
+    assert undo.folder().stat().st_mode & 0o777 == 0o700
+    assert sorted(copy.read_text()[0] for copy in undo.folder().glob("*.copy")) == ["c", "d"]
+
+
+def test_nothing_is_written_if_no_copy_can_be_kept(parrot, cart, home):
+    (home / "undo").write_text("in the way")
+    assert "no copy" in refusal("edit", cart, "Raise.", "--write", "-m", parrot(GOOD + "```"))
+    assert cart.read_text() == CART
+
+
+def test_the_next_write_clears_what_a_killed_one_left_and_spares_a_live_one(parrot, cart, tmp_path):
+    code = (
+        "from pathlib import Path; from specchat.storage.atomic import replacing\n"
+        "with replacing(Path('other.txt')): print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    write = ("complete", cart, "--write", "-m", parrot("x = 1"))
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as writer:
+        writer.stdout.readline()
+        output(*write)
+        assert len(list(tmp_path.glob(".*.partial"))) == 1
+        writer.send_signal(signal.SIGKILL)
+    output(*write)
+    assert not list(tmp_path.glob(".*.partial"))

@@ -1,0 +1,72 @@
+"""Damage to the cache costs only time, and damage to one conversation spares the others."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import specchat as package
+from specchat.tasks.conversation import find_conversation, folder
+from tests.support.command import error, output, specchat
+from tests.support.parrot import parrot_folder
+
+TEXT = "one two one two one two and so on"
+
+
+@pytest.mark.parametrize("wrong", ['"x"', "NaN", "-1e999", "[]"])
+def test_wrong_values_in_measured_costs_are_dropped(parrot, home, wrong):
+    command = ("hi", "-m", parrot(TEXT), "--draft", parrot(TEXT))
+    output(*command, "--draft-length", 2)
+    output("bench", "-m", parrot(TEXT), "--max-tokens", 8)
+    records = list(home.glob("cache/**/*.json"))
+    for path in records:
+        path.write_text(re.sub(r"-?\d+\.\d+(e-?\d+)?", wrong, path.read_text()))
+    assert len(records) == 2 and output(*command) == TEXT
+    assert json.loads(output("models", "show", parrot(TEXT), "--json"))["speedup"] is None
+
+
+@pytest.mark.parametrize("made", ["gguf", "shallow"])
+def test_a_cached_model_that_is_cut_short_is_made_again(tmp_path, home, made):
+    model = parrot_folder(tmp_path / "parrot", TEXT)
+    command = ("hi", "-m", model, "--backend", "llamacpp", "--draft", "shallow:1")
+    output(*command)
+    (path,) = home.glob(f"cache/{made}/**/*.gguf")
+    os.truncate(path, 8000)
+    assert output(*command) == TEXT
+
+
+def test_a_changed_converter_converts_again(tmp_path, monkeypatch):
+    source = Path(package.__file__).parent
+    copy = shutil.copytree(source, tmp_path / "lib/specchat")
+    shutil.copy(source.parent / "models.toml", copy)
+    monkeypatch.setenv("PYTHONPATH", str(copy.parent))
+    command = ("hi", "-m", parrot_folder(tmp_path / "parrot", TEXT), "--backend", "llamacpp")
+    assert [b"Converting" in specchat(*command).stderr for _ in range(2)] == [True, False]
+    with (copy / "models/convert.py").open("a") as converter:
+        converter.write("CORRECTED = True\n")
+    assert b"Converting" in specchat(*command).stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"version": 2}, "newer"), ({"name": 5}, "damaged"), ({"system": []}, "damaged")],
+)
+def test_continue_names_a_latest_conversation_that_it_cannot_read(parrot, change, cause):
+    for message in ("older", "latest"):
+        output("chat", "-m", parrot("ok"), stdin=message)
+    path = find_conversation("1").path
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    message = error("chat", "--continue", stdin="more")
+    assert path.name in message and cause in message
+    assert "older" in output("conversations", "list")
+
+
+def test_a_dangling_link_among_the_conversations_is_named_and_spares_the_others(parrot):
+    output("chat", "-m", parrot("ok"), stdin="first")
+    (folder() / "gone.json").symlink_to("nowhere")
+    listing = specchat("conversations", "list")
+    assert b"first" in listing.stdout and b"gone.json" in listing.stderr
+    assert output("chat", "--continue", stdin="more") == "ok"

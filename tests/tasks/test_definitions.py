@@ -1,0 +1,63 @@
+import pytest
+
+from specchat.tasks.definitions import definitions, named_definition
+
+CODE = '''\
+import os
+
+# The price.
+@cache
+def price(
+    item,
+):
+    total = item.cost
+
+    return total
+
+
+class Cart:
+    def add(self, item):
+        self.sum += price(item)
+
+    def help_text(self):
+        return """
+Usage: cart
+"""
+'''
+
+
+@pytest.mark.parametrize(
+    ("instruction", "lines"),
+    [
+        ("Add a docstring to price.", (3, 10)),
+        ("Make Cart.add check its item.", (14, 15)),
+        ("Rename total to amount.", (3, 10)),
+        ("In add, rename item to thing.", (14, 15)),
+        ("Rename item to thing.", None),
+        ("Rename price to cost.", None),
+        ("Add a currency parameter to price.", None),
+        ("Please add type hints, and round the price up.", None),
+        ("Add docstrings to price and `add`.", None),
+        ("Shorten help_text.", None),
+    ],
+)
+def test_an_edit_narrows_only_where_one_definition_can_hold_it(instruction, lines):
+    found = named_definition(CODE, instruction, "cart.py")
+    assert (found and (found.first, found.last)) == lines
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "// Doc.\nfunc (s *Stack) run(n int) int {\n\treturn n\n}",
+        "export const run = async (n) => {\n  if (n) {\n    go();\n  }\n};",
+        "static int *run(int n)\n{\n    while (n) {\n    }\n}",
+        "#[inline]\npub(crate) fn run<T>(\n    n: T,\n) -> T {\n    n\n}",
+        "public List<String> run(int n) throws Exception {\n    return go(n);\n}",
+        "run() {\n  echo hi\n}",
+        "def run\n  1\nend",
+    ],
+)
+def test_a_definition_is_found_whole_in_each_language(code):
+    (found,) = definitions(f"before(1);\n\n{code}\n\nafter(2);\n")
+    assert (found.name, found.first, found.last) == ("run", 3, 3 + code.count("\n"))
