@@ -24,6 +24,7 @@ _HEAD = re.compile(
 _LONGEST_HEAD = 300  # Characters. A longer line is data, or minified.
 _PREAMBLE = re.compile(r"\s*(?:@|//|/\*|\*[ /\n]|#[ \[\n])")
 _INSIDE = r"(?i:\b(?:in|inside|within) )(?:the )?(?:(?:function|method|class) )?`?(?:\w+\.)?{}\b"
+_LISTED = r"\b{0}\W*(?:,| and | or )|(?:,| and| or) \W?{0}\b"
 _PLACE = r"(?:in|inside|within)(?: [\w.`()]+){1,3}"
 _RENAMING = re.compile(
     rf"(?:{_PLACE},? )?rename (?:the )?(?:[a-z]+ ){{0,2}}?\W?(\w+)\W*"
@@ -72,6 +73,9 @@ def named_definition(text: str, instruction: str, file_name: str) -> Definition 
     # A class and one of its methods stand for the method.
     named = [d for d in named if not any(d.first < e.first <= d.last for e in named)]
     if len(named) != 1:
+        return None
+    others = {d.name for d in every if d.name in instruction} - {named[0].name}
+    if any(re.search(_LISTED.format(name), instruction) for name in others):
         return None
     # Indentation misleads where a string runs over several lines.
     code = "".join(lines_of(text)[named[0].first - 1 : named[0].last])

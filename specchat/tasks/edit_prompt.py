@@ -16,8 +16,8 @@ _LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rus
 _EXAMPLES = (
     (
         "a.py",
-        "def area(w, h):\n    a = w * h\n    print(a)\n    return a",
-        "Rename a to size.",
+        "def area(w, h):\n    tmp = w * h\n    print(tmp)\n    return tmp",
+        "Rename tmp to size.",
         "def area(w, h):\n    size = w * h\n    print(size)\n    return size",
     ),
     (

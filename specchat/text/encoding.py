@@ -76,6 +76,8 @@ def _detected(data: bytes) -> str | None:
         data.translate(_AS_SPACES),
         max_bytes=len(data) + 1,
         include_encodings=_CANDIDATES,
+        # With no whole word of Cyrillic letters, "café" is not a toss-up with "cafй".
+        exclude_encodings=None if re.search(rb"\B[\xc0-\xff]{2,}\B", data) else ["cp1251"],
         compat_names=False,
     )["encoding"]
 
