@@ -60,7 +60,10 @@ def definitions(text: str) -> list[Definition]:
 
 
 def named_definition(text: str, instruction: str, file_name: str) -> Definition | None:
-    """The one definition that `instruction` is about, if it can be carried out there alone."""
+    """The one definition that `instruction` is about, if it can be carried out there alone.
+
+    For a renaming, it is the stretch from the name's first use to its last.
+    """
     every = definitions(text)
     named = [d for d in every if _mentions(instruction, d.name)]
     inside = [d for d in named if re.search(_INSIDE.format(d.name), instruction)]
@@ -68,6 +71,10 @@ def named_definition(text: str, instruction: str, file_name: str) -> Definition 
         rows = lines_of(text)
         uses = [n for n, row in enumerate(rows, 1) if re.search(rf"\b{names[0]}\b", row)]
         named = [d for d in every if uses and d.first <= uses[0] and uses[-1] <= d.last]
+        if uses and not named:
+            first = min([uses[0], *(d.first for d in every if d.first <= uses[0] <= d.last)])
+            last = max([uses[-1], *(d.last for d in every if d.first <= uses[-1] <= d.last)])
+            named = [Definition(names[0], first, last)]
     elif _BEYOND_ONE_DEFINITION.search(instruction):
         named = inside
     # A class and one of its methods stand for the method.

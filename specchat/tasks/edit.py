@@ -19,6 +19,7 @@ from specchat.tasks.requests import CODE_TEMP
 from specchat.tasks.settings import Settings
 
 _ROOM_TO_GROW = 256  # Tokens that a rewrite may add, beyond any share of the original.
+_ABOUT_LAYOUT = re.compile(r"indent|\btabs?\b|\bspaces\b|format|translate|convert", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def edit_request(
     )
 
 
-def rewritten(pair: Pair, selection: Selection, tally: Tally) -> str:
+def rewritten(pair: Pair, selection: Selection, tally: Tally, instruction: str = "") -> str:
     """The whole file's new text. Only the closing fence shows that a rewrite is complete."""
     tokenizer = pair.tokenizer
     after = tokenizer.decode(tally.tokens).removeprefix(tally.text)
@@ -111,7 +112,18 @@ def rewritten(pair: Pair, selection: Selection, tally: Tally) -> str:
     }
     for row in selection.body.split("\n"):
         originals.pop(row, None)
-    return selection.replaced_by("\n".join(originals.get(r, r) for r in tally.text.split("\n")))
+    body = "\n".join(originals.get(row, row) for row in tally.text.split("\n"))
+    if not _ABOUT_LAYOUT.search(instruction):
+        body = _with_tabs_of(selection.body, body)
+    return selection.replaced_by(body)
+
+
+def _with_tabs_of(old: str, new: str) -> str:
+    """Models tend to indent with spaces, which would change every line of a file that has tabs."""
+    indents = re.findall(r"(?m)^ +(?=[^\s*])", new)
+    if not indents or re.search(r"(?m)^\t", new) or set(re.findall(r"(?m)^(\t|  )", old)) != {"\t"}:
+        return new
+    return re.sub(rf"(?m)^(?:{min(indents)})+", lambda m: m[0].replace(min(indents), "\t"), new)
 
 
 def _too_long(tokens: str, capacity: int, with_context: bool) -> UserError:

@@ -119,7 +119,7 @@ def edit(
             print_json(
                 tally.as_json() | ({"text": select(whole).body} if named and whole.strip() else {})
             )
-        text = rewritten(pair, selection, tally)
+        text = rewritten(pair, selection, tally, instruction)
     if text == file.text:
         say("The model changed nothing.", "")
         return

@@ -107,6 +107,14 @@ def test_lines_that_the_model_copies_keep_every_byte(parrot, tmp_path, odd):
     assert path.read_text() == old.replace("1", "2")
 
 
+@pytest.mark.parametrize(("instruction", "indent"), [("Two.", "\t"), ("Two, with spaces.", "  ")])
+def test_a_file_keeps_its_tabs_unless_told_otherwise(parrot, tmp_path, instruction, indent):
+    (path := tmp_path / "a.go").write_text(old := "if a {\n\tif b {\n\t\tn = 1\n\t}\n}\n")
+    new = old.replace("1", "2")
+    output("edit", path, instruction, "--write", "-m", parrot(new.replace("\t", "  ") + "```"))
+    assert path.read_text() == new.replace("\t", indent)
+
+
 def test_a_code_block_that_the_model_adds_does_not_end_the_rewrite(parrot, tmp_path):
     (path := tmp_path / "a.md").write_text("Run it.\n\nThen stop.\n")
     new = "Run it.\n```sh\nmake\n```\n\nThen stop.\n"

@@ -46,6 +46,12 @@ def test_an_edit_narrows_only_where_one_definition_can_hold_it(instruction, line
     assert (found and (found.first, found.last)) == lines
 
 
+def test_a_renaming_takes_in_every_use_and_the_definitions_around_them():
+    code = "import os\n\nLIMIT = 3\n\ndef f():\n    print(LIMIT)\n    return 1\n\ndef g():\n    pass\n"
+    found = named_definition(code, "Rename LIMIT to MOST.", "a.py")
+    assert (found.first, found.last) == (3, 7)
+
+
 @pytest.mark.parametrize(
     "code",
     [
