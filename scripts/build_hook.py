@@ -10,7 +10,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class KernelsHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        build = runpy.run_path(str(Path(self.root, "specchat/backends/kernels/build.py")))
+        build = runpy.run_path(str(Path(self.root, "specchat/backends/llamacpp/kernels/build.py")))
         if not build["SUPPORTED"]:
             return
         failed = build["build_all"]()

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterator
 
 from specchat.errors import UserError
-from specchat.models import folder
+from specchat.models.formats import folder
 from specchat.models.hub import Repository
 from specchat.models.registry import Source, load_registry
-from specchat.models.reporting import Quiet
 from specchat.models.store import Store
+from specchat.reporting import Quiet
 
 
 def problems(source: Source) -> Iterator[str]:

@@ -6,8 +6,8 @@ venv=$root/.venv
 install() {
     stamp=$venv/.installed-$1
     shift
-    kernels=$root/specchat/backends/kernels
-    inputs=$(cat "$root/pyproject.toml" "$kernels/build.py" "$kernels"/src/* | cksum)
+    kernels=$root/specchat/backends/llamacpp/kernels
+    inputs=$(cat "$root/pyproject.toml" "$kernels/build.py" "$kernels"/src/*.* "$kernels"/src/*/* | cksum)
     [ -f "$stamp" ] && [ "$(cat "$stamp")" = "$inputs" ] && return
     python=${PYTHON:-python3}
     if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then

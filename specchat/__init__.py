@@ -1,3 +1,59 @@
-"""Local generation with speculative decoding: exact, and paced by measurement."""
+"""Local generation with speculative decoding: exact, and paced by measurement.
+
+    with specchat.load() as llm:
+        for text in llm.generate("Why is the sky blue?"):
+            print(text, end="")
+
+The Python API is what `__all__` lists. Its parts are imported when they are first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from specchat import compat
+from specchat.errors import PromptTooLongError, UsageError, UserError
+
+if TYPE_CHECKING:
+    from specchat.api.files import CompletionStream, EditStream
+    from specchat.api.llm import LLM, load
+    from specchat.api.stream import Result, Stream
+    from specchat.decoding.events import Reading, Round
+    from specchat.text.template import Message
 
 __version__ = "0.1.0"
+__all__ = [
+    "LLM",
+    "CompletionStream",
+    "EditStream",
+    "Message",
+    "PromptTooLongError",
+    "Reading",
+    "Result",
+    "Round",
+    "Stream",
+    "UsageError",
+    "UserError",
+    "load",
+]
+
+_HOMES = {
+    "api.llm": ("LLM", "load"),
+    "api.stream": ("Result", "Stream"),
+    "api.files": ("CompletionStream", "EditStream"),
+    "decoding.events": ("Reading", "Round"),
+    "text.template": ("Message",),
+}
+
+if not TYPE_CHECKING:  # Or a type checker would accept any name.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+compat.install()

@@ -1,6 +1,7 @@
 """Failures that a user can mend."""
 
 import errno
+from collections.abc import Iterable
 
 
 class UserError(Exception):
@@ -57,3 +58,13 @@ def first_line(error: BaseException) -> str:
     """A library's message, cut to fit inside one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(". ")[:200] if lines else type(error).__name__
+
+
+def near_names(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not known."""
+    import difflib
+
+    known = list(known)
+    near = [other for other in known if name and name.lower() in other][:3]
+    near = list(dict.fromkeys([*difflib.get_close_matches(name.lower(), known), *near]))
+    return f" Did you mean {' or '.join(near)}?" if near else ""

@@ -7,10 +7,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from specchat.decoding.contracts import Feed, Rival
+from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import Logits, Scores, Tokens, as_tokens, joined, shared_prefix
 
 NO_LOGITS: Logits = np.empty((0, 0), np.float32)
+
+
+@dataclass(frozen=True)
+class PlacedRival:
+    """A second choice for the token at `position` in the whole sequence."""
+
+    position: int
+    token: int
 
 
 @dataclass(frozen=True)
@@ -21,8 +29,7 @@ class Run:
     start: int
     tokens: Tokens
     rows: int = 0
-    rivals: Sequence[Rival] = ()
-    """Here a rival's depth is its position in the whole sequence."""
+    rivals: Sequence[PlacedRival] = ()
     feed: Feed | None = None
     """The feed that this run finishes."""
 
@@ -30,7 +37,7 @@ class Run:
 @dataclass
 class _Slot:
     held: Tokens = field(default_factory=as_tokens)
-    rivals: Sequence[Rival] = ()
+    rivals: Sequence[PlacedRival] = ()
     snapshots: dict[str, tuple[int, object]] = field(default_factory=dict)
 
 
@@ -42,10 +49,10 @@ class PrefixCache(ABC):
     """
 
     def __init__(
-        self, capacity: int, slots: int, piece: int, recurrent: bool, max_rivals: int = 0
+        self, capacity: int, slots: int, prefill_chunk: int, recurrent: bool, max_rivals: int = 0
     ) -> None:
         self.capacity = capacity
-        self.piece = piece
+        self.prefill_chunk = prefill_chunk
         self.max_rivals = max_rivals
         self.rewind_s = 0.0
         self._recurrent = recurrent
@@ -93,10 +100,10 @@ class PrefixCache(ABC):
         matched = self._match(feed.slot, unscored)
         if self._recurrent:
             self._checkpoint(feed, unscored, matched)
-        while len(unscored) - self._length(feed.slot) > self.piece:
-            self._read(feed.slot, unscored[: self._length(feed.slot) + self.piece])
+        while len(unscored) - self._length(feed.slot) > self.prefill_chunk:
+            self._read(feed.slot, unscored[: self._length(feed.slot) + self.prefill_chunk])
         start = self._length(feed.slot)
-        rivals = [Rival(len(feed.tokens) + rival.depth, rival.token) for rival in feed.rivals]
+        rivals = [PlacedRival(len(feed.tokens) + rival.depth, rival.token) for rival in feed.rivals]
         return Run(feed.slot, start, whole[start:], rows, rivals, feed)
 
     def _match(self, index: int, wanted: Tokens) -> int:
@@ -104,7 +111,7 @@ class PrefixCache(ABC):
         slot = self._slots[index]
         rivals, slot.rivals = slot.rivals, ()
         matched = keep = shared_prefix(slot.held, wanted)
-        if keep < len(wanted) and (rival := Rival(keep, int(wanted[keep]))) in rivals:
+        if keep < len(wanted) and (rival := PlacedRival(keep, int(wanted[keep]))) in rivals:
             self._promote(index, rivals.index(rival), keep)
             slot.held = wanted[: keep + 1]
             return keep + 1
@@ -132,8 +139,8 @@ class PrefixCache(ABC):
             self._slots[feed.slot].snapshots[name] = (len(settled), self._save(feed.slot))
 
     def _read(self, slot: int, tokens: Tokens) -> None:
-        for start in range(self._length(slot), len(tokens), self.piece):
-            self._append([Run(slot, start, tokens[start : start + self.piece])])
+        for start in range(self._length(slot), len(tokens), self.prefill_chunk):
+            self._append([Run(slot, start, tokens[start : start + self.prefill_chunk])])
 
     def _append(self, runs: Sequence[Run]) -> list[Scores]:
         busy = [run for run in runs if len(run.tokens)]

@@ -1,1 +1,1 @@
-"""The command line: one module per command. Options in, one call out."""
+"""The `specchat` command: it finds the subcommand, reads the options and reports errors."""

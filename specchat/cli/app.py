@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 
 from specchat import __version__
-from specchat.cli import bench, chat, complete, conversations, edit, generate, models, serve, undo
+from specchat.cli.commands import (
+    bench,
+    chat,
+    complete,
+    conversations,
+    edit,
+    generate,
+    models,
+    serve,
+    undo,
+)
 from specchat.cli.options import takes_value
 from specchat.cli.words import is_command, refuse_slip
 from specchat.errors import UsageError, UserError, explained

@@ -1,4 +1,4 @@
-"""Gives commands the shared options, which `specchat.tasks.settings` declares."""
+"""Gives commands the shared options, which `specchat.settings.options` declares."""
 
 import functools
 import inspect
@@ -7,8 +7,9 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from specchat.tasks import values
-from specchat.tasks.settings import OPTIONS, load_settings, names_in, spelled
+from specchat.settings import values
+from specchat.settings.options import LOG, OPTIONS, names_in, spelled
+from specchat.settings.sources import load_settings
 
 Command: TypeAlias = Callable[..., None]
 AsJson: TypeAlias = Annotated[
@@ -18,14 +19,19 @@ AsJson: TypeAlias = Annotated[
 
 def with_settings(*groups: str, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
     """Replace a command's `settings` parameter by the options of these groups."""
-    names = [name for name in names_in(*groups) if name not in without]
+    names = [name for name in names_in(*groups, LOG) if name not in without]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
             given = {name: arguments.pop(name) for name in names}
             flags = {name: value for name, value in given.items() if value not in (None, [])}
-            command(settings=load_settings(flags), **arguments)
+            settings = load_settings(flags)
+            if settings.verbose:
+                from specchat.terminal.output import log_to_stderr
+
+                log_to_stderr(verbose=True)
+            command(settings=settings, **arguments)
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
         parameters = [*own, *map(_parameter, names)]

@@ -4,12 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import Scores, Tokens
 from specchat.text.tokenizer import Tokenizer
-
-MAX_DRAFT = 63
-"""The most guesses that one pass scores for one sequence."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +34,11 @@ class Feed:
 
 
 class Context(Protocol):
-    """A model's cache, with a slot for each sequence. No caller ever rolls it back."""
+    """A model's KV cache, with a slot for each sequence. No caller ever rolls it back."""
 
     capacity: int
     """Tokens that one slot holds."""
-    piece: int
+    prefill_chunk: int
     """Tokens of a prompt to read in one pass."""
     max_rivals: int
     """How many rivals a pass can score, all for one feed."""

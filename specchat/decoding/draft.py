@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from specchat.decoding.contracts import MAX_DRAFT, Ask, Feed, Guess, Proposal, Rival
+from specchat.decoding.contracts import Ask, Feed, Guess, Proposal, Rival
 from specchat.decoding.events import Status
+from specchat.decoding.limits import MAX_DRAFT
+from specchat.decoding.pacer.constants import PACER
 from specchat.decoding.reply import Reply
-
-_HOPELESS = 0.01
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Draft:
             allowance=self.allowance,
         )
 
-    def offer(self, guesses: Iterable[Guess], floor: float = _HOPELESS) -> None:
+    def offer(self, guesses: Iterable[Guess], floor: float = PACER.least_reach) -> None:
         """Set the tail, down to a reach of `floor`."""
         self.tail = []
         reach = self.reach
@@ -111,7 +111,7 @@ class Draft:
 
     def learn(self, drawn: Sequence[int]) -> None:
         """Check guesses against the target's draws. That is free, even for those not scored."""
-        pace = self.reply.pace
+        pacing = self.reply.pacing
         on_path = 0
         for node, token in zip(self.chain, drawn, strict=False):
             on_path += 1
@@ -119,24 +119,25 @@ class Draft:
                 break
         for node in self._modelled:
             if node.depth < on_path:
-                pace.form.observe(node.chance, node.guess.token == drawn[node.depth])
+                pacing.health.observe(node.chance, node.guess.token == drawn[node.depth])
         for node in (*self.chain, *self.rivals):
             if node.depth < on_path:
-                pace.mood.observe(node.guess, node.guess.token == drawn[node.depth])
+                pacing.calibration.observe(node.guess, node.guess.token == drawn[node.depth])
 
     def _node(self, guess: Guess, depth: int, reach: float) -> Node:
-        chance = self.reply.pace.mood.chance(guess)
+        chance = self.reply.pacing.calibration.chance(guess)
         # Nothing follows an end token, so scoring one gains nothing.
         return Node(guess, depth, chance, 0 if guess.token in self._ends else reach * chance)
 
 
 def _weigh_together(modelled: Sequence[Guess], free: Guess) -> list[Guess]:
+    opposed = free.prior * PACER.opposed_discount
     weighed = [
         replace(g, evidence=f"{g.evidence} agreed", prior=1 - (1 - g.prior) * (1 - free.prior))
         if g.token == free.token
-        else replace(g, evidence=f"{g.evidence} opposed", prior=g.prior * (1 - free.prior / 3))
+        else replace(g, evidence=f"{g.evidence} opposed", prior=g.prior * (1 - opposed))
         for g in modelled
     ]
     if all(guess.token != free.token for guess in modelled):
-        weighed.append(replace(free, evidence=f"{free.evidence} opposed", prior=free.prior / 3))
+        weighed.append(replace(free, evidence=f"{free.evidence} opposed", prior=opposed))
     return weighed

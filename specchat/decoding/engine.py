@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from specchat.decoding.contracts import Context, Drafter, Feed
 from specchat.decoding.draft import Draft, Node
 from specchat.decoding.events import Event, Reading, Request, Round, Span
-from specchat.decoding.pacing import Pacer
-from specchat.decoding.planning import Planner
+from specchat.decoding.pacer.pacer import Pacer
+from specchat.decoding.pacer.planning import Planner
 from specchat.decoding.reply import Reply
 from specchat.decoding.tokens import Scores
 from specchat.text.tokenizer import Tokenizer
@@ -36,27 +36,27 @@ class Engine:
                 yield event
 
     def begin(self, request: Request, slot: int = 0) -> Reply:
-        capacity, experience = self._context.capacity, self._pacer.experience
-        return Reply(request, self._tokenizer, capacity, experience, slot, self._clock())
+        capacity, profile = self._context.capacity, self._pacer.profile
+        return Reply(request, self._tokenizer, capacity, profile, slot, self._clock())
 
     def step(self, replies: Sequence[Reply]) -> Iterator[tuple[Reply, Event]]:
         """One round: draft, score, verify and emit, with one pass of the target for all replies.
 
-        Prompts that are waiting fill the pass instead of guesses, a piece at a time.
+        Prompts that are waiting fill the pass instead of guesses, a chunk at a time.
         """
         started = self._clock()
         drafts = [Draft(r, self._tokenizer.ends, self._draft_length) for r in replies if r.emitted]
         waiting = [reply for reply in replies if not reply.emitted]
-        pieces = self._next_pieces(waiting, len(drafts)) if waiting else {}
-        if not pieces:
+        chunks = self._next_chunks(waiting, len(drafts)) if waiting else {}
+        if not chunks:
             self._planner.plan(drafts)
-        feeds = [*(draft.feed() for draft in drafts), *pieces.values()]
-        drafts += [Draft(reply, self._tokenizer.ends) for reply in pieces]
+        feeds = [*(draft.feed() for draft in drafts), *chunks.values()]
+        drafts += [Draft(reply, self._tokenizer.ends) for reply in chunks]
 
         drafted = self._clock()
         scores = self._context.score(feeds)
         draft_s, score_s = drafted - started, self._clock() - drafted
-        if not pieces:
+        if not chunks:
             width = sum(1 + len(feed.draft) + len(feed.rivals) for feed in feeds)
             self._pacer.observe_pass(width, score_s, self._context.rewind_s)
 
@@ -66,13 +66,16 @@ class Engine:
             else:
                 yield draft.reply, self._settle(draft, rows, draft_s, score_s)
 
-    def _next_pieces(self, waiting: Sequence[Reply], taken: int) -> dict[Reply, Feed]:
-        """Share one piece among the prompts. Those nearest their end go first."""
+    def _next_chunks(self, waiting: Sequence[Reply], taken: int) -> dict[Reply, Feed]:
+        """Share one prefill chunk among the prompts. Those nearest their end go first."""
         read = {reply: self._context.cached(reply.tokens[:-1], reply.slot) for reply in waiting}
-        room, pieces = self._context.piece - min(taken, self._context.piece // 2), {}
+        room, chunks = (
+            self._context.prefill_chunk - min(taken, self._context.prefill_chunk // 2),
+            {},
+        )
         # The oldest always moves, so that short prompts cannot starve a long one.
         shortest = sorted(waiting, key=lambda reply: len(reply.tokens) - read[reply])
-        reserved = self._context.piece // 4
+        reserved = self._context.prefill_chunk // 4
         for reply in shortest:
             if reply is waiting[0]:
                 reserved = 0
@@ -80,16 +83,16 @@ class Engine:
             if end > read[reply]:
                 rows = int(end == len(reply.tokens))
                 feed = Feed(reply.tokens[:end], (), (), reply.slot, rows, reply.remote_sampler)
-                pieces[reply], room = feed, room - (end - read[reply])
-        return pieces
+                chunks[reply], room = feed, room - (end - read[reply])
+        return chunks
 
     def _settle(self, draft: Draft, scores: Scores, draft_s: float, score_s: float) -> Round:
         started, reply = self._clock(), draft.reply
         before = len(reply.tokens)
         drawn, spans, accepted = verify(draft, scores)
         draft.learn(drawn)
-        reply.pace.advance(len(drawn))
-        if reply.finish_reason and not reply.pace.may_be_brief:
+        reply.pacing.advance(len(drawn))
+        if reply.finish_reason and not reply.pacing.may_be_brief:
             self._pacer.observe_reply(reply.emitted, cut_short=reply.finish_reason == "length")
         ended, kept = self._clock(), set(map(id, accepted))
         return Round(

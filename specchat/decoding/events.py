@@ -35,9 +35,9 @@ class Status(Enum):
     MEASURING = "timing a plain pass"
     DRAFTING = "drafting"
     COPYING = "copying from earlier text"
-    UNSURE = "no guess is likely enough to pay"
-    RESTING = "draft model rests: it was not paying"
-    BEHIND = "draft model rests: too far behind to pay"
+    UNSURE = "not drafting: no guess is likely enough"
+    RESTING = "not drafting: the draft model was not saving time"
+    BEHIND = "not drafting: catching up would cost more than it saves"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from specchat.decoding.events import FinishReason, Request, Span
-from specchat.decoding.pacing import Experience, Pace
+from specchat.decoding.pacer.pacer import PacerProfile, ReplyPacing
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.stopping import Rules, StopStrings
 from specchat.decoding.tokens import Logits, Ranking, Tokens
@@ -16,26 +16,30 @@ from specchat.text.tokenizer import Tokenizer, text_decoder
 _SENTENCE_END = re.compile("\n|[.!?] |。.".encode())
 
 
+def check_prompt(prompt: Sequence[int], capacity: int) -> None:
+    if not len(prompt):
+        raise UserError("The prompt is empty. Give the model some text to start from.")
+    if len(prompt) >= capacity:
+        raise PromptTooLongError(len(prompt), capacity)
+
+
 class Reply:
     def __init__(
         self,
         request: Request,
         tokenizer: Tokenizer,
         capacity: int,
-        experience: Experience,
+        profile: PacerProfile,
         slot: int,
         started: float,
     ) -> None:
+        check_prompt(request.prompt, capacity)
         length = len(request.prompt)
-        if not length:
-            raise UserError("The prompt is empty. Give the model some text to start from.")
-        if length >= capacity:
-            raise PromptTooLongError(length, capacity)
         self.request, self.slot, self.started = request, slot, started
         self.sampler = Sampler(request.sampling, request.seed, origin=length)
         self.finish_reason: FinishReason | None = None
         self._end = min(capacity, length + (request.max_tokens or capacity))
-        self.pace = Pace(experience, self._end - length)
+        self.pacing = ReplyPacing(profile, self._end - length)
         self._buffer = np.empty(self._end, np.int32)
         self._buffer[:length] = request.prompt
         self._length = length
@@ -78,9 +82,9 @@ class Reply:
         self._buffer[self._length] = token
         self._length += 1
         piece = self._tokenizer.pieces[token]
-        if self.pace.may_be_brief:
+        if self.pacing.may_be_brief:
             self._opening += piece
-            self.pace.past_first_sentence = bool(_SENTENCE_END.search(self._opening))
+            self.pacing.past_first_sentence = bool(_SENTENCE_END.search(self._opening))
         piece, self._unhealed = piece[len(self._unhealed) :], self._unhealed[len(piece) :]
         text, stopped = self._rules.feed(self._decoder.decode(piece))
         if stopped:

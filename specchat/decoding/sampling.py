@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from specchat.decoding.limits import PENALTY_WINDOW
 from specchat.decoding.tokens import Logits, Ranking, Tokens, joined
 from specchat.errors import UserError
 
-PENALTY_WINDOW = 64
 RANKED = 3
 """The length of a ranking."""
 MIXERS = ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1))

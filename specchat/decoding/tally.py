@@ -27,6 +27,13 @@ class Tally:
             self.drafted += event.drafted
             self.accepted += event.accepted
 
+    def __str__(self) -> str:
+        return (
+            f"{len(self.tokens)} tokens in {len(self.rounds)} rounds after a prompt of "
+            f"{len(self.request.prompt)}; {self.accepted} of {self.drafted} drafted were accepted; "
+            f"seed {self.request.seed}, ended by {self.finish_reason}"
+        )
+
     @property
     def text(self) -> str:
         return "".join(round_.text for round_ in self.rounds)

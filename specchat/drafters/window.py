@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from specchat.decoding.contracts import MAX_DRAFT, Context
+from specchat.decoding.contracts import Context
+from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.tokens import Tokens
 
 

@@ -1,1 +1,1 @@
-"""From a model's name to a loaded pair: registry, download, conversion and loading."""
+"""From a model's name to its files: the registry, the hub, Ollama and the local store."""

@@ -11,7 +11,7 @@ import huggingface_hub as hf
 from huggingface_hub import constants
 
 from specchat.errors import UserError, first_line
-from specchat.models.reporting import Reporter, size_text
+from specchat.reporting import Reporter, size_text
 from specchat.storage.atomic import locked
 from specchat.storage.documents import read_record, write_record
 from specchat.storage.home import cache_dir

@@ -5,9 +5,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from specchat.errors import UserError
+from specchat.errors import UserError, near_names
 from specchat.models import ollama
-from specchat.models.registry import Registry, Source, load_registry, near_names, user_file
+from specchat.models.registry import Registry, Source, load_registry, user_file
 
 FILE_TYPE = re.compile(r"(?:ud-)?(?:[it]?q\d\w*|b?f16|f32|mxfp4\w*)", re.IGNORECASE)
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from specchat.errors import UserError
-from specchat.models.folder import read_json
+from specchat.models.formats.folder import read_json
 
 _WEIGHTS = "application/vnd.ollama.image.model"
 

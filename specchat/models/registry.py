@@ -1,14 +1,12 @@
 """The shipped `models.toml`, with the user's own laid over it."""
 
-import difflib
 import os
 import tomllib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from specchat.errors import UserError
+from specchat.errors import UserError, near_names
 from specchat.storage.atomic import locked, write_bytes
 from specchat.storage.documents import VERSION, read_toml
 from specchat.storage.files import new_file, read_file
@@ -92,14 +90,6 @@ def remove_pair(name: str) -> bool:
     if present:
         _edit_pairs(name, None)
     return present
-
-
-def near_names(name: str, known: Iterable[str]) -> str:
-    """The end of a message about a name that is not known."""
-    known = list(known)
-    near = [other for other in known if name and name.lower() in other][:3]
-    near = list(dict.fromkeys([*difflib.get_close_matches(name.lower(), known), *near]))
-    return f" Did you mean {' or '.join(near)}?" if near else ""
 
 
 def _edit_pairs(name: str, values: dict[str, str] | None) -> None:

@@ -2,24 +2,22 @@
 
 import glob
 import hashlib
-import importlib.util
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 from specchat.errors import UnsupportedModelError, UserError, missing_extra
-from specchat.models import folder as folders
-from specchat.models.gguf_file import first_part, parts_of
+from specchat.models.backend import backends_for, has_pytorch
+from specchat.models.formats import folder as folders
+from specchat.models.formats.gguf_file import first_part, parts_of
 from specchat.models.hub import NotDownloadedError, Repository, check_space, files_in
 from specchat.models.registry import Source
-from specchat.models.reporting import Quiet, Reporter
+from specchat.reporting import Quiet, Reporter
+from specchat.settings.options import Backend
 from specchat.storage.cache import build_cached, delete_cached, is_current
 from specchat.storage.home import cache_dir
-
-Backend: TypeAlias = Literal["llamacpp", "pytorch"]
 
 BITS = {
     "f32": 32,
@@ -54,27 +52,29 @@ class Store:
 
     def obtain(self, source: Source, backend: Backend | None, draft: bool = False) -> Path:
         """A GGUF file for llama.cpp, or a folder for PyTorch. With no backend, whichever suits."""
+        return self.obtain_for(source, backend, draft)[0]
+
+    def obtain_for(
+        self, source: Source, asked: Backend | None, draft: bool = False
+    ) -> tuple[Path, Backend]:
+        """The model's files, and the backend that they are for."""
         if source.path and not source.path.exists():
             raise UserError(f"There is no model at {source.path}. Check the path.")
-        if backend == "pytorch" or (not backend and _prefers_pytorch(source)):
-            return self._for_pytorch(source)
-        try:
-            return self._for_llamacpp(source, draft)
-        except UnsupportedModelError as error:
-            if backend or source.type or not has_pytorch():
-                raise UserError(
-                    f"specchat cannot convert {source.name} to GGUF: {error}. Use a ready GGUF "
-                    "file of it, or --backend pytorch with the 'torch' extra."
-                ) from None
-            return self._for_pytorch(source)
+        backends = backends_for(source, asked)
+        if backends[0] == "llamacpp":
+            try:
+                return self._for_llamacpp(source, draft), "llamacpp"
+            except UnsupportedModelError as error:
+                if "pytorch" not in backends:
+                    raise UserError(
+                        f"specchat cannot convert {source.name} to GGUF: {error}. Use a ready "
+                        "GGUF file of it, or --backend pytorch with the 'torch' extra."
+                    ) from None
+        return self._for_pytorch(source), "pytorch"
 
     def ready(self, source: Source, backend: Backend | None, draft: bool = False) -> Path | None:
         """What `obtain` would return, if that needs no download and no conversion."""
-        if source.path and (
-            source.path.is_file()
-            or backend == "pytorch"
-            or (not backend and _prefers_pytorch(source))
-        ):
+        if source.path and (source.path.is_file() or backends_for(source, backend)[0] == "pytorch"):
             return source.path if source.path.exists() else None
         if backend == "pytorch":
             return self.downloaded(source)
@@ -173,7 +173,7 @@ class Store:
                 return folder
             raise
         if to_convert:
-            from specchat.models.convert import check_convertible
+            from specchat.models.formats.convert import check_convertible
 
             check_convertible(folder)
         if self.remote_code:
@@ -183,7 +183,7 @@ class Store:
 
     def _convert(self, source: Source, draft: bool) -> Path:
         from specchat.backends.llamacpp.library import quantise
-        from specchat.models.convert import check_convertible, convert
+        from specchat.models.formats.convert import check_convertible, convert
 
         kind = file_type(source, draft)
         if kind not in BITS:
@@ -216,10 +216,6 @@ class Store:
         return Repository(name, self.offline, self.reporter)
 
 
-def has_pytorch() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("torch", "transformers"))
-
-
 def file_type(source: Source, draft: bool) -> str:
     if source.gguf and source.gguf != source.safetensors:
         return source.type or _READY_TYPES[0]
@@ -237,15 +233,10 @@ def _is_lean(source: Source, draft: bool) -> bool:
     return draft and not source.type
 
 
-def _prefers_pytorch(source: Source) -> bool:
-    """A folder runs as it is where that is possible: converting would change the model."""
-    return bool(source.path and source.path.is_dir() and not source.type and has_pytorch())
-
-
 @cache
 def _converter() -> str:
     """Changes with the converter's code, so that no correction leaves old files in use."""
-    files = sorted(Path(__file__).parent.glob("convert*.py"))
+    files = sorted(Path(__file__).with_name("formats").glob("convert*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

@@ -20,15 +20,15 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from specchat.decoding.events import Request, Round, Status
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.runtime.scheduler import Job, Scheduler
 from specchat.server.exchange import Exchange
 from specchat.server.guard import Guard
 from specchat.server.infill import InfillExchange
 from specchat.server.metrics import Metrics
 from specchat.server.openai import chat_exchange, completion_exchange, model_id
 from specchat.server.refusals import RefusalError
-from specchat.tasks.scheduler import Job, Scheduler
-from specchat.tasks.settings import Settings
+from specchat.settings.options import Settings
 
 BODY_LIMIT = 2 << 20
 _BODY_TIMEOUT = 30

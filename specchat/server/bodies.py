@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from specchat.server.refusals import RefusalError
-from specchat.tasks.settings import Settings
+from specchat.settings.options import RANGES, Settings
 
 _Stop = Annotated[str, Field(max_length=1000)]
 _HARMLESS = {
@@ -25,6 +25,12 @@ _NEUTRAL: dict[str, list[object]] = {
     "response_format": [{"type": "text"}],
     "modalities": [["text"]],
 }
+
+
+def _within(option: str, lower: str = "ge", **details: Any) -> Any:
+    low, high = RANGES[option]
+    details[lower] = low
+    return Field(None, le=high, **details)
 
 
 class _Strict(BaseModel):
@@ -73,12 +79,14 @@ class _StreamOptions(BaseModel):
 class Body(_Strict):
     harmless: ClassVar[set[str]] = _HARMLESS
 
-    temperature: float | None = Field(None, ge=0, le=100)
-    top_p: float | None = Field(None, ge=0, le=1)
+    temperature: float | None = _within("temp")
+    top_p: float | None = _within("top_p")
     top_k: int | None = Field(None, ge=-1)
-    min_p: float | None = Field(None, ge=0, le=1)
-    repeat_penalty: float | None = Field(
-        None, gt=0, le=100, validation_alias=AliasChoices("repeat_penalty", "repetition_penalty")
+    min_p: float | None = _within("min_p")
+    repeat_penalty: float | None = _within(
+        "repeat_penalty",
+        "gt",
+        validation_alias=AliasChoices("repeat_penalty", "repetition_penalty"),
     )
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
     max_tokens: int | None = Field(None, ge=1)

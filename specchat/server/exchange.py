@@ -3,10 +3,9 @@
 from typing import Any, Protocol
 
 from specchat.decoding.events import Request, Round
-from specchat.errors import PromptTooLongError
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.runtime.scheduler import Job
 from specchat.server.refusals import RefusalError
-from specchat.tasks.scheduler import Job
 
 
 class Exchange(Protocol):
@@ -27,8 +26,3 @@ def check_size(pair: Pair, field: str, *texts: str) -> None:
     if sum(map(len, texts)) > capacity * pair.tokenizer.longest_piece:
         message = f"'{field}' is far longer than the context of {capacity} tokens. Shorten it."
         raise RefusalError(400, message, field, "context_length_exceeded")
-
-
-def check_length(pair: Pair, request: Request) -> None:
-    if len(request.prompt) >= pair.context.capacity:
-        raise PromptTooLongError(len(request.prompt), pair.context.capacity)

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from specchat.api.llm import LLM
 from specchat.decoding.events import Request, Round
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.runtime.scheduler import Job
 from specchat.server.bodies import InfillBody
 from specchat.server.openai import model_id
+from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
-from specchat.tasks.completion import complete
-from specchat.tasks.scheduler import Job
-from specchat.tasks.settings import Settings
 from specchat.text.encoding import Decoded
 
 
@@ -38,7 +38,8 @@ class InfillExchange:
             for extra in body.input_extra or ()
         ]
         if prefix or others or (pair.tokenizer.infill and body.input_suffix.strip()):
-            job = complete(pair, body.over(defaults), prefix, body.input_suffix, "", others)
+            llm = LLM(pair, body.over(defaults))
+            job = llm.complete(prefix, suffix=body.input_suffix, context=others)
             limits = partial(_LineLimits, body.n_indent, body.t_max_predict_ms / 1e3)
             self.request = replace(job.request, rules=[*job.request.rules, limits])
             self._truncated = bool(job.notices)

@@ -9,10 +9,10 @@ from collections.abc import Collection
 import uvicorn
 
 from specchat.errors import UsageError, UserError
+from specchat.runtime.scheduler import Scheduler
 from specchat.server.app import make_app
 from specchat.server.guard import is_loopback
-from specchat.tasks.scheduler import Scheduler
-from specchat.tasks.settings import Settings
+from specchat.settings.options import Settings
 
 _LONGEST_DRAIN = 300  # Seconds. A client that never reads must not keep the server up.
 

@@ -7,8 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from specchat.decoding.tally import Tally
-from specchat.models.machine import used_memory
-from specchat.tasks.scheduler import Scheduler
+from specchat.runtime.machine import used_memory
+from specchat.runtime.scheduler import Scheduler
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150)
 

@@ -7,16 +7,17 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
+from specchat.api.llm import LLM
 from specchat.decoding.events import Request, Round
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.runtime.scheduler import Job
 from specchat.server.bodies import Body, ChatBody, CompletionBody
-from specchat.server.exchange import check_length, check_size
+from specchat.server.exchange import check_size
 from specchat.server.refusals import RefusalError
+from specchat.settings.defaults import PROSE_TEMP
+from specchat.settings.options import Settings
 from specchat.tasks import completion
-from specchat.tasks.chat import reply_request, with_system
-from specchat.tasks.requests import PROSE_TEMP, make_request
-from specchat.tasks.scheduler import Job
-from specchat.tasks.settings import Settings
+from specchat.tasks.requests import make_request
 from specchat.text.template import Message
 
 
@@ -27,7 +28,6 @@ def model_id(pair: Pair) -> str:
 
 class OpenAIExchange:
     def __init__(self, pair: Pair, body: Body, request: Request, predicted: str | None) -> None:
-        check_length(pair, request)
         self._chat = isinstance(body, ChatBody)
         self.label, self.stream = "chat" if self._chat else "completion", bool(body.stream)
         self._with_usage = bool(body.stream_options and body.stream_options.include_usage)
@@ -92,37 +92,35 @@ def chat_exchange(pair: Pair, defaults: Settings, data: bytes) -> OpenAIExchange
     body.max_tokens = body.max_completion_tokens or body.max_tokens
     messages = [Message(m.role.replace("developer", "system"), m.text) for m in body.messages]
     check_size(pair, "messages", *(message.role + message.content for message in messages))
-    if messages[0].role != "system":
-        messages = with_system(defaults.system_prompt, messages)
-    request = reply_request(pair, body.over(defaults), messages)
+    request = LLM(pair, body.over(defaults)).chat(messages).request
     return OpenAIExchange(pair, body, request, body.prediction.text if body.prediction else None)
 
 
 def completion_exchange(pair: Pair, defaults: Settings, data: bytes) -> OpenAIExchange:
     body = CompletionBody.parse(data)
     body.max_tokens = body.max_tokens or defaults.max_tokens or completion.DEFAULT_LENGTH
-    settings, prompt = body.over(defaults), body.prompt
+    llm, prompt = LLM(pair, body.over(defaults)), body.prompt
     if not prompt or prompt == [""]:
         raise RefusalError(400, "'prompt' is empty. Give some text to continue.", "prompt")
     text = prompt if isinstance(prompt, str) else prompt[0]
     if isinstance(text, str):
         check_size(pair, "prompt", text, body.suffix or "")
-        request = _continuation(pair, settings, text, body.suffix)
+        request = _continuation(llm, text, body.suffix)
     else:
         ids, size = [int(token) for token in prompt], len(pair.tokenizer.pieces)
         if body.suffix or not 0 <= min(ids) <= max(ids) < size:
             message = f"A 'prompt' of tokens takes ids from 0 to {size - 1}, and no 'suffix'."
             raise RefusalError(400, message, "prompt")
-        request = make_request(ids, settings, PROSE_TEMP)
+        request = llm.stream(make_request(ids, llm.settings, PROSE_TEMP)).request
     return OpenAIExchange(pair, body, request, body.prediction.text if body.prediction else None)
 
 
-def _continuation(pair: Pair, settings: Settings, prompt: str, suffix: str | None) -> Request:
+def _continuation(llm: LLM, prompt: str, suffix: str | None) -> Request:
     if not suffix:
-        return make_request(pair.tokenizer.encode(prompt), settings, PROSE_TEMP)
-    filling = completion.complete(pair, settings, prompt, suffix)
+        return llm.generate(prompt, raw=True, system_prompt=None).request
+    filling = llm.complete(prompt, suffix=suffix)
     if filling.notices:
-        capacity = pair.context.capacity
+        capacity = llm.pair.context.capacity
         message = (
             f"'prompt' and 'suffix' do not fit the context of {capacity} tokens. Shorten them."
         )

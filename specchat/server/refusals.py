@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
 from specchat.errors import PromptTooLongError, UserError, explained, first_line
-from specchat.tasks.scheduler import QueueFullError
+from specchat.runtime.scheduler import QueueFullError
 
 _log = logging.getLogger(__name__)
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}

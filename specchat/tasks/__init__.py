@@ -1,1 +1,1 @@
-"""Chat, completion, editing and benchmarks: text in, events out."""
+"""Turns a chat, a completion or an edit into a request for the engine: text in, tokens out."""

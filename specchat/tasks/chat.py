@@ -7,11 +7,12 @@ from dataclasses import replace
 from specchat.decoding.events import Request
 from specchat.decoding.sampling import derive_seed
 from specchat.errors import PromptTooLongError, UsageError
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.settings.defaults import PROSE_TEMP
+from specchat.settings.options import Settings
 from specchat.tasks import thinking
 from specchat.tasks.conversation import Conversation
-from specchat.tasks.requests import PROSE_TEMP, heal, make_request, new_seed, refuse_if_huge
-from specchat.tasks.settings import Settings
+from specchat.tasks.requests import heal, make_request, new_seed, refuse_if_huge
 from specchat.text.template import Message
 
 _REPLY_ROOM = 512  # Tokens kept free for a reply, in a context that is large enough.
@@ -31,6 +32,20 @@ def reply_request(
     if pair.tokenizer.adds_space and not opening:
         return replace(request, rules=[_FirstSpace])
     return request
+
+
+def chat_request(
+    pair: Pair, settings: Settings, messages: Sequence[Message], opening: str = ""
+) -> Request:
+    """Like `reply_request`, for a caller's own messages and an opening that may end mid-word."""
+    refuse_if_huge(pair, messages[-1].content)
+    if messages[0].role != "system":
+        messages = with_system(settings.system_prompt, messages)
+    request = reply_request(pair, settings, messages, opening)
+    if not opening:
+        return request
+    prompt, ending = heal(request.prompt, pair.tokenizer)
+    return replace(request, prompt=prompt, heal=ending)
 
 
 def one_reply(
@@ -69,21 +84,27 @@ class Chat:
         self.conversation, self._first, self._replies = conversation, 0, 0
 
     def request(self, messages: Sequence[Message], opening: str = "") -> Request:
-        """A request for the reply to `messages`. Each has a random stream of its own."""
+        """A request for the reply to what the model still sees of `messages`."""
+        seen = self.visible(messages, opening)
+        settings = replace(self.settings, seed=self.next_seed(), system_prompt=None)
+        return chat_request(self.pair, settings, seen, opening)
+
+    def next_seed(self) -> int:
+        """Each reply has a random stream of its own."""
+        seed = self._seed if self.settings.seed is None else self.settings.seed
+        self._replies += 1
+        return derive_seed(seed, self._replies) if self._replies > 1 else seed
+
+    def visible(self, messages: Sequence[Message], opening: str = "") -> list[Message]:
+        """The system prompt, and as many of the latest messages as leave room for a reply."""
         refuse_if_huge(self.pair, messages[-1].content)
         if self._first >= len(messages):
             self._first = 0
-        request = self._fitted(self._without_thinking(messages), opening)
-        if opening:
-            prompt, ending = heal(request.prompt, self.pair.tokenizer)
-            request = replace(request, prompt=prompt, heal=ending)
-        seed = self._seed if self.settings.seed is None else self.settings.seed
-        self._replies += 1
-        return replace(
-            request, seed=derive_seed(seed, self._replies) if self._replies > 1 else seed
-        )
+        messages = self._without_thinking(messages)
+        self._make_room(messages, opening)
+        return with_system(self.conversation.system, messages[self._first :])
 
-    def _fitted(self, messages: Sequence[Message], opening: str) -> Request:
+    def _make_room(self, messages: Sequence[Message], opening: str) -> None:
         def starting_at(first: int) -> Request:
             seen = with_system(self.conversation.system, messages[first:])
             return reply_request(self.pair, self.settings, seen, opening)
@@ -92,7 +113,7 @@ class Chat:
         room = min(self.settings.max_tokens or _REPLY_ROOM, capacity // 4)
         request = starting_at(self._first)
         if len(request.prompt) + room <= capacity:
-            return request
+            return
         # What remains must be read again, so make room for many turns and not for only one.
         starts = [n for n in range(self._first, len(messages)) if messages[n].role == "user"]
         first = self._first
@@ -110,7 +131,6 @@ class Chat:
                 f"{f'{turns} turns' if turns > 1 else 'turn'}. The conversation itself is whole."
             )
         self._first = first
-        return request
 
     def _without_thinking(self, messages: Sequence[Message]) -> Sequence[Message]:
         if not re.search("think>|reasoning_content", self.pair.template.source):

@@ -6,12 +6,13 @@ from functools import partial
 
 from specchat.decoding.events import Request
 from specchat.errors import UsageError, UserError
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.settings.defaults import CODE_TEMP
+from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
-from specchat.tasks.blocks import BlockEnd
-from specchat.tasks.brackets import PROSE, comment_marker
-from specchat.tasks.requests import CODE_TEMP, heal, make_request
-from specchat.tasks.settings import Settings
+from specchat.tasks.requests import heal, make_request
+from specchat.tasks.syntax.blocks import BlockEnd
+from specchat.tasks.syntax.brackets import PROSE, comment_marker
 
 DEFAULT_LENGTH = 256
 _MOST_PER_TOKEN = 16  # Characters. Text further from the cursor is not even tokenised.

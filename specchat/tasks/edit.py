@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,15 +11,18 @@ from pathlib import Path
 from specchat.decoding.events import Request
 from specchat.decoding.tally import Tally
 from specchat.errors import UsageError, UserError
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.settings.defaults import CODE_TEMP
+from specchat.settings.options import Settings
 from specchat.storage.files import TextFile, lines_of
 from specchat.tasks.chat import reply_request, with_system
 from specchat.tasks.edit_prompt import example_turns, fence_for, opening_line, task_turn
-from specchat.tasks.requests import CODE_TEMP
-from specchat.tasks.settings import Settings
+from specchat.tasks.syntax.definitions import Definition, named_definition
+from specchat.tasks.syntax.harm import text_lost
+from specchat.tasks.syntax.unasked import without_unasked
+from specchat.text.tokenizer import Tokenizer
 
 _ROOM_TO_GROW = 256  # Tokens that a rewrite may add, beyond any share of the original.
-_ABOUT_LAYOUT = re.compile(r"indent|\btabs?\b|\bspaces\b|format|translate|convert", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,28 @@ def select(text: str, lines: str | None = None) -> Selection:
     )
 
 
+@dataclass(frozen=True)
+class Edit:
+    """An instruction, and the part of a text that it applies to."""
+
+    text: str
+    instruction: str
+    name: str
+    selection: Selection
+    named: Definition | None
+    """Set if the instruction, and not the user's `lines`, picked the selection."""
+
+    @classmethod
+    def of(cls, text: str, instruction: str, name: str, lines: str | None = None) -> "Edit":
+        if not instruction.strip():
+            raise UsageError(
+                'The instruction is empty. Say what to change, as in "Add type hints."'
+            )
+        named = None if lines else named_definition(text, instruction, name)
+        selection = select(text, f"{named.first}:{named.last}" if named else lines)
+        return cls(text, instruction, name, selection, named)
+
+
 def edit_request(
     pair: Pair,
     settings: Settings,
@@ -95,35 +120,38 @@ def edit_request(
     )
 
 
-def rewritten(pair: Pair, selection: Selection, tally: Tally, instruction: str = "") -> str:
-    """The whole file's new text. Only the closing fence shows that a rewrite is complete."""
+def respelled_lines(tokenizer: Tokenizer, text: str) -> dict[str, str]:
+    """Lines that the tokenizer changes, even where the model only copies them: new to old."""
+    rows = set(text.split("\n"))
+    odd = sorted(row for row in rows if not (row.isascii() and row.isprintable()))
+    spelled = {tokenizer.decode(tokenizer.encode_inner(row)): row for row in odd}
+    return {new: old for new, old in spelled.items() if new not in rows}
+
+
+def rewritten(
+    pair: Pair,
+    selection: Selection,
+    tally: Tally,
+    edit: Edit | None = None,
+    originals: Mapping[str, str] | None = None,
+) -> str:
+    """The whole file's new text. Only the closing fence shows that a rewrite is complete.
+
+    Given the selection's `respelled_lines` as `originals`, this works after the pair has closed.
+    """
     tokenizer = pair.tokenizer
+    if originals is None:
+        originals = respelled_lines(tokenizer, selection.body)
     after = tokenizer.decode(tally.tokens).removeprefix(tally.text)
     if not re.match(rf"\n{selection.fence}`*[ \t]*(\n|$)", after):
         raise UserError(
             f"The rewrite was cut short after {len(tally.tokens)} tokens, so nothing was changed. "
             + _why_cut_short(pair, tally, after)
         )
-    # A tokenizer may drop or normalise characters, even in a line that the model only copies.
-    originals = {
-        tokenizer.decode(tokenizer.encode_inner(row)): row
-        for row in selection.body.split("\n")
-        if not (row.isascii() and row.isprintable())
-    }
-    for row in selection.body.split("\n"):
-        originals.pop(row, None)
     body = "\n".join(originals.get(row, row) for row in tally.text.split("\n"))
-    if not _ABOUT_LAYOUT.search(instruction):
-        body = _with_tabs_of(selection.body, body)
+    if edit and not text_lost(selection.body, body):  # A fragment is shown for what it is.
+        body = without_unasked(selection.body, body, edit.instruction, edit.name)
     return selection.replaced_by(body)
-
-
-def _with_tabs_of(old: str, new: str) -> str:
-    """Models tend to indent with spaces, which would change every line of a file that has tabs."""
-    indents = re.findall(r"(?m)^ +(?=[^\s*])", new)
-    if not indents or re.search(r"(?m)^\t", new) or set(re.findall(r"(?m)^(\t|  )", old)) != {"\t"}:
-        return new
-    return re.sub(rf"(?m)^(?:{min(indents)})+", lambda m: m[0].replace(min(indents), "\t"), new)
 
 
 def _too_long(tokens: str, capacity: int, with_context: bool) -> UserError:

@@ -1,4 +1,4 @@
-"""Words an edit for the model. `scripts/edits.py` measures how often that succeeds.
+"""Words an edit for the model. `scripts/measure/edits.py` measures how often that succeeds.
 
 Small models copy a file more faithfully when an edit is put as a commit, and after seeing a few.
 """
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from specchat.storage.files import TextFile
-from specchat.tasks.definitions import renaming
+from specchat.tasks.syntax.definitions import renaming
 from specchat.text.template import Message
 
 _LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rust", "txt": "text"}

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampling
 from specchat.errors import PromptTooLongError
-from specchat.models.pair import Pair
-from specchat.tasks.settings import Settings
+from specchat.runtime.pair import Pair
+from specchat.settings.options import Settings
 from specchat.text.tokenizer import Tokenizer
 
-PROSE_TEMP, CODE_TEMP = 0.7, 0.0
 _HEALED_TOKENS = 4
 
 

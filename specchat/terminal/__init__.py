@@ -1,1 +1,1 @@
-"""What the user sees and types: the prompt, the streamed reply and the live panel."""
+"""What every command shares on a terminal: the streamed reply, its panel, stdin and signals."""

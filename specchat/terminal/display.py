@@ -7,16 +7,17 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 from rich.text import Text
 
-from specchat.decoding.events import Event, Reading, Request, Round
+from specchat.api.stream import Stream
+from specchat.decoding.events import Event, Reading, Round
 from specchat.decoding.tally import Tally
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.settings.options import Settings
 from specchat.tasks.chat import opens_thinking
-from specchat.tasks.settings import Settings
 from specchat.tasks.thinking import ThinkingSplitter
 from specchat.terminal.live import Live
 from specchat.terminal.output import can_redraw, console_for, say
@@ -31,23 +32,15 @@ _DRAWING_SHARE = 0.006  # Of the time, for the text and again for the panel.
 _SHORTEST_FRAME, _LONGEST_FRAME = 0.03, 0.25
 
 
-def show_reply(
-    pair: Pair,
-    request: Request,
-    settings: Settings,
-    kind: Kind,
-    tally: Tally | None = None,
-    events: Iterable[Event] | None = None,
-) -> Tally:
-    """Decode and show a reply. Ctrl-C ends it after the current pass, with no finish reason."""
-    tally = tally or Tally(request)
-    display = _Display(pair, tally, settings, kind)
+def show(stream: Stream, kind: Kind) -> Tally:
+    """Show a reply as it is read. Ctrl-C ends it after the current pass, with no finish reason."""
+    settings, tally = stream.settings, stream.tally
+    display = _Display(stream.pair, tally, settings, kind)
     with _deferred_interrupt() as interrupted, display.showing():
-        for event in events or pair.engine().generate(request):
-            tally.add(event)
+        for event in stream.events():
             display.update(event)
             if interrupted.is_set():
-                break
+                stream.close()
     if settings.stats:
         for line in stats_lines(tally):
             say(line, "")

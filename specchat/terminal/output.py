@@ -40,11 +40,13 @@ def print_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
-def log_to_stderr() -> None:
-    """Failures that no one foresaw are logged, with their tracebacks."""
+def log_to_stderr(verbose: bool = False) -> None:
+    """Failures that no one foresaw are always logged, with their tracebacks."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_VisibleFormatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(_VisibleFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(handlers=[handler], level=logging.ERROR)
+    if verbose:
+        logging.getLogger("specchat").setLevel(logging.INFO)
 
 
 class _VisibleFormatter(logging.Formatter):
@@ -58,7 +60,7 @@ class TerminalReporter:
 
     @contextlib.contextmanager
     def progress(self, label: str) -> Iterator[Callable[[float], None]]:
-        if not can_redraw(sys.stderr):
+        if not can_redraw(sys.stderr) or logging.getLogger("specchat").isEnabledFor(logging.INFO):
             yield _logged(label)
             return
         from rich import progress

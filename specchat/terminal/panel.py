@@ -6,8 +6,8 @@ from rich.text import Text
 
 from specchat.decoding.events import Reading, Round, Status
 from specchat.decoding.tally import Tally
-from specchat.models.machine import used_memory
-from specchat.models.reporting import size_text
+from specchat.reporting import size_text
+from specchat.runtime.machine import used_memory
 from specchat.text.visible import one_line
 
 ACCEPTED, REJECTED, OWN = "●", "×", "◆"

@@ -11,8 +11,8 @@ from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampling
 from specchat.decoding.tokens import as_tokens
-from specchat.models.choice import Choice
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.settings.options import Choice
 from tests.support.architectures import KINDS
 from tests.support.simulation import Guesser, Timed, run
 

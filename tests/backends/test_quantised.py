@@ -2,10 +2,9 @@ import pytest
 
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
-from specchat.models.choice import Choice
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.settings.options import Choice, Settings
 from specchat.tasks.chat import one_reply
-from specchat.tasks.settings import Settings
 from tests.support.simulation import run
 
 

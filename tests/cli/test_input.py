@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from specchat.models.machine import usable_processors
+from specchat.runtime.machine import usable_processors
 from specchat.tasks.conversation import find_conversation
 from tests.support.command import SPECCHAT, error, output, specchat
 

@@ -6,9 +6,9 @@ from statistics import mean
 import pytest
 
 from specchat.decoding.events import Request, Status
-from specchat.decoding.pacing import Pacer
+from specchat.decoding.pacer.pacer import Pacer
 from specchat.drafters.lookup import LookupDrafter
-from specchat.models.experience import load_experience, save_experience
+from specchat.runtime.profiles import load_profile, save_profile
 from tests.support.simulation import Guesser, Timed, reciting, run
 from tests.support.vocabulary import byte_tokenizer
 
@@ -96,7 +96,7 @@ def test_a_costly_catch_up_waits_until_the_reply_goes_on(opening, read, tokens, 
 
     pacer, text = Pacer(), [1, *opening, *TEXT]
     decode(linear, 0.9, tokens=200, pacer=pacer)
-    (costs,) = pacer.experience.drafts.values()
+    (costs,) = pacer.profile.drafts.values()
     costs.read = read
     target = Timed(reciting(text), linear)
     engine = target.engine(TOKENIZER, [Behind(text, 0.9, target.clock, 0.05, False)], pacer)
@@ -140,7 +140,7 @@ def test_second_choices_fill_a_pass_that_is_nearly_free():
 def test_a_costly_rollback_shortens_drafts():
     def drafted(rewind):
         pacer = Pacer()
-        pacer.experience.rewind = rewind
+        pacer.profile.rewind = rewind
         return decode(flat, 0.6, pacer=pacer, tokens=300).drafted
 
     assert drafted(2.0) < drafted(0) / 4
@@ -149,9 +149,9 @@ def test_a_costly_rollback_shortens_drafts():
 def test_the_next_run_starts_warm(tmp_path):
     pacer = Pacer()
     assert decode(flat, 0.8, tokens=200, pacer=pacer).rounds[1].status is Status.MEASURING
-    save_experience(tmp_path / "pace.json", pacer.experience)
-    warm = Pacer(load_experience(tmp_path / "pace.json"))
-    assert warm.experience.chances == pacer.experience.chances
+    save_profile(tmp_path / "pace.json", pacer.profile)
+    warm = Pacer(load_profile(tmp_path / "pace.json"))
+    assert warm.profile.chances == pacer.profile.chances
     assert decode(flat, 0.8, tokens=20, pacer=warm).rounds[1].drafted
 
 

@@ -2,9 +2,9 @@ import pytest
 
 from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampling
-from specchat.models import pairing
-from specchat.models.choice import Choice
-from specchat.models.pair import Pair
+from specchat.runtime import vocabularies as pairing
+from specchat.runtime.pair import Pair
+from specchat.settings.options import Choice
 from tests.support.architectures import torch_folder
 from tests.support.simulation import run
 from tests.support.vocabulary import BYTES, write_tokenizer

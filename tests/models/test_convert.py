@@ -9,10 +9,10 @@ from transformers import AutoModelForCausalLM
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
 from specchat.errors import UserError
-from specchat.models.choice import Choice
-from specchat.models.pair import Pair
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
+from specchat.runtime.pair import Pair
+from specchat.settings.options import Choice
 from tests.support.architectures import torch_folder
 
 TEXTS = [

@@ -7,7 +7,7 @@ from functools import cache
 import gguf
 import numpy as np
 
-from specchat.backends.kernels.install import ggml_library
+from specchat.backends.llamacpp.kernels.install import ggml_library
 
 _NUMPY_TYPES = {"float32": "F32", "float16": "F16", "int32": "I32", "int64": "I64"}
 

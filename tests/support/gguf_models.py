@@ -3,7 +3,7 @@
 import gguf
 import numpy as np
 
-from specchat.models.convert_vocabulary import add_vocabulary
+from specchat.models.formats.convert_vocabulary import add_vocabulary
 from tests.support.architectures import HEADS, LAYERS, VOCABULARY, WIDTH, WINDOW
 from tests.support.ggml import quantise
 from tests.support.vocabulary import write_tokenizer

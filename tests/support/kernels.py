@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from specchat.backends.kernels.build import FORMS, compile_library
-from specchat.backends.kernels.install import ggml_library, runnable_forms
-from specchat.backends.kernels.library import Kernels
+from specchat.backends.llamacpp.kernels.build import FORMS, compile_library
+from specchat.backends.llamacpp.kernels.install import ggml_library, runnable_forms
+from specchat.backends.llamacpp.kernels.library import Kernels
 
 TYPES = [
     *("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"),

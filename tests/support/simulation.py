@@ -30,7 +30,7 @@ class Formula(PrefixCache):
     """A model whose logits are a function of the tokens so far."""
 
     def __init__(self, logits_after, capacity=4096, slots=1):
-        super().__init__(capacity, slots, piece=64, recurrent=False, max_rivals=4)
+        super().__init__(capacity, slots, prefill_chunk=64, recurrent=False, max_rivals=4)
         self._logits_after = logits_after
 
     def _run(self, runs):
@@ -39,7 +39,7 @@ class Formula(PrefixCache):
     def _rows(self, run):
         whole = joined(self._slots[run.slot].held, run.tokens)
         pasts = [whole[:end] for end in range(len(whole) - run.rows + 1, len(whole) + 1)]
-        pasts += [joined(whole[: rival.depth], [rival.token]) for rival in run.rivals]
+        pasts += [joined(whole[: rival.position], [rival.token]) for rival in run.rivals]
         return np.array([self._logits_after(past) for past in pasts], np.float32)
 
     def _truncate(self, slot, length):

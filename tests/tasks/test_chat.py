@@ -2,11 +2,10 @@ import pytest
 
 from specchat.decoding.tokens import as_tokens
 from specchat.errors import PromptTooLongError, UserError
-from specchat.models.choice import Choice
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.settings.options import Choice, Settings
 from specchat.tasks.chat import Chat
 from specchat.tasks.conversation import Conversation, find_conversation, folder, saved_conversations
-from specchat.tasks.settings import Settings
 from specchat.tasks.thinking import ThinkingSplitter
 from specchat.text.template import Message
 from tests.support.simulation import run

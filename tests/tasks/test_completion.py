@@ -7,11 +7,10 @@ import pytest
 
 import specchat
 from specchat.errors import UserError
-from specchat.models.choice import Choice
-from specchat.models.pair import Pair
-from specchat.tasks.blocks import BlockEnd
+from specchat.runtime.pair import Pair
+from specchat.settings.options import Choice, Settings
 from specchat.tasks.completion import complete, cursor_offset
-from specchat.tasks.settings import Settings
+from specchat.tasks.syntax.blocks import BlockEnd
 from tests.support.simulation import run
 
 

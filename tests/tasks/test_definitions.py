@@ -1,6 +1,6 @@
 import pytest
 
-from specchat.tasks.definitions import definitions, named_definition
+from specchat.tasks.syntax.definitions import definitions, named_definition
 
 CODE = '''\
 import os
@@ -47,8 +47,8 @@ def test_an_edit_narrows_only_where_one_definition_can_hold_it(instruction, line
 
 
 def test_a_renaming_takes_in_every_use_and_the_definitions_around_them():
-    code = "import os\n\nLIMIT = 3\n\ndef f():\n    print(LIMIT)\n    return 1\n\ndef g():\n    pass\n"
-    found = named_definition(code, "Rename LIMIT to MOST.", "a.py")
+    code = "import os\n\nTOP = 3\n\ndef f():\n    print(TOP)\n    return 1\n\ndef g():\n    pass"
+    found = named_definition(code, "Rename TOP to MOST.", "a.py")
     assert (found.first, found.last) == (3, 7)
 
 

@@ -4,10 +4,9 @@ import gguf
 import pytest
 from transformers import LlamaTokenizer
 
-from specchat.models.choice import Choice
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.settings.options import Choice, Settings
 from specchat.tasks.completion import complete
-from specchat.tasks.settings import Settings
 from specchat.text.tokenizer import text_decoder
 from tests.support import architectures, gguf_models
 

@@ -39,10 +39,10 @@ class Batch:
 
             rivals = list(zip(self._shadows, run.rivals, strict=False))
             for index in range(end - run.rows + 1, end) if rivals else ():
-                later = (shadow for shadow, r in rivals if r.depth > self._positions[index])
+                later = (shadow for shadow, r in rivals if r.position > self._positions[index])
                 self._own(index, [run.slot, *later])
             for shadow, rival in rivals:
-                self._tokens[end], self._positions[end] = rival.token, rival.depth
+                self._tokens[end], self._positions[end] = rival.token, rival.position
                 self._wanted[end] = 1
                 self._own(end, [shadow])
                 end += 1

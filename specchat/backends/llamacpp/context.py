@@ -9,7 +9,7 @@ import numpy as np
 from specchat.backends.cache import NO_LOGITS, PrefixCache, Run
 from specchat.backends.llamacpp.batch import Batch
 from specchat.backends.llamacpp.library import failure_reason
-from specchat.decoding.contracts import MAX_DRAFT
+from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.tokens import Logits
 from specchat.errors import UserError
 
@@ -37,9 +37,9 @@ class LlamaContext(PrefixCache):
     ) -> None:
         recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
         rivals = 0 if recurrent else _RIVALS
-        # A processor reads short pieces as fast as long ones, and Ctrl-C waits for only one.
+        # A processor reads short chunks as fast as long ones, and Ctrl-C waits for only one.
         super().__init__(capacity, slots, 512 if on_gpu else 64, recurrent, rivals)
-        widest = slots * (self.piece + MAX_DRAFT + 1) + rivals
+        widest = slots * (self.prefill_chunk + MAX_DRAFT + 1) + rivals
 
         params = llama.llama_context_default_params()
         params.n_ctx = capacity * slots

@@ -1,6 +1,7 @@
-"""Starts llama.cpp, keeps its log off the terminal, and wraps its file-to-file tools."""
+"""Starts llama.cpp, passes its log to `logging`, and wraps its file-to-file tools."""
 
 import ctypes
+import logging
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,13 +10,23 @@ import llama_cpp as llama
 
 from specchat.errors import UserError
 
-_ERROR_LEVEL = 4
+_DEBUG_LEVEL, _ERROR_LEVEL, _CONTINUED = 1, 4, 5
+_logger = logging.getLogger("specchat.llamacpp")
 _errors: dict[int, list[str]] = {}
+_unfinished = threading.local()  # A line may come in several calls.
 
 
-def _log(level: int, text: bytes, _: object) -> None:
+def _log(level: int, data: bytes, _: object) -> None:
+    """Its errors reach the user through `failure_reason`, so none is logged above INFO."""
     if level == _ERROR_LEVEL:
-        _errors.setdefault(threading.get_ident(), []).append(text.decode(errors="replace").strip())
+        _errors.setdefault(threading.get_ident(), []).append(data.decode(errors="replace").strip())
+    if not _logger.isEnabledFor(logging.INFO):
+        return
+    if level != _CONTINUED:
+        _unfinished.level = logging.DEBUG if level == _DEBUG_LEVEL else logging.INFO
+    *lines, _unfinished.data = (getattr(_unfinished, "data", b"") + data).split(b"\n")
+    for line in filter(None, lines):
+        _logger.log(getattr(_unfinished, "level", logging.INFO), line.decode(errors="replace"))
 
 
 _log_callback = llama.llama_log_callback(_log)

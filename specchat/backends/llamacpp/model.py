@@ -8,10 +8,10 @@ from pathlib import Path
 
 import llama_cpp as llama
 
-from specchat.backends.kernels.library import HEAD_MULTIPLE, Coverage
 from specchat.backends.llamacpp import INSTALLED, library
 from specchat.backends.llamacpp.context import LlamaContext
 from specchat.backends.llamacpp.devices import uses_gpu
+from specchat.backends.llamacpp.kernels.library import HEAD_MULTIPLE, Coverage
 from specchat.backends.llamacpp.tokenizer import read_tokenizer
 from specchat.backends.placement import Placement
 from specchat.errors import UserError

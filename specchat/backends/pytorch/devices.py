@@ -46,7 +46,7 @@ def pick_dtype(placement: Placement) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def piece_for(device: torch.device) -> int:
+def prefill_chunk_for(device: torch.device) -> int:
     """Tokens of a prompt to read in one pass. Ctrl-C waits for one."""
     return 128 if device.type == "cpu" else 512
 

@@ -14,10 +14,10 @@ from transformers.cache_utils import (
 )
 
 from specchat.backends.cache import NO_LOGITS, PrefixCache, Run
-from specchat.backends.pytorch.devices import out_of_memory_as_error, piece_for
+from specchat.backends.pytorch.devices import out_of_memory_as_error, prefill_chunk_for
 from specchat.decoding.tokens import Logits, as_tokens
 
-_LONG_PIECE = 1024
+_LONG_CHUNK = 1024
 
 
 class GeneralContext(PrefixCache):
@@ -34,10 +34,10 @@ class GeneralContext(PrefixCache):
         self._caches = [self._new_cache() for _ in range(slots)]
         self._lengths = [0] * slots
         recurrent = any(type(layer) is not DynamicLayer for layer in self._caches[0].layers)
-        super().__init__(capacity, slots, piece_for(module.device), recurrent)
+        super().__init__(capacity, slots, prefill_chunk_for(module.device), recurrent)
         self._stepwise = recurrent and self._forgets_in_wide_passes()
         if self._stepwise:  # Only a sequence's first pass can be wide, so make the most of it.
-            self.piece = _LONG_PIECE
+            self.prefill_chunk = _LONG_CHUNK
 
     def close(self) -> None:
         self._caches.clear()

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from specchat.decoding.contracts import Feed
-from specchat.decoding.sampling import MIXERS, PENALTY_WINDOW, RANKED, Sampling, derive_seed
+from specchat.decoding.limits import PENALTY_WINDOW
+from specchat.decoding.sampling import MIXERS, RANKED, Sampling, derive_seed
 from specchat.decoding.tokens import Ranking, Tokens, joined
 
 _LOW = 0xFFFFFFFF

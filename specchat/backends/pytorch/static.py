@@ -10,7 +10,7 @@ from torch import Tensor
 from specchat.backends.cache import NO_LOGITS, PrefixCache, Run
 from specchat.backends.pytorch import attention, sampling
 from specchat.backends.pytorch.attention import Cells, Segment
-from specchat.backends.pytorch.devices import out_of_memory_as_error, piece_for
+from specchat.backends.pytorch.devices import out_of_memory_as_error, prefill_chunk_for
 from specchat.backends.pytorch.graphs import WIDTHS, Capture, Graphs
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import Scores
@@ -31,7 +31,7 @@ class StaticContext(PrefixCache):
     ) -> None:
         """With `capture`, the device is worth keeping busy: shapes are fixed, and it samples."""
         self._module, self._vocabulary, self._device = module, vocabulary, module.device
-        super().__init__(capacity, slots, piece_for(self._device), False, _RIVALS)
+        super().__init__(capacity, slots, prefill_chunk_for(self._device), False, _RIVALS)
         count = -(-(capacity + _RIVALS + WIDTHS[-1]) // 64) * 64
         self._caches = [Cells(count, zeroed=capture is not None) for _ in range(slots)]
         self._rivals_at = 0
@@ -112,7 +112,7 @@ def _layout(run: Run) -> np.ndarray[Any, np.dtype[np.int64]]:
     """[3, width]: tokens, positions and cells."""
     end = run.start + len(run.tokens)
     tokens = [*run.tokens.tolist(), *(rival.token for rival in run.rivals)]
-    positions = [*range(run.start, end), *(rival.depth for rival in run.rivals)]
+    positions = [*range(run.start, end), *(rival.position for rival in run.rivals)]
     return np.array([tokens, positions, range(run.start, end + len(run.rivals))], np.int64)
 
 

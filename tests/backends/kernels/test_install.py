@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from specchat.backends.kernels.build import FORMS, compile_library
-from specchat.backends.kernels.install import BINDINGS_VERSION, runnable_forms
+from specchat.backends.llamacpp.kernels.build import FORMS, compile_library
+from specchat.backends.llamacpp.kernels.install import BINDINGS_VERSION, runnable_forms
 from specchat.backends.llamacpp.model import LlamaModel
 from specchat.backends.placement import Placement
 from specchat.decoding.contracts import Feed
@@ -29,9 +29,9 @@ PROBE = """
 import json, sys
 import llama_cpp, psutil
 {before}
-from specchat.models.choice import Choice
-from specchat.models.pair import Pair
-from specchat.models.reporting import Quiet
+from specchat.settings.options import Choice
+from specchat.runtime.pair import Pair
+from specchat.reporting import Quiet
 from specchat.decoding.events import Request
 
 class Notices(Quiet):

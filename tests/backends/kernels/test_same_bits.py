@@ -10,11 +10,10 @@ from specchat.backends.llamacpp.model import LlamaModel
 from specchat.backends.placement import Placement
 from specchat.decoding.contracts import Feed, Rival
 from specchat.decoding.tokens import as_tokens
-from specchat.models.choice import Choice
-from specchat.models.pair import Pair
+from specchat.runtime.pair import Pair
+from specchat.runtime.scheduler import Job, Scheduler
+from specchat.settings.options import Choice, Settings
 from specchat.tasks.chat import one_reply
-from specchat.tasks.scheduler import Job, Scheduler
-from specchat.tasks.settings import Settings
 from tests.support.kernels import TYPES, needs_kernels
 from tests.support.simulation import run
 

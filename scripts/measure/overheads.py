@@ -1,0 +1,248 @@
+"""Measure what specchat costs around its models. Each comparison takes turns within one run.
+
+python scripts/measure/overheads.py [--model smollm2] [NAME ...]
+"""
+
+import argparse
+import inspect
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import contenders
+import numpy as np
+import pexpect
+import psutil
+
+from specchat.decoding.engine import Engine
+from specchat.decoding.events import Request
+from specchat.decoding.tally import Tally
+from specchat.models.registry import load_registry
+from specchat.models.store import Store
+from specchat.runtime.catalogue import describe
+from specchat.runtime.machine import default_threads, used_memory
+from specchat.runtime.memory import DRAFT_CONTEXT, gguf_footprint
+from specchat.runtime.pair import Pair
+from specchat.settings.options import Choice, Settings
+from specchat.tasks.chat import Chat, one_reply
+from specchat.tasks.conversation import Conversation
+from specchat.text.template import Message
+
+SPECCHAT = [sys.executable, "-m", "specchat"]
+ESSAY = "Write a very long guide to keeping bees, with headings, lists and a Python example."
+LONG_TEXT = inspect.getsource(argparse)
+
+
+def in_turns(repeats: int, **ways: Callable[[], float]) -> str:
+    """Each way's median, and the median of its ratios to the first way."""
+    found: dict[str, list[float]] = {name: [] for name in ways}
+    for turn in range(repeats):
+        for name in list(ways)[:: -1 if turn % 2 else 1]:
+            found[name].append(ways[name]())
+    first = np.array(next(iter(found.values())))
+    return ", ".join(f"{n} {median(v):.3f} ({np.median(v / first):.3f}×)" for n, v in found.items())
+
+
+def useless_drafts(model: str) -> str:
+    """Speed against no draft in a 256-token reply, with lookup off, taking turns within it."""
+    choice = Choice(model, "none", lookup=False, ctx_size=512)
+    with tempfile.TemporaryDirectory() as scratch, Pair(choice) as pair:
+        drafts = {"none": "none", "random": f"{_random_model(Path(scratch))}:q4_0", "itself": model}
+        drafts |= {"gpt2": "gpt2", "shallow": "shallow"}
+        field = {name: contenders.beside(pair, draft) for name, draft in drafts.items()}
+        timings = contenders.race(field, one_reply(pair, Settings(temp=0, max_tokens=256), ESSAY))
+    return ", ".join(f"{name} {t.rate / timings['none'].rate:.3f}×" for name, t in timings.items())
+
+
+def _random_model(folder: Path) -> Path:
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    source = Store().obtain(load_registry().models["smollm2-135m"], "pytorch")
+    AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(source)).save_pretrained(folder)
+    for path in source.glob("tokenizer*"):
+        shutil.copy(path, folder)
+    return folder
+
+
+def first_token(model: str) -> str:
+    """Seconds for a prompt of 2,000 tokens. The two take turns after each pass."""
+    with Pair(Choice(model, ctx_size=2048)) as pair:
+        request = Request(pair.tokenizer.encode(LONG_TEXT)[:2000], max_tokens=1)
+        field = {draft: contenders.beside(pair, draft) for draft in ("none", "auto")}
+        timings = contenders.race(field, request)
+    return ", ".join(f"{name} {timing.arrivals[0]:.1f}" for name, timing in timings.items())
+
+
+def memory(model: str) -> str:
+    """Peak resident memory during a reply, in MB, with the draft model made to run."""
+
+    def peak(draft: str) -> float:
+        command = [*SPECCHAT, "-m", model, "--draft", draft, "--draft-length", "3", "--seed", "0"]
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        with subprocess.Popen([*command, "--max-tokens", "64", ESSAY], **pipes) as process:
+            assert process.stdout
+            watched, sizes = psutil.Process(process.pid), []
+            while process.stdout.read(1):
+                sizes.append(watched.memory_info().rss / 1e6)
+        return float(max(sizes))
+
+    draft = gguf_footprint(Path(str(describe(model, load_registry()).draft_path)))
+    own = f"{draft.weights / 1e6:.0f} and its cache {draft.per_token * DRAFT_CONTEXT / 1e6:.0f}"
+    return f"none {peak('none'):.0f}, auto {peak('auto'):.0f}; the draft's weights are {own}"
+
+
+def outside_the_models(model: str) -> str:
+    """All but llama_decode, at temperature 0.7, by length of context."""
+    import llama_cpp
+
+    decode, inside, found = llama_cpp.llama_decode, [], []
+
+    def timed(*arguments: Any) -> Any:
+        started, result = time.perf_counter(), decode(*arguments)
+        inside.append(time.perf_counter() - started)
+        return result
+
+    llama_cpp.llama_decode = timed
+    with Pair(Choice(model)) as pair:
+        for length in (400, 4000):
+            request = one_reply(pair, Settings(seed=0, max_tokens=128), ESSAY)
+            prompt = [
+                *pair.tokenizer.encode(LONG_TEXT)[: length - len(request.prompt)],
+                *request.prompt,
+            ]
+            tally, outside = Tally(replace(request, prompt=prompt)), []
+            for event in pair.engine().generate(tally.request):
+                tally.add(event)
+                if len(tally.rounds) > 1:
+                    took = tally.rounds[-1].elapsed_s - tally.rounds[-2].elapsed_s
+                    outside.append((took - sum(inside), len(tally.rounds[-1].spans)))
+                inside.clear()
+            each = 1e3 * median(seconds / tokens for seconds, tokens in outside)
+            share = sum(seconds for seconds, _ in outside) / tally.decode_s
+            found.append(
+                f"{length}: median {each:.2f} ms a token, {1e3 * outside[0][0]:.0f} ms in the "
+                f"round that indexes the prompt, {share:.1%} of the time in all"
+            )
+    llama_cpp.llama_decode = decode
+    return "; ".join(found)
+
+
+def start_up(model: str) -> str:
+    """Seconds from launch to the first byte of output. llama-completion must be on the PATH."""
+
+    def seconds(*command: object) -> float:
+        time.sleep(5)  # In a virtual machine, memory that was just freed is quicker to get.
+        started, quiet = time.perf_counter(), subprocess.DEVNULL
+        with subprocess.Popen(
+            [*map(str, command)], stdin=quiet, stdout=subprocess.PIPE, stderr=quiet
+        ) as process:
+            assert process.stdout and process.stdout.read(1)
+            took = time.perf_counter() - started
+            process.kill()
+        return took
+
+    target, prompt = describe(model, load_registry()).target_path, "The sky is blue because"
+    peer = (
+        "llama-completion",
+        "-m",
+        target,
+        "-t",
+        default_threads(),
+        "-no-cnv",
+        "--no-display-prompt",
+    )
+    return in_turns(
+        7,
+        llama_cpp=partial(seconds, *peer, "-p", prompt),
+        specchat=partial(seconds, *SPECCHAT, "-m", model, "--raw", prompt),
+        help=partial(seconds, *SPECCHAT, "--help"),
+    )
+
+
+def panel(model: str) -> str:
+    """Tokens/s of a reply of up to 1,000 tokens, piped and with the panel and Markdown on."""
+    command = [*SPECCHAT, "-m", model, "--seed", "1", "--max-tokens", "1000", "--stats", ESSAY]
+
+    def rate(on_terminal: bool) -> float:
+        if on_terminal:
+            said = pexpect.spawn(
+                command[0], command[1:], env={**os.environ, "TERM": "xterm"}, timeout=900
+            ).read()
+        else:
+            said = subprocess.run(command, input=b"", capture_output=True).stderr
+        tokens, speed = re.findall(rb"(?s)(\d+) tokens, ended.*?([\d.]+) tokens/s after", said)[0]
+        between = re.findall(rb"other ([\d.]+%)", said)[0].decode()
+        print(f"  {int(tokens)} tokens, {between} of the time between rounds, where drawing is")
+        return float(speed)
+
+    return in_turns(1, piped=partial(rate, False), terminal=partial(rate, True))
+
+
+def edit(model: str) -> str:
+    """Seconds of decoding for a small change to a function of Python's own library."""
+    source, texts = textwrap.dedent(inspect.getsource(textwrap.dedent)), set()
+
+    def seconds(path: Path, draft: str) -> float:
+        command = [*SPECCHAT, "edit", str(path), "Rename the function to unindent.", "--json"]
+        reply = json.loads(subprocess.check_output([*command, "-m", model, "--draft", draft]))
+        texts.add(reply["text"])
+        return float(reply["rounds"][-1]["elapsed_s"] - reply["ttft_s"])
+
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, "code.py")).write_text(source)
+        times = in_turns(3, **{draft: partial(seconds, path, draft) for draft in ("none", "auto")})
+    return f"{len(source.splitlines())} lines: {times}; {len(texts)} distinct text(s)"
+
+
+def long_chat(model: str) -> str:
+    """Resident MB every 50 turns, on the small pair with a context of 1,024 tokens."""
+    with Pair(Choice("smollm2-small", ctx_size=1024)) as pair:
+        chat, engine = Chat(pair, Settings(max_tokens=8), Conversation("")), pair.engine()
+        messages, found = [], []
+        for turn in range(1, 201):
+            messages.append(Message("user", f"Tell me about the number {turn}."))
+            messages.append(Message("assistant", _text(engine, chat.request(messages))))
+            found += [f"{used_memory() / 1e6:.0f}"] * (turn % 50 == 0)
+    return ", ".join(found)
+
+
+def _text(engine: Engine, request: Request) -> str:
+    return "".join(getattr(event, "text", "") for event in engine.generate(request))
+
+
+def main() -> None:
+    every = (
+        memory,
+        start_up,
+        first_token,
+        outside_the_models,
+        useless_drafts,
+        panel,
+        edit,
+        long_chat,
+    )
+    measures = {measure.__name__: measure for measure in every}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(measures))
+    parser.add_argument("--model", default="smollm2")
+    options = parser.parse_args()
+    for name in options.names or measures:
+        print(f"{name}: {measures[name].__doc__}\n  {measures[name](options.model)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

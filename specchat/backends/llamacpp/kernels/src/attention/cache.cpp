@@ -1,0 +1,47 @@
+#include "attention/cache.h"
+
+#include <algorithm>
+
+#include "vector.h"
+
+using ggml::Tensor;
+
+void Cache::prefer_pieces() {
+    if (!writes && !rows_required) in_pieces = width % PIECE == 0 && written_at.size() % CELLS == 0;
+}
+
+void Cache::require_rows() {
+    for (size_t first = 0; in_pieces && writes && first < written_at.size(); first += CELLS) {
+        const auto is_unused = [](uint64_t time) { return time == 0; };
+        if (std::all_of(&written_at[first], &written_at[first] + CELLS, is_unused)) continue;
+        const std::vector<uint16_t> pieces(cell(first), cell(first) + CELLS * width);
+        for (size_t n = 0; n < CELLS; n++)
+            for (size_t index = 0; index < width; index += PIECE)
+                std::copy_n(&pieces[n * PIECE + offset(index)], PIECE,
+                            tensor.row<uint16_t>(first + n) + index);
+    }
+    in_pieces = false, rows_required = true;
+}
+
+bool Cache::can_store(const Tensor &node) const {
+    const Tensor &rows = *node.sources[0], &cells = *node.sources[1];
+    return node.data == tensor.data && size_t(node.shape[0]) == width && width % 8 == 0 &&
+           rows.has_float_rows() && rows.rows() == rows.shape[1] &&
+           cells.strides[0] == sizeof(int64_t);
+}
+
+void Cache::store_cells(const ggml::Thread &thread, const Tensor &node) {
+    const Tensor &rows = *node.sources[0];
+    const int64_t *cells = node.sources[1]->row<int64_t>(0);
+    // Each thread writes the heads that it is likely to read.
+    const size_t first = width / 8 * thread.index / thread.count * 8;
+    const size_t end = width / 8 * (thread.index + 1) / thread.count * 8;
+    for (int64_t n = 0; n < rows.shape[1]; n++) {
+        if (thread.index == 0) written_at[cells[n]] = ++writes;
+        const float *from = rows.row<float>(n);
+        uint16_t *to = cell(cells[n]);
+        for (size_t index = first; index < end; index += 8)
+            store(to + offset(index),
+                  _mm256_cvtps_ph(_mm256_loadu_ps(from + index), _MM_FROUND_TO_NEAREST_INT));
+    }
+}

@@ -1,0 +1,96 @@
+// Attention's inner loops. A block of cached cells is gathered into a small panel, which the tile
+// for F16 weights then multiplies with every query that shares it.
+#pragma once
+
+#include "products/tiles.h"
+#include "attention/visibility.h"
+
+constexpr int CHUNK = 16;  // Halves that are moved at a time.
+
+// Where a block's cells start in a cache.
+using CellBlock = std::array<const uint16_t *, CELL_BLOCK>;
+
+// Fetches a task's part of a block of cells, one piece after another. Sizes are in halves.
+struct CellPrefetcher {
+    const uint16_t *const *cells;
+    size_t start, size, pieces;
+    int lines;  // For each step.
+    size_t cell = 0, offset = 0;
+
+    INLINE void step() {
+        for (int line = 0; line < lines && pieces; line++) {
+            prefetch(cells[cell] + start + offset);
+            if ((offset += CACHE_LINE / sizeof(uint16_t)) < size) continue;
+            offset = 0;
+            if (++cell == CELL_BLOCK) cell = 0, start += Cache::PIECE * Cache::CELLS, pieces--;
+        }
+    }
+};
+
+// Writes `CHUNK` dimensions of eight cells to as many columns of a panel.
+INLINE void transpose(const uint16_t *const *cells, size_t offset, uint16_t *to) {
+    __m256i rows[8], mixed[8];
+    UNROLLED_FOR (int n = 0; n < 8; n++) rows[n] = load<__m256i>(cells[n] + offset);
+    UNROLLED_FOR (int round = 0; round < 3; round++) {  // Three perfect shuffles.
+        UNROLLED_FOR (int n = 0; n < 4; n++) {
+            mixed[2 * n] = _mm256_unpacklo_epi16(rows[n], rows[n + 4]);
+            mixed[2 * n + 1] = _mm256_unpackhi_epi16(rows[n], rows[n + 4]);
+        }
+        UNROLLED_FOR (int n = 0; n < 8; n++) rows[n] = mixed[n];
+    }
+    UNROLLED_FOR (int n = 0; n < 8; n++) {
+        store(to + n * CELL_BLOCK, _mm256_castsi256_si128(rows[n]));
+        store(to + (n + 8) * CELL_BLOCK, _mm256_extracti128_si256(rows[n], 1));
+    }
+}
+
+// Zero times infinity is not zero, so a value that overflowed would reach tokens that cannot see
+// it.
+INLINE __m256i finite(__m256i halves) {
+    const __m256i largest = _mm256_set1_epi16(0x7BFF), lowest = _mm256_set1_epi16(int16_t(0xFBFF));
+    return _mm256_min_epu16(_mm256_min_epi16(halves, largest), lowest);
+}
+
+// A block of the cache as a matrix: each of its columns has `rows` halves, side by side.
+struct SmallPanel {
+    uint16_t *halves;
+    size_t rows, columns;
+};
+
+// Rows of floats to multiply with it, from `first` on, and where their results go.
+struct Operands {
+    const void *const *inputs;
+    size_t first;
+    float *results;
+    size_t result_stride;
+};
+
+template <bool ADDING, int TOKENS, int VECTORS>
+INLINE void multiply_part(SmallPanel panel, size_t row, Operands with, CellPrefetcher &ahead) {
+    Floats totals[TOKENS][VECTORS];
+    const auto place = [&](int t, int v) {
+        return with.results + t * with.result_stride + row + v * LANES;
+    };
+    UNROLLED_FOR (int t = 0; t < TOKENS; t++)
+        UNROLLED_FOR (int v = 0; v < VECTORS; v++)
+            totals[t][v] = ADDING ? load<Floats>(place(t, v)) : Floats{};
+    float_tile<F16>(reinterpret_cast<const uint8_t *>(panel.halves + row),
+                    panel.rows * sizeof(uint16_t), panel.columns, with.inputs, with.first, totals,
+                    ahead);
+    UNROLLED_FOR (int t = 0; t < TOKENS; t++)
+        UNROLLED_FOR (int v = 0; v < VECTORS; v++) store(place(t, v), totals[t][v]);
+}
+
+template <bool ADDING>
+INLINE void multiply_panel(SmallPanel panel, int queries, Operands all, CellPrefetcher &ahead) {
+    for_each_tile(queries, [&](auto size, int first) __attribute__((always_inline)) {
+        const Operands with{all.inputs + first, all.first, all.results + first * all.result_stride,
+                            all.result_stride};
+        size_t row = 0;
+        if constexpr (size <= 2)  // So few sums would each wait for its last addition.
+            for (; row + 2 * ROWS <= panel.rows; row += 2 * ROWS)
+                multiply_part<ADDING, size, 2 * SIDES>(panel, row, with, ahead);
+        for (; row < panel.rows; row += ROWS)
+            multiply_part<ADDING, size, SIDES>(panel, row, with, ahead);
+    });
+}

@@ -1,0 +1,163 @@
+#include "buffers.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <forward_list>
+#include <memory>
+#include <new>
+#include <string_view>
+
+#include "products/packing.h"
+
+using ggml::Buffer;
+using ggml::Tensor;
+
+thread_local Claim claim;
+
+namespace {
+
+constexpr size_t PAGE = 4096, HUGE_PAGE = 2 << 20;
+
+struct Free {
+    void operator()(uint8_t *data) const { free(data); }
+};
+
+// A buffer's memory, and all that its tensors point to.
+struct Memory {
+    std::unique_ptr<uint8_t, Free> data;
+    std::forward_list<Panels> panels;
+    std::forward_list<std::vector<uint8_t>> copies;
+    std::forward_list<Cache> caches;
+};
+
+Memory &memory_of(Buffer *buffer) { return *static_cast<Memory *>(buffer->context); }
+void free_buffer(Buffer *buffer) { delete &memory_of(buffer); }
+void *base_of(Buffer *buffer) { return memory_of(buffer).data.get(); }
+
+// One entry of the processor's address cache then covers 512 times as much.
+void ask_for_huge_pages(Buffer *buffer) { madvise(base_of(buffer), buffer->size, MADV_HUGEPAGE); }
+
+// Returns the whole pages in a range to the system, which supplies them afresh if they are touched.
+bool release_pages(const void *start, size_t size) {
+    const uintptr_t first = round_up(uintptr_t(start), PAGE),
+                    end = (uintptr_t(start) + size) / PAGE * PAGE;
+    return first < end && madvise(reinterpret_cast<void *>(first), end - first, MADV_DONTNEED) == 0;
+}
+
+// llama.cpp clears a new cache. Writing the zeros would take seconds, and memory that a short
+// reply never uses.
+void clear(Buffer *buffer, uint8_t value) {
+    uint8_t *data = memory_of(buffer).data.get();
+    const size_t done =
+        !value && release_pages(data, buffer->size) ? buffer->size / PAGE * PAGE : 0;
+    memset(data + done, value, buffer->size - done);
+    ask_for_huge_pages(buffer);
+}
+
+void fill(Buffer *, Tensor *tensor, uint8_t value, size_t offset, size_t size) {
+    restore(tensor->owner());
+    memset(tensor->data + offset, value, size);
+}
+
+void read(Buffer *, Tensor *tensor, void *to, size_t offset, size_t size) {
+    restore(tensor->owner());
+    memcpy(to, tensor->data + offset, size);
+}
+
+void write(Buffer *, Tensor *tensor, const void *from, size_t offset, size_t size) {
+    restore(tensor->owner());
+    memcpy(tensor->data + offset, from, size);
+}
+
+void write_weights(Buffer *buffer, Tensor *tensor, const void *from, size_t offset, size_t size) {
+    if (tensor->viewed || size != ggml::library.bytes(tensor) || !can_pack(*tensor))
+        return write(buffer, tensor, from, offset, size);
+    pack(*tensor, static_cast<const uint8_t *>(from), claim.threads);
+    tensor->extra = &memory_of(buffer).panels.emplace_front(Panels{tensor->data, false});
+    if (claim.threads) {
+        claim.packed |= uint64_t(1) << int(tensor->type);
+        // The loader is done with this part of the mapped file. So the weights stand in memory
+        // once.
+        release_pages(from, size);
+    }
+}
+
+int place_in_host(Buffer *buffer, Tensor *tensor) {
+    const bool is_cache = std::string_view(tensor->name).find("cache_") == 0;
+    if (is_cache && !tensor->viewed && tensor->type == ggml::Type::F16 && tensor->shape[2] == 1)
+        tensor->extra = &memory_of(buffer).caches.emplace_front(*tensor);
+    return 0;
+}
+
+Buffer *allocate(ggml::BufferType *type, size_t size, ggml::BufferMethods methods) {
+    void *data;
+    if (posix_memalign(&data, size < HUGE_PAGE ? PAGE : HUGE_PAGE, size)) return nullptr;
+    auto *memory = new Memory();
+    memory->data.reset(static_cast<uint8_t *>(data));
+    return ggml::library.new_buffer(type, methods, memory, size);
+}
+
+Buffer *allocate_weights(ggml::BufferType *type, size_t size) {
+    Buffer *buffer = allocate(
+        type, size, {free_buffer, base_of, nullptr, fill, write_weights, read, {}, clear, {}});
+    if (buffer) ask_for_huge_pages(buffer);
+    return buffer;
+}
+
+Buffer *(*allocate_as_ggml)(ggml::BufferType *, size_t);
+
+Buffer *allocate_host(ggml::BufferType *type, size_t size) {
+    if (!claim.threads) return allocate_as_ggml(type, size);
+    return allocate(type, size,
+                    {free_buffer, base_of, place_in_host, fill, write, read, {}, clear, {}});
+}
+
+}  // namespace
+
+Panels *panels_of(const Tensor &matrix) {
+    const bool ours = matrix.buffer && matrix.buffer->methods.write == write_weights;
+    return ours ? static_cast<Panels *>(matrix.extra) : nullptr;
+}
+
+Cache *cache_of(const Tensor &tensor) {
+    const bool ours = tensor.buffer && tensor.buffer->methods.place == place_in_host;
+    return ours ? static_cast<Cache *>(tensor.extra) : nullptr;
+}
+
+void restore(Tensor &tensor) {
+    if (!tensor.extra) return;
+    if (Cache *cache = cache_of(tensor)) cache->require_rows();
+    Panels *panels = panels_of(tensor);
+    if (!panels || panels->data != tensor.data) return;
+    std::vector<uint8_t> copy(tensor.data, tensor.data + packed_size(tensor));
+    for (int64_t row = 0; row < tensor.rows(); row++)
+        unpack_row(tensor, copy.data(), row, tensor.row<uint8_t>(row));
+    if (panels->in_use)  // Another node has been planned on the panels, so both layouts stay.
+        panels->data = memory_of(tensor.buffer).copies.emplace_front(std::move(copy)).data();
+    else
+        tensor.extra = nullptr;
+}
+
+ggml::BufferType *weights_type(ggml::Accelerator *accelerator) {
+    static ggml::BufferType type{
+        [](ggml::BufferType *) { return "specchat"; },
+        allocate_weights,
+        nullptr,
+        [](ggml::BufferType *) { return size_t(CACHE_LINE); },
+        nullptr,
+        [](ggml::BufferType *, const Tensor *tensor) {
+            return can_pack(*tensor) ? packed_size(*tensor) : ggml::library.bytes(tensor);
+        },
+        {},
+        ggml::library.device(ggml::library.cpu_registry(), 0),
+        accelerator,
+    };
+    return &type;
+}
+
+void intercept_host_buffers() {
+    ggml::BufferType *host = ggml::library.host_type();
+    allocate_as_ggml = host->allocate;
+    host->allocate = allocate_host;
+}

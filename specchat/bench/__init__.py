@@ -1,0 +1,1 @@
+"""The benchmark, which measures what drafting does for a pair on this machine."""

@@ -1,0 +1,153 @@
+"""Answers "which draft should I use?" by trying each one."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import geometric_mean, median
+
+from specchat.bench.benchmark import usable
+from specchat.bench.cases import own_cases
+from specchat.bench.runs import PLAIN, Mode, Trial, run_trials, warm_up
+from specchat.decoding.contracts import Ask, Drafter
+from specchat.decoding.sampling import Sampler
+from specchat.decoding.tally import Tally
+from specchat.decoding.tokens import as_tokens
+from specchat.drafters.lookup import LookupDrafter
+from specchat.errors import UserError
+from specchat.runtime import vocabularies as pairing
+from specchat.runtime.catalogue import drafts_at_hand
+from specchat.runtime.pair import Pair
+from specchat.runtime.profiles import record_speedup
+from specchat.settings.options import Settings
+
+KINDS = ("chat", "code", "edit")
+_LENGTH, _REPEATS = 48, 3
+_CLEAR_GAIN = 1.08  # Less than this is within the noise of so short a test.
+_NOISY = 1.25  # The highest repeat over the lowest.
+
+
+@dataclass(frozen=True)
+class Finding:
+    draft: str
+    vocabulary: str
+    size_ratio: float
+    step_ratio: float
+    acceptance: dict[str, float]
+    """By kind: how often the draft's next token was the target's, along the target's reply."""
+    speedup: dict[str, float]
+    """The median of the repeats. It is held to the tokens per pass, since more is noise."""
+    mean_speedup: float
+    verdict: str
+    speedup_range: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The lowest and the highest repeat, as timed."""
+
+
+def check_drafts(pair: Pair, settings: Settings, drafts: Sequence[str]) -> list[Finding]:
+    """Each draft is measured alone, without lookup's help. The best comes first."""
+    settings = replace(settings, max_tokens=settings.max_tokens or _LENGTH)
+    cases = usable(pair, list({c.kind: c for c in own_cases() if c.kind in KINDS}.values()))
+    requests = [(case.kind, case.request(pair, settings)) for case in cases]
+    names = list(dict.fromkeys(drafts or [*drafts_at_hand(pair.weights), "lookup", "shallow"]))
+    findings = []
+    for name in names:
+        if name != "lookup" and pair.draft_model_name(name) is None:
+            raise UserError(f"'{name}' names no draft here. Name a model, lookup or shallow.")
+        mode = Mode(name, lookup=False)
+        try:
+            pair.load_draft(name)
+        except UserError as error:
+            if drafts:
+                raise
+            pair.reporter.notice(f"Skipping {name}: {error}")
+            continue
+        with pair.reporter.progress(f"Trying {name}") as progress:
+            warm_up(pair, requests[0][1], [mode])
+            repeated = [request for request in requests for _ in range(_REPEATS)]
+            trials = list(run_trials(pair, repeated, [mode], lambda _: False, progress))
+            findings.append(_finding(pair, mode, trials))
+        pair.release_drafts()
+    for finding in findings:
+        if finding.draft == pair.draft_model_name("auto") and not _noisy(finding.speedup_range):
+            record_speedup(pair.name, finding.mean_speedup)
+    return sorted(findings, key=lambda finding: -finding.mean_speedup)
+
+
+def _finding(pair: Pair, mode: Mode, trials: Sequence[Trial]) -> Finding:
+    loaded = pair.load_draft(mode.draft)
+    drafter = loaded.drafter if loaded else LookupDrafter()
+    acceptance, speedup, ranges, ratios = {}, {}, {}, []
+    for kind in dict.fromkeys(trial.kind for trial in trials):
+        replies = [(t.runs[PLAIN].tally, t.runs[mode].tally) for t in trials if t.kind == kind]
+        if all(tally.tokens_per_s for both in replies for tally in both):
+            acceptance[kind], step_s = _agreement(drafter, replies[0][0])
+            speedup[kind], ranges[kind] = supported_speedup(replies)
+            ratios.append(step_s * median(plain.tokens_per_s or 0 for plain, _ in replies))
+    if not speedup:
+        raise UserError("The target's replies were too short to time. Raise --max-tokens.")
+    return Finding(
+        draft=mode.draft,
+        vocabulary=pairing.describe(pair.tokenizer, loaded.model.tokenizer)
+        if loaded
+        else "the target's own",
+        size_ratio=drafter.weight,
+        step_ratio=median(ratios),
+        acceptance=acceptance,
+        speedup=speedup,
+        mean_speedup=geometric_mean(speedup.values()),
+        verdict=verdict(speedup, acceptance, median(ratios), ranges),
+        speedup_range=ranges,
+    )
+
+
+def supported_speedup(replies: Sequence[tuple[Tally, Tally]]) -> tuple[float, tuple[float, float]]:
+    """From pairs of a plain and a drafted reply: the speed-up, and the range of its timings."""
+    timed = [(drafted.tokens_per_s or 0) / (plain.tokens_per_s or 1) for plain, drafted in replies]
+    ceiling = median(drafted.tokens_per_pass or 1 for _, drafted in replies)
+    return min(median(timed), ceiling), (min(timed), max(timed))
+
+
+def _noisy(ranges: Mapping[str, tuple[float, float]]) -> list[str]:
+    """The kinds whose repeats disagree widely, and on whether there is a gain."""
+    return [k for k, (low, high) in ranges.items() if low < _CLEAR_GAIN <= high > _NOISY * low]
+
+
+def _agreement(drafter: Drafter, reply: Tally) -> tuple[float, float]:
+    """The share of the reply that the drafter guesses, and its median time for a guess."""
+    request = reply.request
+    sequence, origin = as_tokens([*request.prompt, *reply.tokens]), len(request.prompt)
+    sampler = Sampler(request.sampling, request.seed, origin)
+    right, times = 0, []
+    for end in range(origin, len(sequence)):
+        started = time.perf_counter()
+        (proposal,) = drafter.propose(
+            [Ask(sequence[:end], (), sampler, reference=request.reference, limit=1)]
+        )
+        times.append(time.perf_counter() - started)
+        right += any(guess.token == sequence[end] for guess in proposal.chain[:1])
+    return right / len(times), median(times)
+
+
+def verdict(
+    speedup: dict[str, float],
+    acceptance: dict[str, float],
+    step_ratio: float,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+) -> str:
+    """A draft helps with a kind of work only if it did so in every repeat."""
+    ranges = ranges or {kind: (gain, gain) for kind, gain in speedup.items()}
+    helped = [kind for kind, gain in speedup.items() if min(gain, ranges[kind][0]) >= _CLEAR_GAIN]
+    if noisy := _noisy(ranges):
+        known = f"It helps with {' and '.join(helped)}. " if helped else ""
+        return (
+            f"{known}No verdict on {' or '.join(noisy)}: the timings vary too much. "
+            "Try again when the machine is idle."
+        )
+    if len(helped) == len(speedup):
+        return "Use it: it is faster on every kind of work tried."
+    if helped:
+        return f"It helps with {' and '.join(helped)}, and makes no clear difference elsewhere."
+    if step_ratio > 0.4:
+        return "No gain: its step costs too much beside the target's."
+    if max(acceptance.values()) < 0.5:
+        return "No gain: it too rarely guesses what the target writes."
+    return "No gain: it guesses well, but checking its guesses costs as much as it saves here."

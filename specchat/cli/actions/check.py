@@ -1,0 +1,49 @@
+"""`specchat models check`, and its table."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from specchat.bench.check import Finding, check_drafts
+from specchat.cli.actions.steps import load
+from specchat.settings.options import Settings
+from specchat.terminal.output import print_json
+from specchat.terminal.tables import print_lines, print_table
+
+
+def check(settings: Settings, drafts: Sequence[str], as_json: bool) -> None:
+    with load(replace(settings, draft="none")) as llm:
+        pair = llm.pair
+        findings = check_drafts(pair, settings, drafts)
+    if as_json:
+        print_json({"target": pair.name, "drafts": [asdict(finding) for finding in findings]})
+        return
+    print_lines(
+        f"{pair.weights.name} ({pair.target.setup}). "
+        "Each draft alone, on one short greedy reply for each kind, timed three times.",
+        "",
+    )
+    kinds = list(findings[0].speedup)
+    print_table(
+        ("draft", "size", "step", *(f"{kind}\naccepted, speed" for kind in kinds)),
+        [
+            (
+                f.draft,
+                f"{f.size_ratio:.0%}",
+                f"{f.step_ratio:.0%}",
+                *(_outcome(f, kind) for kind in kinds),
+            )
+            for f in findings
+        ],
+    )
+    print_lines(
+        "Size and step time are shares of the target's. Speed is the median, over its range.", ""
+    )
+    for finding in findings:
+        print_lines(f"{finding.draft}: {finding.verdict}", f"  Vocabularies: {finding.vocabulary}.")
+
+
+def _outcome(finding: Finding, kind: str) -> str:
+    if kind not in finding.speedup:
+        return "-"
+    low, high = finding.speedup_range[kind]
+    return f"{finding.acceptance[kind]:.0%}, {finding.speedup[kind]:.2f}×\n({low:.2f}-{high:.2f})"

@@ -1,0 +1,62 @@
+"""`specchat complete`. Input is checked before any model is loaded."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from specchat.cli.actions.steps import load, read, reply, report_written
+from specchat.errors import UsageError
+from specchat.settings.options import Settings
+from specchat.storage.files import new_file
+from specchat.tasks.completion import cursor_offset
+from specchat.tasks.syntax.harm import syntax_broken
+from specchat.terminal.output import can_redraw, say
+from specchat.terminal.stdin import piped_text
+
+
+def complete(
+    settings: Settings,
+    path: Path | None,
+    line: int | None,
+    column: int | None,
+    context_paths: Sequence[Path],
+    write: bool,
+    interactive: bool,
+    as_json: bool,
+) -> None:
+    piped = None if path or interactive else piped_text(settings.encoding)
+    interactive |= path is None and piped is None
+    if interactive and not (sys.stdin.isatty() and can_redraw(sys.stdout)):
+        raise UsageError("The editor needs a terminal. Name a file and leave out --interactive.")
+    if write and (interactive or not path):
+        raise UsageError("--write needs a FILE, and no --interactive. In the editor, Ctrl-S saves.")
+    file = None
+    if path:
+        file = (
+            new_file(path, settings.encoding)
+            if interactive and not path.exists()
+            else read(path, settings)
+        )
+    text = file.text if file else piped or ""
+    cursor = cursor_offset(text, line, column)
+    if not (interactive or text.strip() or context_paths):
+        raise UsageError(
+            f"{path or 'The piped input'} is empty. Write a first line for the model to continue."
+        )
+    context = [read(other, settings) for other in context_paths]
+
+    with load(settings) as llm:
+        if interactive:
+            from specchat.terminal.editor.editor import Editor
+
+            Editor(llm.pair, settings, file, cursor, context).run()
+            return
+        stream = llm.complete(file or text, line=line, column=column, context=context)
+        for notice in stream.notices:
+            say(notice, "")
+        reply(stream, "code", as_json)
+    if file and write:
+        stream.write()
+        report_written(file.path)
+        if broken := syntax_broken(file.path.name, text, stream.new_text):
+            say(f"The file now {broken}.", "yellow")

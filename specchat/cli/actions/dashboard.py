@@ -1,0 +1,70 @@
+"""The server's panel: a row for each live request, and the totals."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from specchat.reporting import size_text
+from specchat.runtime.machine import used_memory
+from specchat.runtime.scheduler import Job, Scheduler
+from specchat.terminal.live import Live
+from specchat.terminal.output import can_redraw
+from specchat.terminal.panel import framed, inner_width, legend, marks
+from specchat.text.visible import one_line
+
+_FRAME = 0.5
+
+
+@contextlib.contextmanager
+def dashboard(scheduler: Scheduler, wanted: bool) -> Iterator[None]:
+    if not (wanted and can_redraw(sys.stderr)):
+        yield
+        return
+    live, done = Live(sys.stderr), threading.Event()
+
+    def draw() -> None:
+        counts: deque[tuple[float, int]] = deque(maxlen=8)
+        while not done.wait(_FRAME if counts else 0):
+            counts.append((time.monotonic(), scheduler.totals.tokens))
+            rate = (counts[-1][1] - counts[0][1]) / max(counts[-1][0] - counts[0][0], _FRAME)
+            live.draw(live.styled(_rows(scheduler, rate, live.size.columns)))
+
+    with live.showing():
+        drawing = threading.Thread(target=draw)
+        drawing.start()
+        try:
+            yield
+        finally:
+            done.set()
+            drawing.join()
+
+
+def _rows(scheduler: Scheduler, rate: float, width: int) -> list[Text]:
+    (jobs, waiting), totals = scheduler.load(), scheduler.totals
+    inner, endings = inner_width(width), totals.endings
+    accepted = f"{totals.accepted / totals.drafted:.0%} accepted" if totals.drafted else "no drafts"
+    ended = [f"{endings['stop'] + endings['length']} answered"]
+    ended += [f"{endings[how]} {how}" for how in ("cancelled", "failed", "refused") if endings[how]]
+    body = [
+        *([_row(job, inner) for job in jobs] or [Text("waiting for a request", "dim")]),
+        legend(inner, drafters=False),
+        Text.assemble((f"{rate:.1f} tok/s", "bold"), f" · {totals.tokens} tokens · {accepted}"),
+        Text(" · ".join([*ended, f"memory {size_text(used_memory())}"]), "dim"),
+    ]
+    status = f"{len(jobs)} of {scheduler.pair.choice.slots} slots in use, {waiting} in the queue"
+    return framed(one_line(scheduler.pair.weights.name), body, status, inner)
+
+
+def _row(job: Job, width: int) -> Text:
+    tally, row = job.tally, Text(f"{job.label:<11}")
+    if not tally.rounds:
+        done = job.reading.done if job.reading else job.cached
+        return row.append(f"reading {done}/{len(tally.request.prompt)} tokens", "dim")
+    row.append(f"{len(tally.tokens):>4} tokens {tally.tokens_per_s or 0:>5.1f} tok/s  ")
+    strip = Text(" ").join(marks(round_) for round_ in tally.rounds[-24:])
+    return row + strip[max(len(strip) - (width - len(row)), 0) :]

@@ -1,0 +1,117 @@
+"""`specchat models`: shows and changes the user's library of models."""
+
+import re
+from dataclasses import asdict
+
+from specchat.errors import UsageError, UserError
+from specchat.models.names import lasting, names_weights, resolve, resolve_pair, split_type
+from specchat.models.registry import PairEntry, add_pair, load_registry, user_file
+from specchat.reporting import size_text
+from specchat.runtime import catalogue
+from specchat.runtime.catalogue import Listing
+from specchat.runtime.loading import Loader
+from specchat.settings.options import Settings
+from specchat.terminal.output import TerminalReporter, print_json, say
+from specchat.terminal.tables import print_lines, print_table
+
+_YES_NO = {True: "yes", False: "no", None: "?"}
+
+
+def list_pairs(settings: Settings, as_json: bool) -> None:
+    registry, listings = load_registry(), []
+    for name in registry.pairs:
+        try:
+            listings.append(catalogue.describe(name, registry, settings.choice().backend))
+        except UserError as error:
+            say(str(error), "")
+    if as_json:
+        print_json([asdict(listing) for listing in listings])
+        return
+    print_table(
+        ("pair", "size", "backend", "downloaded", "fits", "speed-up"),
+        [
+            (
+                pair.name + " (default)" * (pair.name == registry.default),
+                _size(pair),
+                ", ".join(pair.backends),
+                _YES_NO[pair.downloaded],
+                _YES_NO[pair.fits],
+                _speedup(pair),
+            )
+            for pair in listings
+        ],
+    )
+    say("~ marks an estimate. `specchat bench -m PAIR` measures the speed-up here.")
+
+
+def show(settings: Settings, name: str, as_json: bool) -> None:
+    pair = catalogue.describe(name, load_registry(), settings.choice().backend)
+    if as_json:
+        print_json(asdict(pair))
+        return
+    rows = {
+        "pair": f"{pair.name}: {pair.about}" if pair.about else pair.name,
+        "target": f"{pair.target} ({pair.type})" if pair.type else pair.target,
+        "target file": pair.target_path or "not downloaded",
+        "draft": pair.draft or "lookup",
+        "draft file": pair.draft_path
+        or ("not downloaded" if names_weights(pair.draft) else "none"),
+        "backends": ", ".join(pair.backends),
+        "size": _size(pair),
+        "fits": _YES_NO[pair.fits],
+        "speed-up": _speedup(pair),
+    }
+    for label, value in rows.items():
+        print_lines(f"{label:<12} {value}", wrap=False)
+
+
+def pull(settings: Settings, name: str) -> None:
+    registry = load_registry()
+    source, draft = resolve_pair(name, registry)
+    loader = Loader(settings.choice(), registry, TerminalReporter())
+    for weights in filter(None, loader.pair(source, split_type(name)[1], draft)):
+        weights.footprint()
+        say(f"{weights.name} is ready: {weights.path}", "")
+
+
+def add(name: str, target: str, draft: str | None, about: str, replace: bool) -> None:
+    registry = load_registry()
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise UsageError(f"{name!r} cannot name a pair. Use letters, digits, dots and dashes.")
+    if name in registry.pairs and not replace:
+        raise UsageError(
+            f"There is a pair named {name} already. Add --replace, or choose another name."
+        )
+    resolve(target, registry)
+    if draft and names_weights(draft):
+        resolve(draft, registry)
+    add_pair(name, PairEntry(lasting(target), draft and lasting(draft), about))
+    say(f"Added {name} to {user_file()}. Try it with: specchat chat -m {name}", "")
+
+
+def remove(name: str) -> None:
+    listed = name in load_registry().pairs
+    freed, kept = catalogue.remove(name)
+    if listed and name not in load_registry().pairs:
+        say(f"Removed {name} from {user_file()}.", "")
+    say(
+        f"Freed {size_text(freed)}."
+        if freed
+        else "specchat has made or fetched no file that could go.",
+        "",
+    )
+    for model in kept:
+        say(
+            f"Kept {model}, which another pair uses. To remove it too: specchat models rm {model}",
+            "",
+        )
+
+
+def _size(pair: Listing) -> str:
+    return (
+        "?" if pair.size_bytes is None else "~" * (not pair.downloaded) + size_text(pair.size_bytes)
+    )
+
+
+def _speedup(pair: Listing) -> str:
+    return f"{pair.speedup:.2f}×" if pair.speedup else "-"

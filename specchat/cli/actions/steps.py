@@ -1,0 +1,31 @@
+"""The steps that commands share: read a file, load the pair, show one reply."""
+
+from pathlib import Path
+
+from specchat.api.llm import LLM
+from specchat.api.stream import Stream
+from specchat.settings.options import Settings
+from specchat.storage.files import TextFile, read_file
+from specchat.terminal.display import Kind, show
+from specchat.terminal.output import TerminalReporter, print_json, say
+
+
+def read(path: Path, settings: Settings) -> TextFile:
+    return read_file(path, settings.encoding, TerminalReporter().notice)
+
+
+def load(settings: Settings, slots: int = 1) -> LLM:
+    return LLM.open(settings, TerminalReporter(), slots)
+
+
+def reply(stream: Stream, kind: Kind, as_json: bool) -> None:
+    """A reply that was interrupted ends the command."""
+    tally = show(stream, "hidden" if as_json else kind)
+    if tally.finish_reason is None:
+        raise KeyboardInterrupt
+    if as_json:
+        print_json(tally.as_json())
+
+
+def report_written(path: Path) -> None:
+    say(f"Wrote {path}. `specchat undo` takes it back.")

@@ -1,0 +1,1 @@
+"""One module for each command's options and help. They import little, so `--help` is quick."""

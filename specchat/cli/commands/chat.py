@@ -1,0 +1,27 @@
+"""`specchat chat`"""
+
+from typing import Annotated
+
+import typer
+
+from specchat.cli.options import AsJson, with_settings
+from specchat.settings.options import DISPLAY, INPUT, PAIR, SAMPLING, Settings
+
+
+@with_settings(PAIR, SAMPLING, DISPLAY, INPUT)
+def chat(
+    settings: Settings,
+    latest: Annotated[
+        bool, typer.Option("--continue", "-c", help="Go on with the last conversation.")
+    ] = False,
+    resume: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Go on with a conversation, by name, id or number."),
+    ] = None,
+    save: Annotated[bool, typer.Option(help="Save the conversation and the input history.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Chat with a model. Piped text gets one reply."""
+    from specchat.terminal.chat.repl import chat
+
+    chat(settings, resume, save, as_json, latest)

@@ -1,0 +1,30 @@
+"""`specchat generate`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from specchat.cli.options import AsJson, with_settings
+from specchat.settings.options import DISPLAY, INPUT, PAIR, SAMPLING, Settings
+
+
+@with_settings(PAIR, SAMPLING, DISPLAY, INPUT)
+def generate(
+    settings: Settings,
+    prompt: Annotated[
+        list[str] | None, typer.Argument(metavar="[PROMPT]", help="Comes after any piped text.")
+    ] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Continue the text, with no chat template.")
+    ] = False,
+    predict: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draft from a file that the reply should resemble."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write one reply to stdout."""
+    from specchat.cli.actions.generate import generate
+
+    generate(settings, " ".join(prompt or ()), raw, predict, as_json)

@@ -1,0 +1,79 @@
+"""`specchat models`"""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from specchat.cli.options import AsJson, with_settings
+from specchat.settings.options import PAIR, Settings
+
+app = typer.Typer(help="List, fetch, add, remove and compare models.", rich_markup_mode=None)
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+
+
+@app.command("list")
+@with_settings("backend")
+def list_(settings: Settings, as_json: AsJson = False) -> None:
+    """List the pairs."""
+    from specchat.cli.actions.models import list_pairs
+
+    list_pairs(settings, as_json)
+
+
+@app.command()
+@with_settings("backend")
+def show(settings: Settings, name: Name, as_json: AsJson = False) -> None:
+    """Show a pair and its files."""
+    from specchat.cli.actions.models import show
+
+    show(settings, name, as_json)
+
+
+@app.command()
+@with_settings("backend", "dtype", "offline", "trust_remote_code")
+def pull(settings: Settings, name: Name) -> None:
+    """Download and convert a pair or a model now."""
+    from specchat.cli.actions.models import pull
+
+    pull(settings, name)
+
+
+@app.command()
+def add(
+    name: Name,
+    target: Annotated[str, typer.Argument(metavar="TARGET")],
+    draft: Annotated[str | None, typer.Argument(metavar="[DRAFT]")] = None,
+    about: Annotated[str, typer.Option(metavar="TEXT", help="What the pair is for.")] = "",
+    overwrite: Annotated[
+        bool, typer.Option("--replace", help="Replace a pair of this name.")
+    ] = False,
+) -> None:
+    """Name a pair in your own registry."""
+    from specchat.cli.actions.models import add
+
+    add(name, target, draft, about, overwrite)
+
+
+@app.command()
+def rm(name: Name) -> None:
+    """Delete what specchat made or fetched for a pair or a model."""
+    from specchat.cli.actions.models import remove
+
+    remove(name)
+
+
+@app.command()
+@with_settings(PAIR, "max_tokens", without=("model", "draft", "draft_length", "lookup"))
+def check(
+    settings: Settings,
+    target: Annotated[str, typer.Argument(metavar="TARGET")],
+    drafts: Annotated[
+        list[str] | None, typer.Argument(metavar="[DRAFT]...", help="Default: all those at hand.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find out which draft suits a target, by trying them."""
+    from specchat.cli.actions.check import check
+
+    check(replace(settings, model=target), drafts or (), as_json)

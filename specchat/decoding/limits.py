@@ -1,0 +1,6 @@
+"""Sizes that the options' ranges and help share with the engine. Importing them costs nothing."""
+
+MAX_DRAFT = 63
+"""The most guesses that one pass scores for one sequence."""
+PENALTY_WINDOW = 64
+"""How many of the latest tokens the repeat penalty applies to."""

@@ -1,0 +1,149 @@
+"""Decides how much to draft. Pure: times and outcomes go in, decisions come out.
+
+Time is counted in plain passes of the target, so plain decoding makes one token per unit.
+"""
+
+from dataclasses import dataclass, field
+
+from specchat.decoding.pacer.acceptance import Chances, DraftModelHealth, ReplyCalibration
+from specchat.decoding.pacer.constants import PACER
+from specchat.decoding.pacer.costs import Costs, DraftCosts
+from specchat.decoding.pacer.prices import Prices
+
+
+@dataclass
+class PacerProfile:
+    """All that the pacer has learned of one pair on one machine. It carries over between runs."""
+
+    costs: dict[int, Costs] = field(default_factory=dict)
+    """By band of context length, since attention changes the curve's shape."""
+    drafts: dict[str, DraftCosts] = field(default_factory=dict)
+    chances: Chances = field(default_factory=Chances)
+    rewind: float = 0.0
+    """What a rejected draft adds, on a model that cannot simply forget it."""
+    reply_tokens: float = PACER.assumed_reply
+    """The usual length of a reply that goes past its first sentence."""
+
+
+class ReplyPacing:
+    """The pacer's view of one reply."""
+
+    def __init__(self, profile: PacerProfile, max_tokens: int) -> None:
+        self.calibration = ReplyCalibration(profile.chances)
+        self.health = DraftModelHealth()
+        self.past_first_sentence = False
+        self.retry_in = 0
+        self._emitted, self._max_tokens = 0, max_tokens
+        self._usual_length = profile.reply_tokens
+
+    def advance(self, tokens: int) -> None:
+        self._emitted += tokens
+        self.health.pause_left -= tokens
+        self.retry_in -= tokens
+
+    @property
+    def paused(self) -> bool:
+        return self.health.pause_left > 0 or self.retry_in > 0
+
+    @property
+    def may_be_brief(self) -> bool:
+        return not self.past_first_sentence and self._emitted < PACER.longest_sentence
+
+    @property
+    def tokens_to_come(self) -> float:
+        expected = max(self._usual_length - self._emitted / 2, self._emitted / 2)
+        return min(expected, self._max_tokens - self._emitted)
+
+
+class Pacer:
+    def __init__(self, profile: PacerProfile | None = None) -> None:
+        self.profile = profile or PacerProfile()
+        self._costs = Costs()
+        self._base = 1
+        self._since_plain = 0
+
+    def begin_round(self, sequences: int, context: int) -> None:
+        self._costs, self._base = self._band(context), sequences
+
+    def prices(self, widest: int) -> Prices | None:
+        """This round's costs, or None if it should be plain so that the baseline gets measured."""
+        if not self._costs.settled(self._base) or self._since_plain >= PACER.baseline_rounds:
+            return None
+        return Prices(self._costs.curve(self._base, widest), self.profile.rewind)
+
+    def draft_step(self, name: str, weight: float, sequences: int = 1) -> float:
+        costs = self._draft_costs(name, weight)
+        return (costs.step + costs.read * (sequences - 1)) / self._batch_cost
+
+    def allowance(
+        self, pacing: ReplyPacing, name: str, weight: float, backlog: int, prices: Prices
+    ) -> int:
+        """How many tokens the draft model may read in order to guess now. Zero if it should not."""
+        costs = self._draft_costs(name, weight)
+        rate = prices.model_rate(
+            pacing.health.acceptance + PACER.stopping_bonus,
+            self.draft_step(name, weight, self._base),
+        )
+        saving = 1 / self._base - 1 / rate
+        needed_saving = PACER.saving_to_stay if pacing.health.guesses else PACER.saving_to_start
+        if saving * self._base < needed_saving:
+            if not pacing.health.guesses:  # Priced out untried: the price may be out of date.
+                costs.step = max(PACER.price_decay * costs.step, min(weight, costs.step))
+            pacing.health.pause()
+            return 0
+        read = costs.read / self._batch_cost
+        if read * backlog < PACER.free_catch_up:
+            return max(backlog, 1)
+        for_each_token = PACER.catch_up_share * saving / read
+        to_come = pacing.tokens_to_come
+        if pacing.may_be_brief:
+            affordable = for_each_token * min(to_come, PACER.sentence)
+        else:
+            affordable = PACER.window_share * saving / read * to_come
+        if affordable < (needed := min(backlog, PACER.shortest_window)):
+            pacing.retry_in = 0 if pacing.may_be_brief else PACER.retry_tokens
+            return 0
+        return max(int(for_each_token * to_come), needed)
+
+    def observe_pass(self, width: int, seconds: float, rewind_s: float = 0) -> None:
+        """`seconds` includes `rewind_s`."""
+        self._costs.observe(width, seconds - rewind_s)
+        self._since_plain = 0 if width == self._base else self._since_plain + 1
+        if rewind_s and (plain := self.plain_s):
+            known = self.profile.rewind
+            sample = min(rewind_s / plain, 2 * known + 2)  # A stall counts for little.
+            self.profile.rewind += (PACER.rewind_gain if known else 1) * (sample - known)
+
+    def observe_draft(self, name: str, weight: float, tokens: int, seconds: float) -> None:
+        if plain := self.plain_s:
+            self._draft_costs(name, weight).observe(tokens, self._batch_cost * seconds / plain)
+
+    def observe_reply(self, tokens: int, cut_short: bool) -> None:
+        usual = self.profile.reply_tokens
+        tokens_seen = max(tokens, usual if cut_short else PACER.shortest_reply)
+        self.profile.reply_tokens += PACER.reply_length_gain * (tokens_seen - usual)
+
+    @property
+    def plain_s(self) -> float | None:
+        """What a pass with no draft takes now."""
+        return self._costs.seconds(self._base)
+
+    @property
+    def _batch_cost(self) -> float:
+        """A plain pass for all of this round's sequences, in plain passes for one."""
+        alone, now = self._costs.seconds(1), self.plain_s
+        return now / alone if alone and now else 1.0
+
+    def _draft_costs(self, name: str, weight: float) -> DraftCosts:
+        return self.profile.drafts.setdefault(name, DraftCosts.assumed(weight))
+
+    def _band(self, context: int) -> Costs:
+        bands = self.profile.costs
+        band = (context // PACER.first_band).bit_length()
+        if band not in bands:
+            nearest = min(bands, key=lambda other: abs(other - band), default=None)
+            known = Costs() if nearest is None else bands[nearest]
+            bands[band] = Costs.from_record(
+                known.as_record(), PACER.change_between_bands if bands else 0
+            )
+        return bands[band]

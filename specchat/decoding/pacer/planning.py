@@ -1,0 +1,156 @@
+"""Builds a round's drafts: drafters guess for as long as the pacer says that it pays."""
+
+from collections.abc import Callable, Sequence
+
+from specchat.decoding.contracts import Context, Drafter
+from specchat.decoding.draft import Draft
+from specchat.decoding.events import Status
+from specchat.decoding.limits import MAX_DRAFT
+from specchat.decoding.pacer.constants import PACER
+from specchat.decoding.pacer.pacer import Pacer
+from specchat.decoding.pacer.prices import Prices
+
+
+class Planner:
+    """Takes at most one free drafter and one that costs time."""
+
+    def __init__(
+        self,
+        context: Context,
+        drafters: Sequence[Drafter],
+        pacer: Pacer,
+        length: int | None,
+        clock: Callable[[], float],
+    ) -> None:
+        self._context, self._pacer, self._length, self._clock = context, pacer, length, clock
+        self._free = next((drafter for drafter in drafters if not drafter.weight), None)
+        self._model = next((drafter for drafter in drafters if drafter.weight), None)
+
+    def plan(self, drafts: Sequence[Draft]) -> None:
+        lengths = [len(draft.reply.tokens) for draft in drafts]
+        self._pacer.begin_round(len(drafts), sum(lengths))
+        if not (self._free or self._model):
+            return
+        spare = [min(self._context.capacity - length, MAX_DRAFT) for length in lengths]
+        prices = self._pacer.prices(len(drafts) + sum(spare))
+        if self._length:
+            self._fill(drafts)
+        elif prices is None:
+            for draft in drafts:
+                draft.status = Status.MEASURING
+        else:
+            rate = self._grow(drafts, prices)
+            self._trim(drafts, prices, rate, spare)
+
+    def _fill(self, drafts: Sequence[Draft]) -> None:
+        """Draft as much as the user asked for, whatever it costs."""
+        for draft in drafts:
+            draft.status, draft.allowance = Status.FIXED, self._context.capacity
+        self._look_up(drafts, floor=0)
+        while stepping := self._ready(drafts):
+            self._step(stepping)
+            self._look_up(stepping, floor=0)
+        for draft in drafts:
+            draft.take_tail()
+            draft.kept = len(draft.chain)
+
+    def _grow(self, drafts: Sequence[Draft], prices: Prices) -> float:
+        """Gather guesses. Returns what a unit of time is worth in this round, in tokens."""
+        for draft in drafts:
+            draft.status = Status.UNSURE
+        self._look_up(drafts)
+        free_rate = prices.rate([node.reach for draft in drafts for node in draft.tail])
+        rate, step = self._set_allowances(drafts, prices, free_rate)
+        # Price time at the best rate in sight, since copying can resume next round.
+        rate = max(PACER.sustained_share * max(rate, free_rate), PACER.least_rate * len(drafts))
+        while stepping := self._ready(drafts):
+            kept = [node.reach for draft in drafts for node in (*draft.chain, *draft.rivals)]
+            kept += [node.reach for d in drafts if d not in stepping for node in d.tail]
+            instead = [node.reach for draft in stepping for node in draft.tail]
+            tips = [(draft.reach, draft.reply.pacing.health.acceptance) for draft in stepping]
+            if not prices.worth_a_step(kept, instead, tips, step, rate):
+                break
+            self._step(stepping)
+            self._look_up(stepping)
+        return rate
+
+    def _set_allowances(
+        self, drafts: Sequence[Draft], prices: Prices, free_rate: float
+    ) -> tuple[float, float]:
+        """Set the draft model's allowances. Returns the rate it keeps up, and a step's cost."""
+        model, rate = self._model, float(len(drafts))
+        if model is None:
+            return rate, 0
+        step = self._pacer.draft_step(model.name, model.weight, len(drafts))
+        acceptance = sum(draft.reply.pacing.health.acceptance for draft in drafts) / len(drafts)
+        model_rate = 0.0
+        for draft in drafts:
+            pacing = draft.reply.pacing
+            if not pacing.paused:
+                model_rate = model_rate or prices.model_rate(acceptance, step)
+                backlog = model.backlog(draft.ask())
+                if not draft.open or (
+                    free_rate > PACER.lookup_lead * model_rate and backlog > PACER.small_backlog
+                ):
+                    continue
+                draft.allowance = self._pacer.allowance(
+                    pacing, model.name, model.weight, backlog, prices
+                )
+            if draft.allowance:
+                rate = model_rate
+            else:
+                draft.status = Status.RESTING if pacing.health.pause_left > 0 else Status.BEHIND
+        return rate, step
+
+    def _ready(self, drafts: Sequence[Draft]) -> list[Draft]:
+        """The drafts that the model could extend, once they have the free guesses that beat it."""
+        allowed = [draft for draft in drafts if self._model and draft.allowance]
+        for draft in allowed:
+            draft.take_tail(least_chance=draft.reply.pacing.health.acceptance)
+        return [draft for draft in allowed if draft.open]
+
+    def _look_up(self, drafts: Sequence[Draft], floor: float = PACER.least_reach) -> None:
+        asking = [draft for draft in drafts if draft.open]
+        if self._free:
+            for draft, proposal in zip(
+                asking, self._free.propose([d.ask() for d in asking]), strict=True
+            ):
+                draft.offer(proposal.chain, floor)
+
+    def _step(self, drafts: Sequence[Draft]) -> None:
+        model = self._model
+        assert model is not None
+        asks = [draft.ask() for draft in drafts]
+        read = sum(min(model.backlog(ask), ask.allowance) for ask in asks)
+        started = self._clock()
+        proposals = model.propose(asks)
+        self._pacer.observe_draft(model.name, model.weight, read, self._clock() - started)
+        for draft, proposal in zip(drafts, proposals, strict=True):
+            draft.allowance = self._context.capacity  # It has caught up.
+            draft.merge(proposal)
+
+    def _trim(
+        self, drafts: Sequence[Draft], prices: Prices, rate: float, spare: Sequence[int]
+    ) -> None:
+        """Share the best width among the likeliest guesses, whichever sequence they are for."""
+        pool = []
+        most_rivals = self._context.max_rivals if len(drafts) == 1 else 0
+        for draft in drafts:
+            draft.take_tail()
+            rivals = sorted(draft.rivals, key=lambda node: -node.reach)[:most_rivals]
+            pool += [(node, draft, False) for node in draft.chain if node.reach]
+            pool += [(node, draft, True) for node in rivals if node.reach]
+        pool.sort(key=lambda entry: -entry[0].reach)  # Stable, so a guess follows its parent.
+        places = prices.best([node.reach for node, _, _ in pool], rate)[0] - len(drafts)
+        for node, draft, is_rival in pool[:places]:
+            if is_rival:
+                draft.kept_rivals.append(node)
+            else:
+                draft.kept += 1
+        places -= len(pool)
+        for draft, room in zip(drafts, spare, strict=True):
+            draft.padding = max(0, min(places, room - draft.kept - len(draft.kept_rivals)))
+            places -= draft.padding
+            if draft.kept:
+                copied = self._free and draft.chain[0].guess.drafter == self._free.name
+                draft.status = Status.COPYING if copied else Status.DRAFTING

@@ -1,0 +1,73 @@
+"""The pacer's objective: the most expected tokens for the time that a round takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from specchat.decoding.pacer.constants import PACER
+
+
+@dataclass(frozen=True)
+class Prices:
+    """One round's costs. A `reach` is a guess's chance of being accepted, with all before it."""
+
+    curve: Sequence[tuple[int, float]]
+    rewind: float = 0.0
+
+    def best(self, reaches: Sequence[float], rate: float) -> tuple[int, float, float]:
+        """The best width when a unit of time is worth `rate` tokens, its tokens and its cost."""
+        base = self.curve[0][0]
+        ranked = sorted(reaches, reverse=True)
+        gains = [0.0, *accumulate(ranked)]
+        best, best_value = (base, float(base), 1.0), base - rate
+        for width, cost in self.curve[1:]:
+            kept = min(width - base, len(ranked))
+            cost += self.rewind * (1 - ranked[kept - 1] if kept == width - base else 1)
+            if (value := base + gains[kept] - rate * cost) > best_value:
+                best, best_value = (width, base + gains[kept], cost), value
+            if width - base >= len(ranked) + PACER.tile:  # Padding never needs more.
+                break
+        return best
+
+    def value(self, reaches: Sequence[float], rate: float) -> float:
+        _, tokens, cost = self.best(reaches, rate)
+        return tokens - rate * cost
+
+    def rate(self, reaches: Sequence[float]) -> float:
+        """The most tokens per unit of time that these guesses can give."""
+        rate = float(self.curve[0][0])
+        for _ in range(3):  # Dinkelbach's iteration for the best ratio.
+            _, tokens, cost = self.best(reaches, rate)
+            rate = tokens / cost
+        return rate
+
+    def model_rate(self, acceptance: float, step: float) -> float:
+        """The rate that a draft model would keep up, at its best fixed length."""
+        base = self.curve[0][0]
+        acceptance = min(acceptance, 0.99)  # The sum below is undefined at 1.
+        best = float(base)
+        for width, cost in self.curve[1:]:
+            length = (width - base) / base
+            tokens = base * (1 - acceptance ** (length + 1)) / (1 - acceptance)
+            rewind = self.rewind * (1 - acceptance**length)
+            best = max(best, tokens / (cost + rewind + step * max(length, 1)))
+        return best
+
+    def worth_a_step(
+        self,
+        kept: Sequence[float],
+        instead: Sequence[float],
+        tips: Sequence[tuple[float, float]],
+        step: float,
+        rate: float,
+    ) -> bool:
+        """Whether more draft-model steps beat stopping with the free guesses in `instead`.
+
+        `tips` has the reach and the expected acceptance of each sequence that would step.
+        """
+        stop = self.value([*kept, *instead], rate)
+        for steps in PACER.look_ahead:
+            hoped = [reach * a**n for reach, a in tips for n in range(1, steps + 1)]
+            if self.value([*kept, *hoped], rate) - rate * step * steps > stop:
+                return True
+        return False

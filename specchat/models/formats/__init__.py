@@ -1,0 +1,1 @@
+"""Readers for GGUF files and transformers folders, and the converter between them."""

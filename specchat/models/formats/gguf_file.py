@@ -1,0 +1,100 @@
+"""Reads a GGUF file's header, to check and size a model before native code sees it.
+
+`gguf.GGUFReader` builds an object for every token, which takes seconds; this skips them.
+"""
+
+import mmap
+import re
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from specchat.errors import UserError
+from specchat.models.formats.damage import damaged
+
+_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+_PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
+
+
+@dataclass(frozen=True)
+class Header:
+    values: dict[str, Any]
+    """Arrays of text are left out."""
+    size: int
+    """In bytes, of all parts."""
+
+    def of_model(self, key: str, default: Any = 0) -> Any:
+        return self.values.get(f"{self.values.get('general.architecture')}.{key}", default)
+
+
+def parts_of(name: str) -> list[str]:
+    """Every part of a split model, given the name of any one."""
+    match = _PART.fullmatch(name)
+    if match is None:
+        return [name]
+    return [f"{match[1]}-{n:05}-of-{match[3]}.gguf" for n in range(1, int(match[3]) + 1)]
+
+
+def first_part(path: Path) -> Path:
+    return path.with_name(parts_of(path.name)[0])
+
+
+def read_header(path: Path) -> Header:
+    parts = [path.with_name(name) for name in parts_of(path.name)]
+    for part in parts:
+        if not part.exists():
+            raise UserError(f"{part} is missing. Download every part of the model.")
+    values, *_ = (_read_part(part) for part in parts)
+    return Header(values, sum(part.stat().st_size for part in parts))
+
+
+def _read_part(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return _Cursor(data).header()
+    except (ValueError, KeyError, OverflowError, struct.error):
+        raise damaged(path, "GGUF") from None
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+
+
+class _Cursor:
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data, self._at = data, 0
+
+    def header(self) -> dict[str, Any]:
+        magic, _, tensors, count = self._unpack("4sIQQ")
+        if magic != b"GGUF":
+            raise ValueError("no GGUF magic")
+        values = {self._string(): self._value(*self._unpack("I")) for _ in range(count)}
+        for _ in range(tensors):
+            self._string()
+            offset = self._unpack(f"{self._unpack('I')[0]}QIQ")[-1]
+            if self._at + offset > len(self._data):
+                raise ValueError("a tensor lies past the end")
+        return values
+
+    def _value(self, kind: int) -> Any:
+        if kind == _STRING:
+            return self._string()
+        if kind != _ARRAY:
+            return self._unpack(_SCALARS[kind])[0]
+        kind, count = self._unpack("IQ")
+        if kind != _STRING:
+            return self._unpack(f"{count}{_SCALARS[kind]}")
+        at, data, length_at = self._at, self._data, _LENGTH.unpack_from
+        for _ in range(count):
+            at += 8 + length_at(data, at)[0]
+        self._at = at
+        return None
+
+    def _string(self) -> str:
+        return str(self._unpack(f"{self._unpack('Q')[0]}s")[0], errors="replace")
+
+    def _unpack(self, layout: str) -> tuple[Any, ...]:
+        values = struct.unpack_from("<" + layout, self._data, self._at)
+        self._at += struct.calcsize("<" + layout)
+        return values

@@ -1,0 +1,1 @@
+"""A loaded pair: where its models run, what fits in memory, and who may use it next."""

@@ -1,0 +1,125 @@
+"""What is known of the registry's pairs without loading or downloading anything."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from specchat.errors import UserError
+from specchat.models.formats import folder as folders
+from specchat.models.formats.gguf_file import first_part, read_header
+from specchat.models.names import names_weights, resolve, resolve_pair, split_type
+from specchat.models.registry import Registry, Source, load_registry, remove_pair
+from specchat.models.store import Store, file_type
+from specchat.runtime import machine, memory
+from specchat.runtime.loading import Weights
+from specchat.runtime.profiles import measured_speedups
+from specchat.settings.options import Backend
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    about: str
+    target: str
+    draft: str | None
+    type: str | None
+    backends: list[Backend]
+    downloaded: bool
+    size_bytes: int | None
+    """Of both models' files. An estimate until they are downloaded."""
+    fits: bool | None
+    speedup: float | None
+    target_path: str | None
+    draft_path: str | None
+
+
+def describe(name: str, registry: Registry, backend: Backend | None = None) -> Listing:
+    target, draft_name = resolve_pair(name, registry)
+    sources = _sources(name, registry)
+    paths = [Store(offline=True).ready(s, backend, draft=n > 0) for n, s in enumerate(sources)]
+    paths = [path and first_part(path) for path in paths]
+    sizes = [
+        _size(path) if path else memory.estimated_size(sources[n], n > 0)
+        for n, path in enumerate(paths)
+    ]
+    size = int(sum(filter(None, sizes))) if all(sizes) else None
+    in_layout = target.path.is_dir() if target.path else bool(target.safetensors)
+    backends: list[Backend] = ["llamacpp", "pytorch"] if in_layout else ["llamacpp"]
+    entry = registry.pairs.get(name.partition(":")[0])
+    return Listing(
+        name=name,
+        about=entry.about if entry else "",
+        target=target.name,
+        draft=sources[1].name if sources[1:] else draft_name,
+        type=target.type if target.path or backend == "pytorch" else file_type(target, draft=False),
+        backends=backends,
+        downloaded=all(paths),
+        size_bytes=size,
+        fits=None if size is None else memory.roughly_fits(size, _free_memory()),
+        speedup=measured_speedups().get(name),
+        target_path=str(paths[0]) if paths[0] else None,
+        draft_path=str(paths[1]) if paths[1:] and paths[1] else None,
+    )
+
+
+def drafts_at_hand(target: Weights) -> list[str]:
+    """The registry's models that are on this machine and smaller than the target."""
+    store, found = Store(offline=True), []
+    for name, source in load_registry().models.items():
+        paths = (
+            store.ready(source, None, True),
+            store.downloaded(source),
+            store.ready(source, None),
+        )
+        size = next((_size(path) for path in paths if path), None)
+        if size and name != target.name and size < 0.6 * (_size(target.path) or 0):
+            found.append(name)
+    return found
+
+
+def remove(name: str) -> tuple[int, list[str]]:
+    """Delete a pair's files and its entry in the user's registry.
+
+    Returns the bytes freed, and the models that were kept because another pair here uses them.
+    """
+    registry, store = load_registry(), Store(offline=True)
+    base = name.partition(":")[0]
+    in_use = set()
+    for other in registry.pairs if base in registry.pairs else ():
+        sources = _sources(other, registry, forgiving=True)
+        if (
+            other != base
+            and sources
+            and (store.ready(sources[0], None) or store.downloaded(sources[0]))
+        ):
+            in_use |= {source.name for source in sources}
+    sources = _sources(name, registry, forgiving=base in registry.pairs)
+    if split_type(name)[1]:
+        return store.remove_type(sources[0]), []
+    freed = sum(store.remove(source) for source in sources if source.name not in in_use)
+    remove_pair(name)
+    return freed, [source.name for source in sources if source.name in in_use]
+
+
+def _sources(name: str, registry: Registry, forgiving: bool = False) -> list[Source]:
+    try:
+        target, draft = resolve_pair(name, registry)
+        return [target, resolve(draft, registry)] if draft and names_weights(draft) else [target]
+    except UserError:
+        if forgiving:  # A pair whose files have moved must still be removable.
+            return []
+        raise
+
+
+def _size(path: Path) -> int | None:
+    try:
+        if path.is_dir():
+            return sum(file.stat().st_size for file in folders.weight_files(path))
+        return read_header(path).size
+    except UserError:
+        return None
+
+
+def _free_memory() -> int:
+    from specchat.backends.llamacpp.devices import free_gpu_memory
+
+    return free_gpu_memory("auto") or machine.free_memory()

@@ -1,0 +1,115 @@
+"""Turns a choice into files, and files into loaded models."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from specchat.backends.placement import Placement
+from specchat.decoding.contracts import Model
+from specchat.errors import UserError
+from specchat.models.backend import backend_beside
+from specchat.models.names import names_weights, resolve
+from specchat.models.registry import Registry, Source
+from specchat.models.store import Store
+from specchat.reporting import Reporter
+from specchat.runtime import machine, memory
+from specchat.settings.options import Backend, Choice
+
+_log = logging.getLogger(__name__)
+_GGUF_TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int8": "q8_0"}
+_DTYPES = {file_type: dtype for dtype, file_type in _GGUF_TYPES.items()}
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A model that is on this machine, and where it is to run."""
+
+    name: str
+    path: Path
+    placement: Placement
+    backend: Backend
+
+    @property
+    def loads_in_parallel(self) -> bool:
+        """Loading in transformers, or on a GPU, changes state that all threads share."""
+        if self.backend != "llamacpp":
+            return False
+        from specchat.backends.llamacpp.devices import uses_gpu
+
+        return not uses_gpu(self.placement.device)
+
+    def footprint(self) -> memory.Footprint:
+        """Also checks the files, so that a damaged one never reaches native code."""
+        if self.backend == "llamacpp":
+            return memory.gguf_footprint(self.path)
+        from specchat.backends.pytorch.devices import weight_size
+
+        return memory.folder_footprint(self.path, weight_size(self.placement))
+
+    def free_memory(self) -> int:
+        if self.backend == "llamacpp":
+            from specchat.backends.llamacpp.devices import free_gpu_memory
+        else:
+            from specchat.backends.pytorch.devices import free_gpu_memory
+        on_gpu = free_gpu_memory(self.placement.device)
+        return machine.free_memory() if on_gpu is None else on_gpu
+
+    def load(self, reporter: Reporter) -> Model:
+        _log.info("Loading %s on %s from %s", self.name, self.backend, self.path)
+        if self.backend == "llamacpp":
+            from specchat.backends.llamacpp.model import LlamaModel
+
+            model = LlamaModel(self.path, self.placement)
+            if model.notice and not self.placement.draft:
+                reporter.notice(model.notice)
+            return model
+        from specchat.backends.pytorch.model import load_model
+
+        return load_model(self.path, self.placement, reporter.notice)
+
+
+class Loader:
+    def __init__(self, choice: Choice, registry: Registry, reporter: Reporter) -> None:
+        self._choice, self._registry = choice, registry
+        self._store = Store(choice.offline, reporter, choice.trust_remote_code)
+        threads = choice.threads or machine.default_threads()
+        if threads > (usable := machine.usable_processors()):
+            reporter.notice(
+                f"--threads {threads} is lowered to {usable}, the number of processors that "
+                "specchat may use. More threads would wait for each other."
+            )
+            threads = usable
+        self._placement = Placement(threads, choice.device, choice.dtype, choice.trust_remote_code)
+
+    def pair(
+        self, source: Source, named_type: str | None, draft: str | None
+    ) -> tuple[Weights, Weights | None]:
+        """`named_type` is the user's own `:type`, as against the registry's default."""
+        if not (draft and names_weights(draft)):
+            return self._target(source, named_type), None
+        resolve(draft, self._registry)  # A mistake here should not wait for the target's download.
+        target = self._target(source, named_type)
+        return target, self.draft(draft, target)
+
+    def draft(self, name: str, target: Weights) -> Weights:
+        """On the target's device, unless the user says otherwise."""
+        source = resolve(name, self._registry)
+        device = self._choice.draft_device or self._choice.device
+        asked = self._choice.draft_backend or backend_beside(source, target.backend, device)
+        path, backend = self._store.obtain_for(source, asked, draft=True)
+        placement = replace(self._placement, device=device, draft=True)
+        return Weights(source.name, path, placement, backend)
+
+    def _target(self, source: Source, named_type: str | None) -> Weights:
+        choice, placement = self._choice, self._placement
+        is_file = source.path is not None and source.path.is_file()
+        if is_file and (named_type or choice.dtype != "auto"):
+            raise UserError(f"{source.path} has its own number type. Leave out --dtype and :type.")
+        if choice.backend == "pytorch" and named_type:
+            if named_type not in _DTYPES:
+                raise UserError(f"{named_type} is a GGUF type. With PyTorch, use --dtype.")
+            placement = replace(placement, dtype=_DTYPES[named_type])
+        elif choice.dtype != "auto" and (choice.backend == "llamacpp" or not source.path):
+            source = replace(source, type=named_type or _GGUF_TYPES[choice.dtype], file=None)
+        path, backend = self._store.obtain_for(source, choice.backend)
+        return Weights(source.name, path, placement, backend)

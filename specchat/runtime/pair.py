@@ -1,0 +1,286 @@
+"""A loaded target with its drafters: everything that a task needs in order to decode."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import TracebackType
+from typing import Self
+
+from specchat.decoding.contracts import Context, Drafter, Model
+from specchat.decoding.engine import Engine
+from specchat.decoding.pacer.pacer import Pacer
+from specchat.drafters.lookup import LookupDrafter
+from specchat.errors import UserError
+from specchat.models.names import resolve_pair, shallow_depth, split_type
+from specchat.models.registry import load_registry
+from specchat.reporting import Quiet, Reporter, size_text
+from specchat.runtime import machine, memory
+from specchat.runtime.loading import Loader, Weights
+from specchat.runtime.profiles import load_profile, profile_path, save_profile
+from specchat.runtime.vocabularies import drafter_for
+from specchat.settings.options import Choice
+from specchat.storage.files import read_file
+from specchat.text.template import ChatTemplate
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LoadedDraft:
+    model: Model
+    context: Context
+    drafter: Drafter
+
+
+class Pair:
+    def __init__(
+        self,
+        choice: Choice,
+        reporter: Reporter | None = None,
+        make_room: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`make_room` is called once the files are in hand, and before free memory is measured."""
+        self.choice = choice
+        """The one record of how the pair drafts. `use_draft` and `draft_length` change it."""
+        self.reporter = reporter or Quiet()
+        self._short_of_memory = self._closed = False
+        self._turn = threading.RLock()
+        registry = load_registry()
+        self.name = choice.model or registry.default
+        source, self._own_draft = resolve_pair(self.name, registry)
+        draft_name = self.draft_model_name(choice.draft)
+        self._template_source = (
+            choice.chat_template
+            and read_file(choice.chat_template, None, self.reporter.notice).text
+        )
+
+        self._loader = Loader(choice, registry, self.reporter)
+        self.weights, draft = self._loader.pair(source, split_type(self.name)[1], draft_name)
+        footprint = self.weights.footprint()
+        draft_footprint = draft.footprint() if draft else None
+        if (choice.ctx_size or 0) > footprint.max_context:
+            raise UserError(
+                f"{self.name} was trained on {footprint.max_context} tokens at most. "
+                "Lower --ctx-size to that."
+            )
+        make_room()
+        free = self.weights.free_memory()
+        apart = draft is not None and draft.placement.device != self.weights.placement.device
+        fit = memory.fit(
+            footprint, None if apart else draft_footprint, free, choice.ctx_size, choice.slots
+        )
+        if fit is None:
+            raise memory.too_large(self.name, footprint, free, choice.ctx_size, registry)
+        _log.info(
+            "%s of memory is free, and the target's weights take %s",
+            size_text(free),
+            size_text(footprint.weights),
+        )
+        if fit.notice:
+            self.reporter.notice(fit.notice)
+        if draft and not (apart or fit.with_draft):
+            self._short_of_memory, draft = True, None
+
+        self._drafts: dict[str, LoadedDraft] = {}
+        self._lookup = LookupDrafter()
+        with self.reporter.progress(f"Loading {self.name}"), contextlib.ExitStack() as on_failure:
+            self._load(draft, str(draft_name), fit.context, on_failure)
+            self.load_draft(self.draft)
+            on_failure.pop_all()
+        _log.info("%s, with %d tokens of context", self.description, fit.context)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+    @property
+    def draft(self) -> str:
+        """The `--draft` value that is in effect."""
+        return self._in_effect(self.choice.draft)
+
+    @draft.setter
+    def draft(self, draft: str) -> None:
+        self.choice, self._short_of_memory = replace(self.choice, draft=draft), False
+
+    @property
+    def draft_length(self) -> int | None:
+        return self.choice.draft_length
+
+    @draft_length.setter
+    def draft_length(self, length: int | None) -> None:
+        self.choice = replace(self.choice, draft_length=length)
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Hold this around a use of the models, if other threads may use or close them."""
+        with self._turn:
+            self.check_open()
+            yield
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise UserError(f"{self.name} has been closed. Read its replies before closing it.")
+
+    def engine(
+        self, draft: str | None = None, length: int | None = None, lookup: bool | None = None
+    ) -> Engine:
+        """An engine over the pair's own caches. With no `draft`, it drafts as the user chose."""
+        if draft is None:
+            draft, length = self.draft, self.draft_length
+        drafters = self._drafters(self._in_effect(draft), lookup)
+        return Engine(self.context, self.tokenizer, drafters, self.pacer, length)
+
+    @property
+    def has_template(self) -> bool:
+        return bool(self._template_source or self.tokenizer.chat_template)
+
+    @cached_property
+    def template(self) -> ChatTemplate:
+        source = self._template_source or self.tokenizer.chat_template
+        if source is None:
+            raise UserError(
+                f"{self.name} has no chat template, so it is probably a base model. "
+                "Use `complete` or `generate --raw`, or give one with --chat-template FILE."
+            )
+        return ChatTemplate(source, self.tokenizer)
+
+    @property
+    def description(self) -> str:
+        drafters = [drafter.name for drafter in self._drafters(self.draft)]
+        drafting = f"drafted by {' and '.join(drafters)}" if drafters else "no draft"
+        return f"{self.weights.name} ({self.target.setup}), {drafting}"
+
+    def draft_model_name(self, draft: str) -> str | None:
+        name = self._own_draft if draft == "auto" else draft
+        return None if name in ("none", "lookup") else name
+
+    def load_draft(self, draft: str) -> LoadedDraft | None:
+        """The draft model that a `--draft` value stands for. It stays loaded until released."""
+        name = self.draft_model_name(draft)
+        if name is not None and name not in self._drafts:
+            if depth := shallow_depth(name, self.target.layers):
+                opened = self._open_draft(depth, self.context.capacity)
+                self._drafts[name] = self._paired(f"shallow:{depth}", *opened)
+            else:
+                weights = self._loader.draft(name, self.weights)
+                if weights.footprint().needs(memory.DRAFT_CONTEXT) > weights.free_memory():
+                    raise UserError(
+                        f"There is not enough free memory for {name}. "
+                        "Use a smaller draft, or lookup."
+                    )
+                opened = self._open_draft(weights, self.context.capacity)
+                self._drafts[name] = self._paired(weights.name, *opened)
+        return self._drafts[name] if name else None
+
+    def use_draft(self, draft: str) -> None:
+        """Switch drafts. The last draft model stays loaded until another takes its place."""
+        if self.load_draft(draft):
+            self.release_drafts(keep=self.draft_model_name(draft))
+        self.draft = draft
+
+    def release_drafts(self, keep: str | None = None) -> None:
+        for name in [name for name in self._drafts if name != keep]:
+            loaded = self._drafts.pop(name)
+            _close(loaded.model, loaded.context)
+
+    def clear_caches(self, target: bool = True) -> None:
+        self._lookup = LookupDrafter()
+        for context in [self.context] * target + [draft.context for draft in self._drafts.values()]:
+            context.clear()
+
+    def focus(self, slots: Collection[int]) -> None:
+        for context in (self.context, *(draft.context for draft in self._drafts.values())):
+            context.focus(slots)
+
+    def relieve_memory(self) -> None:
+        """Between replies: if memory has run short, the draft model goes first."""
+        if self._drafts and machine.free_memory() < memory.WORKING_MEMORY:
+            self.release_drafts()
+            self._short_of_memory = True
+            self.reporter.notice(
+                "Memory is short, so the draft model was released. Lookup goes on drafting."
+            )
+
+    def close(self) -> None:
+        with self._turn:
+            if not self._closed:
+                self._closed = True
+                save_profile(self._profile_path, self.pacer.profile)
+                self.release_drafts()
+                _close(self.target, self.context)
+
+    def _in_effect(self, draft: str) -> str:
+        """Lookup stands in for the chosen draft model while there is no memory for that."""
+        left_out = self._short_of_memory and draft == self.choice.draft != "none"
+        return "lookup" if left_out else draft
+
+    def _drafters(self, draft: str, lookup: bool | None = None) -> list[Drafter]:
+        loaded = self.load_draft(draft)
+        drafters = [loaded.drafter] if loaded else []
+        if draft == "lookup" or (
+            draft != "none" and (self.choice.lookup if lookup is None else lookup)
+        ):
+            drafters.append(self._lookup)
+        return drafters
+
+    def _load(
+        self,
+        draft: Weights | None,
+        draft_name: str,
+        capacity: int,
+        on_failure: contextlib.ExitStack,
+    ) -> None:
+        """Native memory is not collected, so all that loads is closed again `on_failure`."""
+
+        def open_draft(draft: Weights) -> tuple[Model, Context]:
+            opened = self._open_draft(draft, capacity)
+            on_failure.callback(_close, *opened)
+            return opened
+
+        with ThreadPoolExecutor(1) as aside:
+            early = None
+            if draft and draft.loads_in_parallel and self.weights.loads_in_parallel:
+                early = aside.submit(open_draft, draft)
+            self.target = self.weights.load(self.reporter)
+            on_failure.callback(self.target.close)
+            self.tokenizer = self.target.tokenizer
+            self.context = self.target.open(capacity, self.choice.slots)
+            on_failure.callback(self.context.close)
+            self._profile_path = profile_path(self.weights.path, self.target.setup)
+            self.pacer = Pacer(load_profile(self._profile_path))
+            if draft:
+                opened = early.result() if early else open_draft(draft)
+                self._drafts[draft_name] = self._paired(draft.name, *opened)
+
+    def _open_draft(self, source: Weights | int, capacity: int) -> tuple[Model, Context]:
+        """`source` is the draft's own weights, or how many of the target's layers to use."""
+        if isinstance(source, int):
+            model = self.target.shallow(source)
+        else:
+            model = source.load(self.reporter)
+        capacity = min(capacity, model.max_context, memory.DRAFT_CONTEXT)
+        try:
+            return model, model.open(capacity, self.choice.slots)
+        except BaseException:
+            model.close()
+            raise
+
+    def _paired(self, name: str, model: Model, context: Context) -> LoadedDraft:
+        weight = model.weight_bytes / self.target.weight_bytes
+        try:
+            drafter = drafter_for(name, context, weight, self.tokenizer, model.tokenizer)
+        except BaseException:
+            _close(model, context)
+            raise
+        return LoadedDraft(model, context, drafter)
+
+
+def _close(model: Model, context: Context) -> None:
+    context.close()
+    model.close()

@@ -1,0 +1,165 @@
+"""Continuous batching: requests join and leave between rounds, and one pass serves them all."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from specchat.decoding.events import Reading, Request, Round
+from specchat.decoding.reply import Reply
+from specchat.decoding.tally import Tally
+from specchat.decoding.tokens import as_tokens
+from specchat.errors import UserError
+from specchat.runtime.pair import Pair
+
+_FOCUS_EVERY = 8  # Rounds. A slot that is taken again sooner is never set aside.
+
+
+class QueueFullError(UserError):
+    """Every slot and every place in the queue is taken."""
+
+
+class Job:
+    def __init__(
+        self, request: Request, label: str, deliver: Callable[[Round | Exception], None]
+    ) -> None:
+        """`deliver` is called on the scheduler's thread, and must not block."""
+        self.label, self.deliver = label, deliver
+        self.tally = Tally(request)
+        self.submitted = time.perf_counter()
+        self.cached = 0
+        """Tokens of the prompt that needed no reading."""
+        self.reading: Reading | None = None
+        self.cancelled = False
+        """Set from any thread. The job's slot is free by the next round."""
+
+
+@dataclass
+class Totals:
+    tokens: int = 0
+    drafted: int = 0
+    accepted: int = 0
+    endings: Counter[str] = field(default_factory=Counter)
+    """Requests that have left, by "stop", "length", "cancelled", "failed" and "refused"."""
+
+
+class Scheduler:
+    def __init__(self, pair: Pair, queue_limit: int) -> None:
+        self.pair, self.totals = pair, Totals()
+        self._places = pair.choice.slots + queue_limit
+        self._engine = pair.engine()
+        self._waiting: deque[Job] = deque()
+        self._live: dict[Reply, Job] = {}
+        self._free = list(range(pair.choice.slots))  # The longest unused first.
+        self._changed = threading.Condition()
+        self._rounds = 0
+        self._closing = False
+
+    def submit(self, job: Job) -> None:
+        with self._changed:
+            self.check_room()
+            self._waiting.append(job)
+            self._changed.notify()
+
+    def check_room(self) -> None:
+        with self._changed:
+            self._drop_cancelled()
+            if len(self._waiting) + len(self._live) >= self._places:
+                self.totals.endings["refused"] += 1
+                raise QueueFullError("The server's queue is full. Try again shortly.")
+
+    def load(self) -> tuple[list[Job], int]:
+        """The live jobs, and how many are waiting."""
+        with self._changed:
+            return list(self._live.values()), len(self._waiting)
+
+    def run(self) -> None:
+        """Serve until `close`."""
+        while self._wait():
+            self.step()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+
+    def step(self) -> None:
+        admitted = self._admit()
+        self._rounds += 1
+        if self._live:
+            self._guarded(list(self._live), focus=admitted or self._rounds % _FOCUS_EVERY == 0)
+
+    def _wait(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._live or self._closing)
+            return not self._closing
+
+    def _admit(self) -> bool:
+        admitted = False
+        with self._changed:
+            self._drop_cancelled()
+            for reply in [reply for reply, job in self._live.items() if job.cancelled]:
+                self._release(reply, "cancelled")
+            while self._waiting and self._free:
+                job = self._waiting.popleft()
+                try:
+                    self._begin(job)
+                    admitted = True
+                except Exception as error:
+                    self.totals.endings["failed"] += 1
+                    job.deliver(error)
+        return admitted
+
+    def _begin(self, job: Job) -> None:
+        """Take the slot that has read most of the prompt, unless that saves next to nothing."""
+        request = job.tally.request
+        prompt = as_tokens(request.prompt[:-1])
+        cached = {slot: self.pair.context.cached(prompt, slot) for slot in self._free}
+        most = max(cached.values())
+        slot = next(slot for slot in self._free if cached[slot] >= most - min(most // 4, 32))
+        reply = self._engine.begin(request, slot)
+        reply.started, job.cached = job.submitted, cached[slot]
+        self._free.remove(slot)
+        self._live[reply] = job
+
+    def _guarded(self, replies: list[Reply], focus: bool = False) -> None:
+        """If a round fails, each request takes one alone, so that only the culprit is lost."""
+        try:
+            if focus:
+                self.pair.focus([reply.slot for reply in replies])
+            for reply, event in self._engine.step(replies):
+                self._record(reply, event)
+        except Exception as error:
+            for reply in [reply for reply in replies if reply in self._live]:
+                job = self._live[reply]
+                intact = not reply.finish_reason and reply.emitted == len(job.tally.tokens)
+                if intact and len(replies) > 1:
+                    self._guarded([reply])
+                else:
+                    self._release(reply, "failed")
+                    job.deliver(error)
+
+    def _record(self, reply: Reply, event: Reading | Round) -> None:
+        job = self._live[reply]
+        if isinstance(event, Reading):
+            job.reading = event
+            return
+        job.tally.add(event)
+        self.totals.tokens += len(event.tokens)
+        self.totals.drafted += event.drafted
+        self.totals.accepted += event.accepted
+        if event.finish_reason:
+            self._release(reply, event.finish_reason)
+        job.deliver(event)
+
+    def _release(self, reply: Reply, ending: str) -> None:
+        with self._changed:
+            del self._live[reply]
+            self._free.append(reply.slot)
+            self.totals.endings[ending] += 1
+
+    def _drop_cancelled(self) -> None:
+        for job in [job for job in self._waiting if job.cancelled]:
+            self._waiting.remove(job)
+            self.totals.endings["cancelled"] += 1

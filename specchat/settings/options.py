@@ -1,0 +1,203 @@
+"""Every shared option, declared once for flags, the environment, the settings file and `/set`."""
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, get_args
+
+from specchat.decoding.limits import MAX_DRAFT, PENALTY_WINDOW
+from specchat.errors import UsageError
+from specchat.settings import values as v
+from specchat.settings.defaults import CODE_TEMP, DEFAULT_CONTEXT, PROSE_TEMP
+
+Backend: TypeAlias = Literal["llamacpp", "pytorch"]
+DataType: TypeAlias = Literal["auto", "float32", "float16", "bfloat16", "int8"]
+
+PAIR, SAMPLING, DISPLAY, INPUT, LOG = "pair", "sampling", "display", "input", "log"
+RANGES = {"temp": (0, 100), "top_p": (0, 1), "min_p": (0, 1), "repeat_penalty": (0, 100)}
+"""The server holds its requests to these too."""
+_BACKEND = v.auto_or(v.one_of(*get_args(Backend)))
+_DTYPE = v.one_of(*get_args(DataType))
+
+
+def _option(group: str, default: object, parse: v.Parser, metavar: str, about: str) -> Any:
+    """`{}` in `about` stands for the default."""
+    about = about.format("on" if default is True else default)
+    return field(
+        default=default,
+        metadata={"group": group, "parse": parse, "metavar": metavar, "help": about},
+    )
+
+
+@dataclass(frozen=True)
+class PairSettings:
+    """Which pair to load, and how it should run."""
+
+    model: str | None = _option(
+        PAIR,
+        None,
+        v.name,
+        "NAME",
+        "A pair's name, a GGUF file, a model folder or org/repo. `models list` marks the default.",
+    )
+    draft: str = _option(
+        PAIR, "auto", v.name, "DRAFT", "auto, none, lookup, shallow[:N], or a model's name or path."
+    )
+    draft_length: int | None = _option(
+        PAIR,
+        None,
+        v.auto_or(v.whole(1, MAX_DRAFT)),
+        "N",
+        "auto, or a fixed number of tokens to draft in each round.",
+    )
+    lookup: bool = _option(
+        PAIR, True, v.switch, "", "Let lookup draft beside a draft model. Default: {}."
+    )
+    backend: Backend | None = _option(
+        PAIR, None, _BACKEND, "NAME", "llamacpp or pytorch. Default: what suits the model."
+    )
+    device: str = _option(PAIR, "auto", v.device, "NAME", "auto, cpu, mps, cuda or cuda:N.")
+    dtype: str = _option(PAIR, "auto", _DTYPE, "TYPE", "auto, float32, float16, bfloat16 or int8.")
+    draft_backend: Backend | None = _option(
+        PAIR, None, _BACKEND, "NAME", "The draft model's backend, if not the target's."
+    )
+    draft_device: str | None = _option(
+        PAIR, None, v.device, "NAME", "The draft model's device, if not the target's."
+    )
+    ctx_size: int | None = _option(
+        PAIR,
+        None,
+        v.auto_or(v.whole(16)),
+        "N",
+        f"Tokens of context. Default: the model's own, up to {DEFAULT_CONTEXT}.",
+    )
+    threads: int | None = _option(
+        PAIR,
+        None,
+        v.auto_or(v.whole(1, 1024)),
+        "N",
+        "Default: one for each core that specchat may use.",
+    )
+    offline: bool = _option(PAIR, False, v.switch, "", "Never use the network.")
+    chat_template: Path | None = _option(
+        PAIR, None, v.path, "FILE", "A Jinja chat template, in place of the model's own."
+    )
+    trust_remote_code: bool = _option(
+        PAIR, False, v.switch, "", "Let PyTorch run code that comes with a model."
+    )
+
+
+@dataclass(frozen=True)
+class Choice(PairSettings):
+    """What a pair is loaded with. From then on, the pair keeps it up to date."""
+
+    slots: int = 1
+    """How many replies it can decode at once."""
+
+
+@dataclass(frozen=True)
+class Settings(PairSettings):
+    temp: float | None = _option(
+        SAMPLING,
+        None,
+        v.auto_or(v.number(*RANGES["temp"])),
+        "X",
+        f"Temperature; 0 is greedy. Default: {PROSE_TEMP} for chat and generate, else {CODE_TEMP}.",
+    )
+    top_p: float = _option(
+        SAMPLING,
+        1.0,
+        v.number(*RANGES["top_p"], above_low=True),
+        "X",
+        "Keep the likeliest tokens that add up to this. Default: {}.",
+    )
+    top_k: int = _option(
+        SAMPLING,
+        0,
+        v.whole(0),
+        "N",
+        "Keep this many of the likeliest tokens; 0 keeps all. Default: {}.",
+    )
+    min_p: float = _option(
+        SAMPLING,
+        0.05,
+        v.number(*RANGES["min_p"]),
+        "X",
+        "Drop tokens less likely than this share of the best. Default: {}.",
+    )
+    repeat_penalty: float = _option(
+        SAMPLING,
+        1.0,
+        v.number(*RANGES["repeat_penalty"], above_low=True),
+        "X",
+        f"Penalise the last {PENALTY_WINDOW} tokens; 1 is no penalty. Default: {{}}.",
+    )
+    seed: int | None = _option(
+        SAMPLING,
+        None,
+        v.auto_or(v.whole(0)),
+        "N",
+        "The same seed gives the same text. Default: random.",
+    )
+    max_tokens: int | None = _option(
+        SAMPLING, None, v.auto_or(v.whole(1)), "N", "The longest reply."
+    )
+    stop: tuple[str, ...] = _option(
+        SAMPLING,
+        (),
+        v.stop_strings,
+        "TEXT",
+        r"End before this text; \n is a new line. May be repeated.",
+    )
+    system_prompt: str | None = _option(
+        SAMPLING, None, v.text, "TEXT", "Instructions that come before the conversation."
+    )
+
+    panel: bool = _option(
+        DISPLAY, True, v.switch, "", "Show the live panel on a terminal. Default: {}."
+    )
+    markdown: bool = _option(
+        DISPLAY, True, v.switch, "", "Format chat replies on a terminal. Default: {}."
+    )
+    thinking: bool = _option(
+        DISPLAY, True, v.switch, "", "Show a reasoning model's thinking on a terminal. Default: {}."
+    )
+    sources: bool = _option(
+        DISPLAY, False, v.switch, "", "Colour the reply by where each token came from."
+    )
+    stats: bool = _option(DISPLAY, False, v.switch, "", "Print the reply's figures on stderr.")
+
+    encoding: str | None = _option(
+        INPUT, None, v.auto_or(v.encoding), "NAME", "Of files and piped text. Default: detected."
+    )
+
+    verbose: bool = _option(
+        LOG, False, v.switch, "", "Log what specchat and llama.cpp do, on stderr."
+    )
+
+    def choice(self, slots: int = 1) -> Choice:
+        return Choice(**{name: getattr(self, name) for name in names_in(PAIR)}, slots=slots)
+
+    def with_choice(self, choice: Choice) -> "Settings":
+        return replace(self, **{name: getattr(choice, name) for name in names_in(PAIR)})
+
+    def with_default(self, name: str) -> "Settings":
+        return replace(self, **{name: getattr(Settings, name)})
+
+    def with_value(self, name: str, value: object, origin: str) -> "Settings":
+        """`origin` says where the value was written, for the error message."""
+        try:
+            return replace(self, **{name: OPTIONS[name]["parse"](value)})
+        except ValueError as error:
+            raise UsageError(f"{origin} must be {error}, not {value!r}.") from None
+
+
+OPTIONS = {option.name: option.metadata for option in fields(Settings)}
+
+
+def names_in(*groups: str) -> list[str]:
+    """The options in these groups. An option's own name stands for it alone."""
+    return [name for name, option in OPTIONS.items() if option["group"] in groups or name in groups]
+
+
+def spelled(name: str) -> str:
+    return name.replace("_", "-")

@@ -1,1 +1,0 @@
-"""Measures what drafting does for a pair on this machine."""

@@ -1,0 +1,1 @@
+"""What completions and edits know of source code: blocks, brackets, definitions and parsing."""

@@ -1,0 +1,1 @@
+"""The interactive chat: its loop, input line, slash commands and session."""

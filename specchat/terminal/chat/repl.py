@@ -1,0 +1,63 @@
+"""The chat loop."""
+
+from dataclasses import replace
+
+from specchat.errors import UsageError, explained
+from specchat.settings.options import Settings
+from specchat.tasks.conversation import Conversation, find_conversation, latest_conversation
+from specchat.terminal.chat.prompt import Prompt
+from specchat.terminal.chat.session import Session
+from specchat.terminal.chat.slash import COMMANDS, Leave, is_command, run_command
+from specchat.terminal.output import complain, say
+from specchat.terminal.stdin import piped_text
+
+
+def chat(
+    settings: Settings, resume: str | None, saving: bool, as_json: bool, latest: bool = False
+) -> None:
+    piped = piped_text(settings.encoding)
+    if piped is not None and not piped.strip():
+        raise UsageError(
+            "The piped input is empty. Pipe a message in, or run the chat in a terminal."
+        )
+    if resume:
+        conversation = find_conversation(resume)
+    else:
+        conversation = latest_conversation() if latest else Conversation("")
+    if (resume or latest) and settings.model is None:
+        settings = replace(settings, model=conversation.model)
+    if settings.system_prompt is not None:
+        conversation.system = settings.system_prompt
+    session = Session(settings, conversation, saving, as_json)
+    try:
+        if piped is None:
+            _converse(session)
+        else:
+            session.send(piped.rstrip("\n"))
+            if session.last and session.last.finish_reason is None:
+                raise KeyboardInterrupt
+    finally:
+        session.close()
+
+
+def _converse(session: Session) -> None:
+    say(session.chat.pair.description)
+    say("/help lists the commands. Ctrl-D leaves.")
+    if session.conversation.messages:
+        session.recap()
+    prompt = Prompt({name: command.choices for name, command in COMMANDS.items()}, session.saving)
+    while (text := prompt.read()) is not None:
+        if not text.strip():
+            continue
+        try:
+            if is_command(text):
+                run_command(session, text)
+            else:
+                session.send(text)
+        except KeyboardInterrupt:
+            say("Interrupted.")
+        except Leave:
+            return
+        except Exception as error:  # Whatever it was, it need not cost the chat.
+            complain(explained(error))
+        say("")

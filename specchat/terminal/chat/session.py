@@ -1,0 +1,124 @@
+"""A chat's state, and the turns that change it. The conversation is saved after each change."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from specchat.api.llm import LLM
+from specchat.decoding.tally import Tally
+from specchat.errors import UserError
+from specchat.models.names import lasting
+from specchat.runtime.pair import Pair
+from specchat.settings.options import Settings
+from specchat.tasks.chat import Chat
+from specchat.tasks.conversation import Conversation
+from specchat.terminal.display import show
+from specchat.terminal.output import TerminalReporter, complain, print_json, say
+from specchat.text.template import Message
+from specchat.text.visible import visible
+
+
+class Session:
+    def __init__(
+        self, settings: Settings, conversation: Conversation, saving: bool, as_json: bool = False
+    ) -> None:
+        self._chat, self._loaded = Chat(self._open(settings), settings, conversation), True
+        self.saving, self._as_json = saving, as_json
+        self.last: Tally | None = None
+        self.attachments: list[str] = []
+        """Files that go in front of the next message."""
+        conversation.model = lasting(self.chat.pair.name)
+
+    @property
+    def chat(self) -> Chat:
+        """A pair that made room for another, which then failed to load, comes back here."""
+        if not self._loaded:
+            self._chat.pair, self._loaded = self._open(self._settings), True
+        return self._chat
+
+    @property
+    def llm(self) -> LLM:
+        return LLM(self.chat.pair, self.chat.settings)
+
+    @property
+    def conversation(self) -> Conversation:
+        return self._chat.conversation
+
+    def close(self) -> None:
+        if self._loaded:
+            self._loaded = False
+            self._chat.pair.close()
+
+    def send(self, text: str) -> None:
+        messages = list(self.conversation.messages)
+        if messages and messages[-1].role == "user":  # It got no reply, and roles must alternate.
+            text = f"{messages.pop().content}\n\n{text}"
+        self.reply_to([*messages, Message("user", "\n\n".join([*self.attachments, text]))])
+
+    def reply_to(self, messages: Sequence[Message], opening: str = "") -> None:
+        """The conversation becomes `messages` and their reply, as far as that gets."""
+        self.chat.pair.relieve_memory()
+        seen = self.chat.visible(messages, opening)
+        stream = self.llm.chat(
+            seen, opening=opening, seed=self.chat.next_seed(), system_prompt=None
+        )
+        if len(messages) >= len(self.conversation.messages):
+            self.update(messages)
+            self.attachments.clear()
+        self.last = tally = stream.tally
+        try:
+            show(stream, "hidden" if self._as_json else "prose")
+        finally:
+            if tally.text or tally.finish_reason:
+                self.update([*messages, Message("assistant", opening + tally.text)])
+        if self._as_json:
+            print_json(tally.as_json())
+
+    def update(self, messages: Sequence[Message]) -> None:
+        self.conversation.messages = list(messages)
+        self.save()
+
+    def save(self) -> None:
+        if not self.saving or not (self.conversation.messages or self.conversation.on_disk):
+            return
+        try:
+            if self.conversation.save():
+                say(
+                    "Another chat has added to this conversation, so this one goes on as a copy.",
+                    "",
+                )
+        except UserError as error:
+            complain(f"{error} The chat goes on, and is saved once that works.")
+
+    def switch_to(self, conversation: Conversation) -> None:
+        self.chat.restart(conversation)
+        self.last = None
+        self.attachments.clear()
+
+    def switch_model(self, name: str) -> None:
+        """If the new pair cannot be had, the old one stays."""
+        settings = replace(self._settings, model=name)
+        self._chat = Chat(self._open(settings, self.close), settings, self.conversation)
+        self._loaded, self.last = True, None
+        self.conversation.model = lasting(name)
+        self.save()
+
+    def recap(self) -> None:
+        messages = self.conversation.messages
+        say(f"Resuming “{self.conversation.title}”, {len(messages)} messages. The last were:")
+        for message in messages[-2:]:
+            print((">>> " if message.role == "user" else "") + visible(message.content))
+
+    @property
+    def _settings(self) -> Settings:
+        """As they stand, whether or not the pair is loaded."""
+        return self._chat.settings.with_choice(self._chat.pair.choice)
+
+    @staticmethod
+    def _open(settings: Settings, make_room: Callable[[], None] = lambda: None) -> Pair:
+        pair = LLM.open(settings, TerminalReporter(), make_room=make_room).pair
+        try:
+            pair.template  # noqa: B018 - A base model is refused before the first message.
+        except UserError:
+            pair.close()
+            raise
+        return pair

@@ -1,0 +1,195 @@
+"""The completion REPL: a buffer in which the model's suggestion streams in as grey text."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from prompt_toolkit import Application
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.formatted_text import ANSI
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.layout import ConditionalContainer, HSplit, Layout, Window
+from prompt_toolkit.layout.controls import FormattedTextControl
+from prompt_toolkit.lexers import PygmentsLexer
+from prompt_toolkit.styles import Style
+from prompt_toolkit.widgets import TextArea
+
+from specchat.api.llm import LLM
+from specchat.errors import UserError, explained
+from specchat.runtime.pair import Pair
+from specchat.settings.defaults import PROSE_TEMP
+from specchat.settings.options import Settings
+from specchat.storage.files import TextFile, new_file
+from specchat.terminal.editor.ghost import GhostWindow
+from specchat.terminal.editor.suggestions import Suggester
+from specchat.terminal.live import as_ansi
+from specchat.terminal.output import console_for, log_to_stderr
+from specchat.text.visible import one_line
+
+_PAUSE = 0.3  # Seconds without a key before a suggestion starts.
+_KEYS = "Tab all · ^E line · ^F word · ^N another · ^S save · ^Q quit"
+_STYLE = {
+    "ghost": "fg:ansibrightblack italic",
+    "pygments": "fg:default",
+    "pygments.keyword": "fg:ansimagenta nobold",
+    "pygments.operator": "fg:default",
+    "pygments.literal.string": "fg:ansigreen",
+    "pygments.literal.number": "fg:ansicyan",
+    "pygments.name.builtin": "fg:ansicyan",
+    "pygments.name.function": "bold",
+    "pygments.comment": "fg:ansiblue",
+}
+
+
+class Editor:
+    def __init__(
+        self,
+        pair: Pair,
+        settings: Settings,
+        file: TextFile | None,
+        cursor: int,
+        context: Sequence[TextFile],
+    ) -> None:
+        self._llm, self._file, self._context = LLM(pair, settings), file, context
+        self._suggester = Suggester(lambda: self._app.invalidate())
+        self._buffer = Buffer(document=Document(file.text if file else "", cursor))
+        self._buffer.on_text_changed += self._typed
+        self._buffer.on_cursor_position_changed += self._moved
+        self._seen = self._buffer.document
+        self._message, self._warned, self._accepting = "", False, False
+        self._console = console_for(sys.stdout)
+        self._name_field = TextArea(
+            prompt="Save as: ", multiline=False, accept_handler=self._save_as
+        )
+
+        lexer = PygmentsLexer.from_filename(self._name or "code.py", sync_from_start=False)
+        self._window = GhostWindow(self._buffer, lambda: self._suggester.current.ghost, lexer)
+        layout = HSplit(
+            [
+                self._window,
+                ConditionalContainer(self._name_field, has_focus(self._name_field)),
+                Window(FormattedTextControl(self._panel), height=9 if settings.panel else 0),
+                Window(
+                    FormattedTextControl(self._status),
+                    dont_extend_height=True,
+                    wrap_lines=True,
+                    style="reverse",
+                ),
+            ]
+        )
+        self._app: Application[None] = Application(
+            Layout(layout, self._window),
+            Style.from_dict(_STYLE),
+            include_default_pygments_style=False,
+            key_bindings=self._keys(),
+            full_screen=True,
+            min_redraw_interval=0.05,
+        )
+
+    def run(self) -> None:
+        log_to_stderr()
+        try:
+            self._app.run(pre_run=self._suggest)
+        finally:
+            self._suggester.close()
+
+    @property
+    def _name(self) -> str:
+        return self._file.path.name if self._file else ""
+
+    @property
+    def _unsaved(self) -> bool:
+        return self._buffer.text != (self._file.text if self._file else "")
+
+    def _keys(self) -> KeyBindings:
+        keys, editing = KeyBindings(), has_focus(self._buffer)
+        offered = editing & Condition(lambda: bool(self._suggester.current.ghost))
+        keys.add("tab", filter=editing)(lambda _: self._buffer.insert_text("    "))
+        keys.add("tab", filter=offered)(partial(self._accept, r"(?s).*"))
+        keys.add("c-e", filter=offered)(partial(self._accept, r"\n*[^\n]*"))
+        keys.add("c-f", filter=offered)(partial(self._accept, r"\s*(?:\w+|[^\w\s]+|$)"))
+        keys.add("c-n", filter=editing)(lambda _: self._suggest(another=True))
+        keys.add("c-z", filter=editing, save_before=lambda _: False)(lambda _: self._buffer.undo())
+        keys.add("escape")(self._dismiss)
+        keys.add("c-s", filter=editing)(lambda _: self._save())
+        keys.add("c-q")(self._quit)
+        keys.add("c-c")(self._quit)
+        return keys
+
+    def _suggest(self, delay: float = 0, another: bool = False) -> None:
+        self._seen = document = self._buffer.document
+        if not document.text_before_cursor.strip():
+            self._suggester.cancel()
+            return
+        complete = partial(
+            self._llm.complete,
+            document.text_before_cursor,
+            suffix=document.text_after_cursor,
+            name=self._name,
+            context=self._context,
+        )
+        if another:  # Greedy decoding has only one answer.
+            complete = partial(complete, temp=self._llm.settings.temp or PROSE_TEMP, seed=None)
+        self._suggester.start(complete, delay)
+
+    def _typed(self, _: Buffer) -> None:
+        self._message, self._warned = "", False
+        if not self._accepting:
+            self._suggest(_PAUSE)
+
+    def _moved(self, buffer: Buffer) -> None:
+        if not self._accepting and buffer.document != self._seen:
+            self._suggester.cancel()
+
+    def _accept(self, pattern: str, _: KeyPressEvent) -> None:
+        suggestion = self._suggester.current
+        match = re.match(pattern, self._window.ghost_in_sight)
+        part = match[0] if match else ""
+        self._accepting = True
+        self._buffer.insert_text(part)
+        self._accepting = False
+        suggestion.taken += len(part)
+
+    def _dismiss(self, event: KeyPressEvent) -> None:
+        self._suggester.cancel()
+        event.app.layout.focus(self._buffer)
+
+    def _save(self, file: TextFile | None = None) -> None:
+        file = file or self._file
+        if file is None:
+            self._app.layout.focus(self._name_field)
+            return
+        try:
+            self._file = file.rewrite(self._buffer.text)
+            self._message = f"Saved {file.path}."
+        except (UserError, OSError) as error:  # Offer another name, so that no work is lost.
+            self._message = explained(error)
+            self._app.layout.focus(self._name_field)
+
+    def _save_as(self, field: Buffer) -> bool:
+        path = Path(os.path.expanduser(field.text.strip()))
+        if os.path.exists(path):
+            self._message = f"{path} exists already. Choose another name."
+        else:
+            self._app.layout.focus(self._buffer)
+            self._save(new_file(path, self._llm.settings.encoding))
+        return False
+
+    def _quit(self, event: KeyPressEvent) -> None:
+        if self._unsaved and not self._warned:
+            self._message, self._warned = "Not saved. ^S saves; ^Q again discards.", True
+        else:
+            event.app.exit()
+
+    def _panel(self) -> ANSI:
+        panel = self._suggester.current.panel
+        rows = panel.rows(self._app.output.get_size().columns) if panel else []
+        return ANSI("\n".join(as_ansi(self._console, row) for row in rows))
+
+    def _status(self) -> str:
+        return one_line(self._message or self._suggester.current.message or _KEYS)

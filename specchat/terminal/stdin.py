@@ -1,0 +1,57 @@
+"""Reads from stdin: piped text, and a yes or a no."""
+
+import os
+import stat
+import sys
+import threading
+
+from specchat.storage.files import read_piped
+from specchat.terminal.output import say
+from specchat.terminal.signals import in_foreground
+from specchat.text.visible import one_line
+
+_PATIENCE = 2  # Seconds.
+_WAITING = "Waiting for the piped input to end. If there is none, add < /dev/null to the command."
+
+
+def piped_text(encoding: str | None = None) -> str | None:
+    """None if stdin is a terminal."""
+    if sys.stdin is None:
+        return ""
+    if sys.stdin.isatty():
+        return None
+    reminder = threading.Timer(_PATIENCE, say, (_WAITING, ""))
+    reminder.start()
+    try:
+        return read_piped(sys.stdin.buffer, encoding, lambda doubt: say(doubt, ""))
+    finally:
+        reminder.cancel()
+
+
+def input_was_meant() -> bool:
+    """Whether stdin is a pipe or a file, as against a terminal, /dev/null or nothing."""
+    try:
+        mode = os.fstat(0).st_mode
+    except OSError:
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
+
+
+def can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty() and in_foreground()
+
+
+def confirmed(question: str) -> bool:
+    """Anything but a yes is a no. Keys typed before the question do not answer it."""
+    if sys.platform != "win32":
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    print(f"{one_line(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = b""
+    try:
+        answer = sys.stdin.buffer.readline()
+    finally:
+        if not answer.endswith(b"\n"):
+            print(file=sys.stderr)
+    return answer.strip().lower() in (b"y", b"yes")
