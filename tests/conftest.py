@@ -21,6 +21,14 @@ def pytest_configure(config):
     os.environ.update(SPECCHAT_HOME=str(home), OLLAMA_MODELS=str(home / "ollama"))
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_models" in item.fixturenames:
+            item.add_marker("real_models")
+        if "terminal" in item.fixturenames or item.get_closest_marker("real_models"):
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session")
 def _shared_home(request):
     return request.config.cache.mkdir("specchat")

@@ -1,5 +1,6 @@
 """The measuring scripts run, on tiny models."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.kernels import needs_kernels
+
+pytestmark = pytest.mark.slow
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 
@@ -19,14 +22,34 @@ def script(name, *arguments):
 
 def test_the_gpu_benchmark_rehearses_on_a_processor():
     result = script("gpu.py", "--rehearse", "--max-tokens", 16)
-    assert "auto / the best assisted generation" in result.stdout, result.stderr
+    assert result.returncode == 0, result.stderr
+    rates = {name: float(n) for name, n in re.findall(r"(?m)^(.*): (\S+) tokens/s", result.stdout)}
+    best = max(rate for name, rate in rates.items() if "assistant" in name)
+    ratio = float(re.search(r"best assisted generation: (\S+)×", result.stdout)[1])
+    assert len(rates) == 6 and ratio == pytest.approx(rates["specchat auto"] / best, abs=0.02)
 
 
 def test_the_peer_script_races_llama_cpp_python(parrot):
     model = parrot("la di da ", endless=True)
     options = ("--max-tokens", 16, "--ctx-size", 2048, "--only", "python lookup 3")
-    result = script("peers.py", "--model", model, *options)
-    assert "auto / the best peer" in result.stdout, result.stderr
+    result = script("measure/peers.py", "--model", model, *options)
+    assert result.returncode == 0, result.stderr
+    rows = re.findall(r"(?m)^\| (.*?) \|.* \**([\d.]+)\S* \|$", result.stdout)
+    means = {name.strip("*"): float(mean) for name, mean in rows}
+    (peer,) = (mean for name, mean in means.items() if "python lookup 3" in name)
+    assert means["auto / the best peer"] == pytest.approx(means["specchat auto"] / peer, abs=0.02)
+
+
+def test_a_recording_replays_against_the_oracle_and_without_a_rule(parrot, tmp_path):
+    model, file = parrot("la di da ", endless=True), tmp_path / "recording"
+    options = ("--model", model, "--draft", model, "--max-tokens", 60)
+    assert script("measure/pacer/record.py", file, *options).returncode == 0
+    rows = [line.split() for line in script("measure/pacer/limits.py", file).stdout.splitlines()]
+    assert len(rows[3:]) == 5
+    for _, agreement, auto, rule, oracle in rows[3:]:
+        assert agreement == "1.00" and 1 < float(auto) <= float(oracle) >= float(rule)
+    table = script("measure/pacer/ablation.py", file, "backoff").stdout
+    assert float(table.splitlines()[-1].split(" | ")[3].removesuffix("%")) > 0, table
 
 
 def test_the_registry_check_names_what_is_missing(home, parrot):
@@ -40,7 +63,7 @@ def test_the_registry_check_names_what_is_missing(home, parrot):
 def test_the_yardstick_times_each_part_of_a_pass_against_its_limit(tiny):
     model = tiny("full", width=256, weights="Q4_K")
     options = ("--widths", 1, 8, "--long", 600, "--turns", 1, "--compare")
-    result = script("yardstick.py", "--model", model, *options)
+    result = script("measure/yardstick.py", "--model", model, *options)
     assert result.returncode == 0, result.stderr
     rows = [line.strip("| ").split(" | ") for line in result.stdout.splitlines()[4:]]
     assert [row[0] for row in rows][2:] == [
@@ -55,19 +78,19 @@ def test_the_yardstick_times_each_part_of_a_pass_against_its_limit(tiny):
 def test_the_same_text_script_counts_equal_replies(parrot, tmp_path):
     (tmp_path / "prompts.txt").write_text("One\nTwo\n")
     options = ("--prompts", tmp_path / "prompts.txt", "--max-tokens", 16, "--clients", 2)
-    result = script("same_text.py", "--model", parrot("la di da ", endless=True), *options)
+    result = script("measure/same_text.py", "--model", parrot("la di da ", endless=True), *options)
     assert "alone: 4 the same" in result.stdout, result.stderr
     assert "2 at a time: 4 the same" in result.stdout
 
 
 @pytest.fixture
 def edits():
-    return runpy.run_path(str(SCRIPTS / "edits.py"))
+    return runpy.run_path(str(SCRIPTS / "measure/edits.py"))
 
 
 def test_no_edit_task_is_done_by_leaving_the_file_alone(edits):
     tasks = [task for half in ("development", "held_back") for task in edits["read_tasks"](half)]
-    assert len(tasks) == 30 and not any(task.done_by(task.text) for task in tasks)
+    assert len(tasks) == 45 and not any(task.done_by(task.text) for task in tasks)
 
 
 @pytest.mark.parametrize(

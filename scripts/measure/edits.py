@@ -5,7 +5,7 @@ python scripts/measure/edits.py development|held_back [OPTION FOR specchat edit 
 A task in edit_tasks/ is an instruction and its `changes`: pairs of a text that stands in
 the file, and a regular expression for what must stand there afterwards. All else must stay as it
 was, but for blank lines and spaces at the ends of lines. The tasks are model-labelled.
-Tune on the development half only.
+Tune on the development tasks only.
 """
 
 import re

@@ -16,7 +16,13 @@ from specchat.settings.defaults import CODE_TEMP
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile, lines_of
 from specchat.tasks.chat import reply_request, with_system
-from specchat.tasks.edit_prompt import example_turns, fence_for, opening_line, task_turn
+from specchat.tasks.edit_prompt import (
+    example_turns,
+    fence_for,
+    known_start,
+    opening_line,
+    task_turn,
+)
 from specchat.tasks.syntax.definitions import Definition, named_definition
 from specchat.tasks.syntax.harm import text_lost
 from specchat.tasks.syntax.unasked import without_unasked
@@ -103,7 +109,8 @@ def edit_request(
     if settings.temp is None:
         settings = replace(settings, temp=CODE_TEMP)
     reference = pair.tokenizer.encode_inner(f"{selection.body}\n{selection.fence}")
-    opening = opening_line(name, selection.body)
+    start = known_start(selection.body, instruction)
+    opening = opening_line(name, selection.body) + start
     for examples in (example_turns(), []):  # Where room is short, the user's text comes first.
         messages = with_system(settings.system_prompt, [*examples, task])
         request = reply_request(pair, settings, messages, opening, enable_thinking=False)
@@ -115,7 +122,7 @@ def edit_request(
     return replace(
         request,
         reference=reference,
-        rules=[*request.rules, partial(_ClosingFence, selection.fence)],
+        rules=[*request.rules, partial(_ClosingFence, selection.fence, start)],
         max_tokens=settings.max_tokens or _longest_rewrite(reference),
     )
 
@@ -142,7 +149,8 @@ def rewritten(
     tokenizer = pair.tokenizer
     if originals is None:
         originals = respelled_lines(tokenizer, selection.body)
-    after = tokenizer.decode(tally.tokens).removeprefix(tally.text)
+    start = known_start(selection.body, edit.instruction) if edit else ""
+    after = (start + tokenizer.decode(tally.tokens)).removeprefix(tally.text)
     if not re.match(rf"\n{selection.fence}`*[ \t]*(\n|$)", after):
         raise UserError(
             f"The rewrite was cut short after {len(tally.tokens)} tokens, so nothing was changed. "
@@ -182,11 +190,12 @@ def _longest_rewrite(original: Sequence[int]) -> int:
 class _ClosingFence:
     """Ends before the fence that closes the rewrite. Blocks that open inside it close first."""
 
-    def __init__(self, fence: str) -> None:
-        self._fence, self._held, self._inner_blocks = fence, "", 0
+    def __init__(self, fence: str, start: str = "") -> None:
+        """`start` is the part of the rewrite that the prompt has given."""
+        self._fence, self._start, self._held, self._inner_blocks = fence, start, "", 0
 
     def feed(self, text: str) -> tuple[str, bool]:
-        shown = ""
+        shown, text, self._start = "", self._start + text, ""
         for char in text:
             if char == "\n":
                 if self._closes() and not self._inner_blocks:

@@ -57,6 +57,22 @@ def task_turn(name: str, text: str, instruction: str, context: Sequence[TextFile
     )
 
 
+def known_start(text: str, instruction: str) -> str:
+    """How a renaming's rewrite must begin: with the text up to the new name's definition.
+
+    Left to itself, a small model often copies past the definition, and renames only the uses.
+    """
+    names = renaming(instruction)
+    first = names and re.search(rf"\b{names[0]}\b", text)
+    if not (names and first):
+        return ""
+    line = text[: first.start()].rpartition("\n")[2]
+    # In a string, a comment, an import or an attribute, the word may be another thing's name.
+    if re.search(r"""["'`/*]|#(?!define)|\b(?:import|from|use)\b|\.$""", line):
+        return ""
+    return text[: first.start()] + names[1]
+
+
 def fence_for(text: str) -> str:
     return "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
 

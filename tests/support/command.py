@@ -1,8 +1,11 @@
 """Runs specchat as a user would."""
 
 import json
+import os
 import subprocess
 import sys
+
+from tests.support.forked import run_forked
 
 SPECCHAT = [sys.executable, "-m", "specchat"]
 FAULTY = [
@@ -15,8 +18,18 @@ FAULTY = [
 
 def specchat(*arguments, stdin=b"", **options):
     data = stdin.encode() if isinstance(stdin, str) else stdin
-    command = [*SPECCHAT, *map(str, arguments)]
-    return subprocess.run(command, input=data, capture_output=True, timeout=600, **options)
+    arguments = [*map(str, arguments)]
+    if options or _interpreter_settings() != _AT_START:
+        command = [*SPECCHAT, *arguments]
+        return subprocess.run(command, input=data, capture_output=True, timeout=600, **options)
+    return run_forked(arguments, data)
+
+
+def _interpreter_settings():
+    return {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
+
+
+_AT_START = _interpreter_settings()
 
 
 def output(*arguments, **options):

@@ -1,5 +1,6 @@
 import pytest
 
+from specchat.tasks.edit_prompt import known_start
 from specchat.tasks.syntax.definitions import definitions, named_definition
 
 CODE = '''\
@@ -50,6 +51,21 @@ def test_a_renaming_takes_in_every_use_and_the_definitions_around_them():
     code = "import os\n\nTOP = 3\n\ndef f():\n    print(TOP)\n    return 1\n\ndef g():\n    pass"
     found = named_definition(code, "Rename TOP to MOST.", "a.py")
     assert (found.first, found.last) == (3, 7)
+
+
+@pytest.mark.parametrize(
+    ("code", "instruction", "start"),
+    [
+        ("x = 1\ntotal = x\nprint(total)", "Rename total to amount.", "x = 1\namount"),
+        ("#define TOP 3\nint n = TOP;", "Rename the constant TOP to MOST.", "#define MOST"),
+        ("from cart import total\ntotal()", "Rename total to amount.", ""),
+        ("# The total.\ntotal = 1", "Rename total to amount.", ""),
+        ("x = cart.total\ntotal = x", "Rename total to amount.", ""),
+        ("function mean() {}", "Rename the function to average.", ""),
+    ],
+)
+def test_a_renaming_is_begun_for_the_model_only_at_a_definition(code, instruction, start):
+    assert known_start(code, instruction) == start
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ _INSIDE = r"(?i:\b(?:in|inside|within) )(?:the )?(?:(?:function|method|class) )?
 _LISTED = r"\b{0}\W*(?:,| and | or )|(?:,| and| or) \W?{0}\b"
 _PLACE = r"(?:in|inside|within)(?: [\w.`()]+){1,3}"
 _RENAMING = re.compile(
-    rf"(?:{_PLACE},? )?rename (?:the )?(?:[a-z]+ ){{0,2}}?\W?(\w+)\W*"
+    rf"(?:{_PLACE},? )?rename (?:the )?(?:[a-z]+ ){{0,2}}?"
+    r"\W?(?!(?:function|method|class|variable|it|this|the)\b)(\w+)\W*"
     rf"(?:variable |function |method |class )?(?:{_PLACE} )?(?:to|as) \W?(\w+)\W*(?:{_PLACE})?",
     re.IGNORECASE,
 )

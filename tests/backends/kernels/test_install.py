@@ -113,6 +113,7 @@ def test_weights_stand_in_memory_once(real_models):
     assert 0.9 < grown / path.stat().st_size < 1.4
 
 
+@pytest.mark.builds
 @pytest.mark.parametrize("compiler", ["c++", "/nowhere/c++", "false"])
 def test_a_wheel_has_them_or_says_what_is_lost(compiler, model, tmp_path):
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "*.so"))
@@ -132,6 +133,7 @@ def test_a_wheel_has_them_or_says_what_is_lost(compiler, model, tmp_path):
         assert "own kernels" not in setup and "C++ compiler" in notices[0]
 
 
+@pytest.mark.builds
 @pytest.mark.parametrize("form", runnable_forms(), ids=lambda form: form.name)
 def test_they_pass_under_address_sanitizer(form, tmp_path):
     path = tmp_path / form.library.name

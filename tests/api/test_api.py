@@ -1,0 +1,139 @@
+import logging
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
+
+import pytest
+
+import specchat
+from specchat.api.options import LoadOptions
+from specchat.settings.options import DISPLAY, LOG, Settings, names_in
+from tests.support.command import as_json, output
+from tests.support.command import specchat as command
+
+TEXT = "One two three, one two three, and so on."
+
+
+@pytest.fixture
+def llm(parrot):
+    with specchat.load(parrot(TEXT)) as llm:
+        yield llm
+
+
+def test_importing_the_package_loads_no_library():
+    code = "import sys; old = {*sys.modules}; import specchat; print(*{*sys.modules} - old)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"specchat"}
+    assert all(getattr(specchat, name) for name in specchat.__all__)
+
+
+def test_every_option_of_a_reply_or_a_pair_is_a_typed_keyword():
+    expected = {field.name for field in fields(Settings)} - {*names_in("model", DISPLAY, LOG)}
+    assert set(LoadOptions.__annotations__) == expected
+
+
+def test_a_seeded_reply_is_the_command_lines(tiny):
+    expected = as_json("hi", "-m", tiny(), "--seed", 5, "--max-tokens", 30)
+    with specchat.load(tiny(), seed=5, max_tokens=30) as llm:
+        result = llm.generate("hi").result()
+        assert llm.chat([{"role": "user", "content": "hi"}]).result().tokens == result.tokens
+    for name in ("text", "finish_reason", "seed", "prompt_tokens"):
+        assert getattr(result, name) == expected[name]
+    assert list(result.tokens) == expected["tokens"]
+
+
+def test_a_stream_is_lazy_and_goes_on_from_where_it_was_left(llm):
+    stream = llm.generate("hi")
+    assert not stream.tally.rounds
+    first = next(iter(stream))
+    assert first + "".join(stream) == stream.text == TEXT
+    assert stream.result().finish_reason == "stop" and list(stream) == []
+
+
+def test_a_closed_stream_keeps_what_it_has(llm):
+    stream = llm.generate("hi")
+    first = next(iter(stream))
+    stream.close()
+    assert (stream.text, stream.result().finish_reason) == (first, None)
+
+
+def test_a_calls_options_last_for_that_call_only(llm):
+    drafted = llm.generate("hi", predict=TEXT, draft_length=4, stop=", and")
+    assert drafted.text == "One two three, one two three" and drafted.result().acceptance > 0.5
+    assert drafted.again(draft="none").result().acceptance is None
+    assert llm.generate("hi").text == TEXT
+
+
+def test_a_backslash_in_a_stop_string_is_a_backslash(parrot):
+    with specchat.load(parrot("first\nsecond\\nthird")) as llm:
+        assert llm.generate("hi", stop=["\\n"]).text == "first\nsecond"
+
+
+def test_streams_that_take_turns_on_threads_each_give_their_own_text(tiny):
+    with specchat.load(tiny(), max_tokens=40) as llm, ThreadPoolExecutor(3) as pool:
+        streams = [llm.generate(f"Prompt {n}", seed=n) for n in range(3)]
+        alone = [stream.again().result().tokens for stream in streams]
+        assert list(pool.map(lambda stream: stream.result().tokens, streams)) == alone
+    assert len(set(alone)) == 3
+
+
+def test_a_closed_model_refuses_work_and_finished_replies_stay_readable(parrot, tmp_path):
+    (path := tmp_path / "a.py").write_text("é = 1\n")
+    with specchat.load(parrot("é = 2\n```")) as llm:
+        finished, started = llm.edit(path, "Two."), llm.generate("hi")
+        finished.result()
+        next(iter(started))
+    llm.close()
+    for use in (started.result, lambda: llm.generate("hi"), finished.again().result):
+        with pytest.raises(specchat.UserError, match="has been closed"):
+            use()
+    finished.write()
+    assert path.read_text() == "é = 2\n"
+
+
+def test_a_harmful_edit_is_written_only_by_force_and_can_be_undone(parrot, tmp_path):
+    (path := tmp_path / "a.py").write_text("x = (1)\n")
+    with specchat.load(parrot("x = (2\n```")) as llm:
+        edit = llm.edit(path, "Two.")
+        with pytest.raises(specchat.UserError, match="not valid Python"):
+            edit.write()
+    assert path.read_text() == "x = (1)\n"
+    edit.write(force=True)
+    assert path.read_text() == "x = (2\n"
+    output("undo")
+    assert path.read_text() == "x = (1)\n"
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda llm: llm.generate("hi", tmp=1), "Did you mean temp"),
+        (lambda llm: llm.generate("hi", ctx_size=64), "ctx_size is not an option here"),
+        (lambda llm: llm.generate("hi", top_p=2), "top_p must be a number above 0, up to 1"),
+        (lambda llm: llm.generate("x" * 9000), "The prompt has 9"),
+        (lambda llm: llm.chat("hi"), "a list of messages"),
+        (lambda llm: llm.chat([]), "a list of messages"),
+        (lambda llm: llm.complete("app.py").write(), "pass a Path"),
+        (lambda llm: llm.complete("x", context=["absent.py"]), "no file absent.py"),
+    ],
+)
+def test_a_mistake_is_named_at_once(llm, call, message):
+    with pytest.raises(specchat.UserError, match=message):
+        call(llm)
+
+
+def test_notices_and_llama_cpps_log_go_to_the_standard_logger(parrot, caplog):
+    with caplog.at_level(logging.INFO, "specchat"):
+        specchat.load(parrot(TEXT), threads=1024).close()
+    levels = {(record.name, record.levelname) for record in caplog.records}
+    assert {("specchat", "WARNING"), ("specchat.llamacpp", "INFO")} <= levels
+
+
+def test_verbose_logs_on_stderr_and_leaves_stdout_alone(parrot):
+    quiet, verbose = (
+        command("-m", parrot(TEXT), *more, stdin="hi") for more in ([], ["--verbose"])
+    )
+    assert quiet.stdout == verbose.stdout == TEXT.encode() and not quiet.stderr
+    assert b"specchat.llamacpp: llama_model_loader" in verbose.stderr
+    assert b"ended by stop" in verbose.stderr
