@@ -49,7 +49,7 @@ def test_a_recording_replays_against_the_oracle_and_without_a_rule(parrot, tmp_p
     for _, agreement, auto, rule, oracle in rows[3:]:
         assert agreement == "1.00" and 1 < float(auto) <= float(oracle) >= float(rule)
     table = script("measure/pacer/ablation.py", file, "backoff").stdout
-    assert float(table.splitlines()[-1].split(" | ")[3].removesuffix("%")) > 0, table
+    assert max(map(float, re.findall(r"([+-][\d.]+)%", table))) > 0, table
 
 
 def test_the_registry_check_names_what_is_missing(home, parrot):

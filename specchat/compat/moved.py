@@ -81,7 +81,7 @@ MEMBERS = {
         "DraftModelHealth": {"next_rest": "next_pause", "rest": "pause", "rest_left": "pause_left"},
     },
     "decoding.pacer.pacer": {
-        "Pacer": {"experience": "profile", "pace": "pacing"},
+        "Pacer": {"experience": "profile", "observe_reply": "", "pace": "pacing"},
         "ReplyPacing": {
             "asleep": "paused",
             "experience": "profile",
@@ -91,4 +91,7 @@ MEMBERS = {
     },
     "decoding.reply": {"Reply": {"experience": "profile", "pace": "pacing"}},
 }
-"""By module and class: attributes, and arguments of methods, that were renamed."""
+"""By module and class: attributes, and arguments of methods, that were renamed.
+
+An empty name marks a method whose rule is gone, and which now does nothing.
+"""

@@ -92,8 +92,6 @@ class Engine:
         drawn, spans, accepted = verify(draft, scores)
         draft.learn(drawn)
         reply.pacing.advance(len(drawn))
-        if reply.finish_reason and not reply.pacing.may_be_brief:
-            self._pacer.observe_reply(reply.emitted, cut_short=reply.finish_reason == "length")
         ended, kept = self._clock(), set(map(id, accepted))
         return Round(
             tokens=tuple(reply.tokens[before:].tolist()),

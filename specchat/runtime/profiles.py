@@ -25,7 +25,6 @@ def load_profile(path: Path) -> PacerProfile:
             drafts={name: DraftCosts(**costs) for name, costs in record["drafts"].items()},
             chances=Chances({key: (a, b) for key, (a, b) in record["chances"]["record"].items()}),
             rewind=float(record["rewind"]),
-            reply_tokens=float(record["reply_tokens"]),
         )
     except (KeyError, TypeError, ValueError, AttributeError):
         return PacerProfile()

@@ -2,9 +2,9 @@
 
 python scripts/measure/pacer/ablation.py FILE [RULE ...]
 
-FILE comes from `record.py`. Each rule is tried on the recording's own cost curve and on four
-others, with a noisy clock, in each of the situations below. A cell is the speed with the rule over
-the speed without it, as a geometric mean of the replies, on the curve where the rule earns most.
+FILE comes from `record.py`. Each rule is tried in the situation that it is meant for, with a noisy
+clock, on the recording's own cost curve and on four others. A cell is the speed with the rule over
+the speed without it, as a geometric mean of the replies.
 """
 
 import math
@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import fields, replace
+from enum import Enum
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -24,42 +25,54 @@ from specchat.decoding.pacer.constants import PACER
 from specchat.decoding.pacer.costs import Costs
 from specchat.decoding.pacer.pacer import Pacer, PacerProfile
 
+
+class Situation(Enum):
+    USUAL = "each reply starts from the profile that the last one stored"
+    FIRST = "each reply is a first run"
+    BRIEF = "replies end after a dozen tokens"
+    LIMITED = "replies are limited to 48 tokens"
+    LONG = "every other prompt is long"
+    BUSY = "the machine is busy for the first third of the replies"
+    SUSPENDED = "the process is suspended now and then"
+    USELESS = "the draft model is confident and wrong"
+    USELESS_FIRST = "the same, on first runs"
+
+
 NEVER = 10**9
-RULES: dict[str, dict[str, object]] = {
-    "curve for each band": {"first_band": NEVER},
-    "reset after stalls": {"stall_deviations": NEVER},
-    "clip outliers": {"quick_outlier": NEVER, "slow_outlier": NEVER},
-    "lower confidence bound": {"optimism": 0},
-    "retry unsettled widths": {"most_unsettled_doubt": 0},
-    "discount untried widths": {"untried_discount": 1, "wide_untried_discount": 1},
-    "smaller wide discount": {"wide_draft": NEVER},
-    "multiples of the tile": {"tile": 1},
-    "retime the baseline": {"baseline_rounds": NEVER},
-    "clip draft timings": {"draft_error_range": (-1, NEVER, NEVER)},
-    "step's price decays": {"price_decay": 1},
-    "learn acceptance": {"prior_weight": NEVER},
-    "calibrate each reply": {"reply_variance": 1e-9, "novel_variance": 0, "reply_drift": 0},
-    "doubt new drafters": {"novel_variance": 0},
-    "replies drift": {"reply_drift": 0, "reply_fade": 1},
-    "safe guesses apart": {"safe_prior": 2},
-    "outcomes in health": {"outcome_share": 0},
-    "pause after misses": {"hopeless_misses": NEVER},
-    "stopping bonus": {"stopping_bonus": 0},
-    "more saving to start": {"saving_to_start": PACER.saving_to_stay},
-    "backoff": {"pause_growth": 1},
-    "backoff resets": {"guesses_to_recover": NEVER},
-    "hope grows": {"hope_growth": 0},
-    "budget for catch-up": {"free_catch_up": NEVER},
-    "larger window budget": {"window_share": PACER.catch_up_share},
-    "first sentence": {"longest_sentence": 0},
-    "retry later": {"retry_tokens": 0},
-    "learn reply length": {"reply_length_gain": 0},
-    "no catch-up while copying": {"lookup_lead": NEVER},
-    "look ahead": {"look_ahead": (1,)},
-    "least rate": {"least_rate": 1},
-    "sustained share": {"sustained_share": 1},
+RULES: dict[str, tuple[Situation, dict[str, object]]] = {
+    "curve for each band": (Situation.LONG, {"first_band": NEVER}),
+    "reset after stalls": (Situation.FIRST, {"stall_deviations": NEVER}),
+    "clip outliers": (Situation.USUAL, {"quick_outlier": NEVER, "slow_outlier": NEVER}),
+    "lower confidence bound": (Situation.BUSY, {"optimism": 0}),
+    "retry unsettled widths": (Situation.USUAL, {"most_unsettled_doubt": 0}),
+    "discount untried widths": (
+        Situation.FIRST,
+        {"untried_discount": 1, "wide_untried_discount": 1},
+    ),
+    "smaller wide discount": (Situation.USUAL, {"wide_draft": NEVER}),
+    "multiples of the tile": (Situation.USUAL, {"tile": 1}),
+    "retime the baseline": (Situation.USELESS, {"baseline_rounds": NEVER}),
+    "clip draft timings": (Situation.SUSPENDED, {"draft_error_range": (-1, NEVER, NEVER)}),
+    "step's price decays": (Situation.BUSY, {"price_decay": 1}),
+    "learn acceptance": (Situation.USELESS, {"prior_weight": NEVER}),
+    "calibrate each reply": (
+        Situation.USELESS,
+        {"reply_variance": 1e-9, "novel_variance": 0, "reply_drift": 0},
+    ),
+    "doubt new drafters": (Situation.USELESS_FIRST, {"novel_variance": 0}),
+    "replies drift": (Situation.USUAL, {"reply_drift": 0, "reply_fade": 1}),
+    "safe guesses apart": (Situation.USUAL, {"safe_prior": 2}),
+    "outcomes in health": (Situation.USUAL, {"outcome_share": 0}),
+    "pause after misses": (Situation.USELESS, {"hopeless_misses": NEVER}),
+    "backoff": (Situation.USELESS, {"pause_growth": 1}),
+    "budget for catch-up": (Situation.BRIEF, {"free_catch_up": NEVER}),
+    "larger window budget": (Situation.LIMITED, {"window_share": PACER.catch_up_share}),
+    "first sentence": (Situation.BRIEF, {"longest_sentence": 0}),
+    "look ahead": (Situation.USUAL, {"look_ahead": (1,)}),
+    "least rate": (Situation.BRIEF, {"least_rate": 1}),
+    "sustained share": (Situation.USUAL, {"sustained_share": 1}),
 }
-"""For each rule, the constants that switch it off."""
+"""For each rule, its situation and the constants that switch it off."""
 
 CURVES = {
     "arithmetic-bound": Machine({1: 1, 2: 1.05, 4: 1.45, 8: 2.7, 16: 5.2}, 0.14, 0.035, 0.25),
@@ -69,10 +82,11 @@ CURVES = {
     ),
     "flat": Machine({1: 1, 16: 1.15, 64: 1.6}, 0.3, 0.003, 0.02),
 }
-SITUATIONS = ("usual", "first run", "useless draft", "useless, first run", "draft recovers")
+BUSY = Machine({1: 1, 16: 15}, 0.5, 0.1)
+LONG_PROMPT = [0] * 3000
 
 
-def noisy_clock(seed: int, first_run: bool) -> Callable[[], float]:
+def noisy_clock(seed: int, first_run: bool, suspended: bool) -> Callable[[], float]:
     """Jitter, a load that wanders, and stalls, which are commonest just after loading."""
     luck, calls, load = random.Random(seed), 0, random.Random(-seed).gauss(0, 0.2)
 
@@ -80,62 +94,75 @@ def noisy_clock(seed: int, first_run: bool) -> Callable[[], float]:
         nonlocal calls, load
         calls, load = calls + 1, 0.99 * load + luck.gauss(0, 0.02)
         stalled = luck.random() < (0.5 if first_run and calls < 3 else 0.02)
+        if suspended and luck.random() < 0.003:
+            return 1000
         return math.exp(load + luck.gauss(0, 0.08)) * (3 if stalled else 1)
 
     return factor
 
 
-def spoiled(trace: Trace, share: float) -> Trace:
-    """The draft model is as confident as it was, and wrong, over this share of the reply."""
-    count = int(share * len(trace.reply))
+def spoiled(trace: Trace) -> Trace:
+    """The draft model is as confident as it was, and always wrong."""
     wrong = [
         Proposal(
             *([replace(g, token=g.token // 2 + 100) for g in part] for part in vars(p).values())
         )
-        for p in trace.modelled[:count]
+        for p in trace.modelled
     ]
-    return replace(trace, modelled=[*wrong, *trace.modelled[count:]])
+    return replace(trace, modelled=wrong)
 
 
-def mean_speedup(recording: Recording, machine: Machine, situation: str) -> float:
-    """Each reply is a run of its own, which starts from the profile that the last one stored."""
-    share = 1 if "useless" in situation else 0.4 * ("recovers" in situation)
+def mean_speedup(recording: Recording, machine: Machine, situation: Situation) -> float:
     profile, rates = PacerProfile(), []
     for seed, trace in enumerate(recording.traces, 1):
-        if "first run" in situation:
+        if situation in (Situation.FIRST, Situation.USELESS_FIRST):
             profile = PacerProfile()
-        profile.costs = {
-            band: Costs.from_record(c.as_record()) for band, c in profile.costs.items()
-        }
-        noise, trace = noisy_clock(seed, not profile.costs), spoiled(trace, share)
-        rates.append(speedup(trace, machine, recording.tokenizer, Pacer(profile), noise, not share))
+        profile.costs = {n: Costs.from_record(c.as_record()) for n, c in profile.costs.items()}
+        noise = noisy_clock(seed, not profile.costs, situation is Situation.SUSPENDED)
+        if useless := situation in (Situation.USELESS, Situation.USELESS_FIRST):
+            trace = spoiled(trace)
+        if situation is Situation.LONG and seed % 2:
+            request = replace(trace.request, prompt=[*LONG_PROMPT, *trace.request.prompt])
+            trace = replace(trace, request=request)
+        if situation is Situation.BRIEF:
+            trace = replace(trace, reply=trace.reply[:12])
+        if situation is Situation.LIMITED:
+            request = replace(trace.request, max_tokens=48)
+            trace = replace(trace, request=request, reply=trace.reply[:48])
+        busy = situation is Situation.BUSY and 3 * seed < len(recording.traces)
+        pacer, lookup = Pacer(profile), not useless
+        rates.append(
+            speedup(trace, BUSY if busy else machine, recording.tokenizer, pacer, noise, lookup)
+        )
     return geometric_mean(rates)
 
 
-def replay_all(path: Path, changes: Mapping[str, object]) -> dict[str, list[float]]:
-    """By situation, the mean speed-up on each curve. Run it in a process of its own."""
+def replay_all(path: Path, trial: tuple[Situation, Mapping[str, object]]) -> list[float]:
+    """The mean speed-up on each curve. Run it in a process of its own."""
+    situation, changes = trial
     for field in fields(PACER):  # Every module holds this one instance.
         object.__setattr__(PACER, field.name, changes.get(field.name, field.default))
     recording = Recording.read(path)
-    machines = [recording.machine, *CURVES.values()]
-    return {s: [mean_speedup(recording, machine, s) for machine in machines] for s in SITUATIONS}
+    return [mean_speedup(recording, m, situation) for m in (recording.machine, *CURVES.values())]
 
 
 def main() -> None:
     rules = sys.argv[2:] or list(RULES)
     if len(sys.argv) < 2 or not set(rules) <= set(RULES):
         raise SystemExit(f"{__doc__}\nThe rules are: {', '.join(RULES)}.")
+    situations = list(dict.fromkeys(RULES[rule][0] for rule in rules))
+    trials = [*((situation, {}) for situation in situations), *(RULES[rule] for rule in rules)]
     with ProcessPoolExecutor() as pool:
-        results = pool.map(partial(replay_all, Path(sys.argv[1])), [{}, *map(RULES.get, rules)])
-        whole = next(results)
-        print(f"Speed-ups with every rule, on the curves: recorded, {', '.join(CURVES)}")
+        results = pool.map(partial(replay_all, Path(sys.argv[1])), trials)
+        whole = dict(zip(situations, results, strict=False))
+        print(f"| | recorded | {' | '.join(CURVES)} |")
         for situation, rates in whole.items():
-            print(f"  {situation}: {', '.join(f'{rate:.3f}' for rate in rates)}")
-        print(f"| Rule | {' | '.join(SITUATIONS)} | Mean of all |")
+            print(
+                f"| Every rule, when {situation.value} | {' | '.join(f'{r:.3f}×' for r in rates)} |"
+            )
         for rule, without in zip(rules, results, strict=True):
-            gains = [[a / b for a, b in zip(whole[s], without[s], strict=True)] for s in SITUATIONS]
-            cells = [*map(max, gains), geometric_mean(gain for row in gains for gain in row)]
-            print(f"| {rule} | {' | '.join(f'{cell - 1:+.1%}' for cell in cells)} |", flush=True)
+            gains = [a / b - 1 for a, b in zip(whole[RULES[rule][0]], without, strict=True)]
+            print(f"| {rule} | {' | '.join(f'{gain:+.1%}' for gain in gains)} |", flush=True)
 
 
 if __name__ == "__main__":

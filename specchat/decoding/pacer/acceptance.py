@@ -83,15 +83,10 @@ class DraftModelHealth:
         self.misses = 0 if right else self.misses + 1
         if self.misses >= PACER.hopeless_misses:
             self.acceptance = 0
-        if self.guesses > PACER.guesses_to_recover:
-            self.next_pause = PACER.first_pause
 
     def pause(self) -> None:
         self.pause_left = self.next_pause
         self.next_pause = min(PACER.pause_growth * self.next_pause, PACER.longest_pause)
         # The text may have changed by then, so the estimate moves back towards the assumed one.
-        hoped = max(
-            (self.acceptance + PACER.assumed_acceptance) / 2, self.acceptance + PACER.hope_growth
-        )
-        self.acceptance, self.guesses = min(hoped, PACER.most_hope), 0
+        self.acceptance, self.guesses = (self.acceptance + PACER.assumed_acceptance) / 2, 0
         self.misses //= 2

@@ -98,20 +98,12 @@ class PacerConstants:
     """Of the outcome, which is the quicker sign, against the calibrated chance, the steadier."""
     hopeless_misses: float = 12
     """This many in a row pause a model, however confident it is."""
-    stopping_bonus: float = 0.03
-    """Stopping when unsure is worth about this much acceptance over a fixed length."""
-    saving_to_start: float = 0.1
-    saving_to_stay: float = 0.02
-    """The share of time that a model must promise to save. Starting costs a catch-up."""
+    least_saving: float = 0.02
+    """The share of time that a draft model must promise to save."""
     first_pause: int = 16
     pause_growth: int = 4
     longest_pause: int = 512
     """Tokens. Exponential backoff keeps the trials of a useless model cheap."""
-    guesses_to_recover: int = 30
-    """A model that lasts this long starts again from the first pause."""
-    hope_growth: float = 0.02
-    most_hope: float = 0.9
-    """Its assumed acceptance grows with each pause, so that it does get tried again."""
 
     # Catching up: what a draft model may read before it guesses.
 
@@ -125,15 +117,8 @@ class PacerConstants:
     sentence: int = 24
     longest_sentence: int = 72
     """Tokens. Many replies end with their first sentence, so a catch-up must pay within it."""
-    retry_tokens: int = 8
-    """Before a catch-up that was too costly is priced again."""
     assumed_reply: float = 150
-    shortest_reply: int = 40
-    reply_length_gain: float = 0.15
-    """Tokens in a reply that goes past its first sentence, as a running mean."""
-    lookup_lead: float = 1.15
-    small_backlog: int = 8
-    """While lookup is this much faster, a model that is further behind does not catch up."""
+    """Tokens expected of a reply that goes past its first sentence."""
 
     # Choosing a round's width.
 

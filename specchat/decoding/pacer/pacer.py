@@ -32,18 +32,16 @@ class ReplyPacing:
         self.calibration = ReplyCalibration(profile.chances)
         self.health = DraftModelHealth()
         self.past_first_sentence = False
-        self.retry_in = 0
         self._emitted, self._max_tokens = 0, max_tokens
         self._usual_length = profile.reply_tokens
 
     def advance(self, tokens: int) -> None:
         self._emitted += tokens
         self.health.pause_left -= tokens
-        self.retry_in -= tokens
 
     @property
     def paused(self) -> bool:
-        return self.health.pause_left > 0 or self.retry_in > 0
+        return self.health.pause_left > 0
 
     @property
     def may_be_brief(self) -> bool:
@@ -81,12 +79,11 @@ class Pacer:
         """How many tokens the draft model may read in order to guess now. Zero if it should not."""
         costs = self._draft_costs(name, weight)
         rate = prices.model_rate(
-            pacing.health.acceptance + PACER.stopping_bonus,
+            pacing.health.acceptance,
             self.draft_step(name, weight, self._base),
         )
         saving = 1 / self._base - 1 / rate
-        needed_saving = PACER.saving_to_stay if pacing.health.guesses else PACER.saving_to_start
-        if saving * self._base < needed_saving:
+        if saving * self._base < PACER.least_saving:
             if not pacing.health.guesses:  # Priced out untried: the price may be out of date.
                 costs.step = max(PACER.price_decay * costs.step, min(weight, costs.step))
             pacing.health.pause()
@@ -101,7 +98,6 @@ class Pacer:
         else:
             affordable = PACER.window_share * saving / read * to_come
         if affordable < (needed := min(backlog, PACER.shortest_window)):
-            pacing.retry_in = 0 if pacing.may_be_brief else PACER.retry_tokens
             return 0
         return max(int(for_each_token * to_come), needed)
 
@@ -117,11 +113,6 @@ class Pacer:
     def observe_draft(self, name: str, weight: float, tokens: int, seconds: float) -> None:
         if plain := self.plain_s:
             self._draft_costs(name, weight).observe(tokens, self._batch_cost * seconds / plain)
-
-    def observe_reply(self, tokens: int, cut_short: bool) -> None:
-        usual = self.profile.reply_tokens
-        tokens_seen = max(tokens, usual if cut_short else PACER.shortest_reply)
-        self.profile.reply_tokens += PACER.reply_length_gain * (tokens_seen - usual)
 
     @property
     def plain_s(self) -> float | None:

@@ -60,7 +60,7 @@ class Planner:
             draft.status = Status.UNSURE
         self._look_up(drafts)
         free_rate = prices.rate([node.reach for draft in drafts for node in draft.tail])
-        rate, step = self._set_allowances(drafts, prices, free_rate)
+        rate, step = self._set_allowances(drafts, prices)
         # Price time at the best rate in sight, since copying can resume next round.
         rate = max(PACER.sustained_share * max(rate, free_rate), PACER.least_rate * len(drafts))
         while stepping := self._ready(drafts):
@@ -74,9 +74,7 @@ class Planner:
             self._look_up(stepping)
         return rate
 
-    def _set_allowances(
-        self, drafts: Sequence[Draft], prices: Prices, free_rate: float
-    ) -> tuple[float, float]:
+    def _set_allowances(self, drafts: Sequence[Draft], prices: Prices) -> tuple[float, float]:
         """Set the draft model's allowances. Returns the rate it keeps up, and a step's cost."""
         model, rate = self._model, float(len(drafts))
         if model is None:
@@ -86,20 +84,18 @@ class Planner:
         model_rate = 0.0
         for draft in drafts:
             pacing = draft.reply.pacing
+            if not draft.open:
+                continue
             if not pacing.paused:
                 model_rate = model_rate or prices.model_rate(acceptance, step)
                 backlog = model.backlog(draft.ask())
-                if not draft.open or (
-                    free_rate > PACER.lookup_lead * model_rate and backlog > PACER.small_backlog
-                ):
-                    continue
                 draft.allowance = self._pacer.allowance(
                     pacing, model.name, model.weight, backlog, prices
                 )
             if draft.allowance:
                 rate = model_rate
             else:
-                draft.status = Status.RESTING if pacing.health.pause_left > 0 else Status.BEHIND
+                draft.status = Status.RESTING if pacing.paused else Status.BEHIND
         return rate, step
 
     def _ready(self, drafts: Sequence[Draft]) -> list[Draft]:
