@@ -20,13 +20,17 @@ def pytest_configure(config):
     (home / "cache/gguf").mkdir(parents=True, exist_ok=True)
     os.environ.update(SPECCHAT_HOME=str(home), OLLAMA_MODELS=str(home / "ollama"))
 
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+        # On a core of its own, a worker's threads do not wait for another's.
+        cores = sorted(os.sched_getaffinity(0))
+        count = min(int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), len(cores))
+        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count])
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if "real_models" in item.fixturenames:
             item.add_marker("real_models")
-        if "terminal" in item.fixturenames or item.get_closest_marker("real_models"):
-            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

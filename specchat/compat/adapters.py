@@ -8,10 +8,12 @@ from specchat.api.files import CompletionStream
 from specchat.api.llm import LLM
 from specchat.backends.placement import Placement
 from specchat.decoding.events import Event, Request
+from specchat.decoding.pacer.pacer import PacerProfile
 from specchat.decoding.reply import check_prompt
 from specchat.decoding.tally import Tally
 from specchat.runtime import loading
 from specchat.runtime.pair import Pair
+from specchat.runtime.profiles import save_profile
 from specchat.settings.options import Backend, Settings
 from specchat.tasks.completion import Completion
 from specchat.terminal import display
@@ -42,6 +44,10 @@ class Suggester(suggestions.Suggester):
 
 def check_length(pair: Pair, request: Request) -> None:
     check_prompt(request.prompt, pair.context.capacity)
+
+
+def save_experience(path: Path, experience: PacerProfile) -> None:
+    save_profile(path, experience)
 
 
 def show_reply(

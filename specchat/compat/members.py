@@ -11,7 +11,8 @@ def keep_old_names(cls: type, renamed: Mapping[str, str]) -> None:
         if inspect.isfunction(method) and {*renamed.values()} & {*_arguments(method)}:
             setattr(cls, name, _with_old_keywords(method, renamed))
     for old, new in renamed.items():
-        setattr(cls, old, _alias(new) if new else lambda *_, **__: None)
+        method = getattr(cls, new, None) if new else lambda *_, **__: None
+        setattr(cls, old, method if inspect.isfunction(method) else _alias(new))
 
 
 def _arguments(method: Callable[..., Any]) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "models.convert": ("models.formats.convert",),
     "models.convert_vocabulary": ("models.formats.convert_vocabulary",),
     "models.damage": ("models.formats.damage",),
-    "models.experience": ("runtime.profiles",),
+    "models.experience": ("compat.adapters:save_experience", "runtime.profiles"),
     "models.folder": ("models.formats.folder",),
     "models.gguf_file": ("models.formats.gguf_file",),
     "models.loading": ("compat.adapters:Weights", "runtime.loading"),
@@ -68,7 +68,6 @@ NAMES = {
     "experience_path": "profile_path",
     "load_experience": "load_profile",
     "piece_for": "prefill_chunk_for",
-    "save_experience": "save_profile",
 }
 """Functions and classes that were renamed."""
 

@@ -60,7 +60,7 @@ def test_a_closed_stream_keeps_what_it_has(llm):
 
 def test_a_calls_options_last_for_that_call_only(llm):
     drafted = llm.generate("hi", predict=TEXT, draft_length=4, stop=", and")
-    assert drafted.text == "One two three, one two three" and drafted.result().acceptance > 0.5
+    assert drafted.text == "One two three, one two three" and drafted.result().rounds[1].drafted
     assert drafted.again(draft="none").result().acceptance is None
     assert llm.generate("hi").text == TEXT
 

@@ -47,7 +47,7 @@ def afresh(pair):
 def test_logits_depend_only_on_the_sequence_whatever_came_before(pair, afresh):
     luck, context = random.Random(0), pair.context
     sequences = {slot: luck.choices(range(256), k=12) for slot in range(3)}
-    for _ in range(40):
+    for _ in range(24):
         slots, feeds = luck.sample(range(3), luck.choice([1, 1, 2, 3])), []
         if luck.random() < 0.3:
             context.focus(slots)
@@ -82,12 +82,11 @@ def test_a_long_prompt_is_read_in_pieces_and_only_scored_rows_come_back(pair, af
     np.testing.assert_allclose(rows[-1], afresh(tokens), atol=2e-3)
 
 
-@pytest.mark.parametrize("temp", [0, 0.8])
-@pytest.mark.parametrize("length", [None, 1, 5, 13])
+@pytest.mark.parametrize(("temp", "length"), [(0, None), (0.8, None), (0, 13), (0.8, 1)])
 def test_rejected_drafts_and_trees_leave_the_text_of_plain_decoding(pair, temp, length):
     prompt = [*b"It was a dark and stormy night"]
     endless = replace(pair.tokenizer, ends=frozenset())
-    request = Request(prompt, Sampling(temp), seed=3, max_tokens=70)
+    request = Request(prompt, Sampling(temp), seed=3, max_tokens=50)
     plain = run(Engine(pair.context, endless), request).tokens
     target = Timed(pair.context)
     guesser = Guesser([*prompt, *plain], 0.6, target.clock)

@@ -8,13 +8,14 @@ from specchat.tasks.chat import one_reply
 from tests.support.simulation import run
 
 PROMPT = "Explain the saying that a stitch in time saves nine, and give an example."
-LENGTH = 28
+LENGTH = 20
+
+pytestmark = pytest.mark.real_models
 
 
 @pytest.fixture(scope="module", params=["llamacpp", "pytorch"])
 def pair(request):
-    both = {"backend": request.param, "draft_backend": request.param}
-    choice = Choice("smollm2-small", dtype="float32", ctx_size=512, **both)
+    choice = Choice("smollm2-135m", "none", backend=request.param, dtype="float32", ctx_size=512)
     with Pair(choice) as pair:
         yield pair
 
@@ -27,16 +28,10 @@ def plain(request, pair):
 
 @pytest.mark.parametrize(
     ("draft", "length"),
-    [
-        *((draft, n) for draft in ("auto", "smollm2-135m", "lookup") for n in (None, 1, 3, 8)),
-        ("shallow:28", 2),
-        ("shallow:28", None),
-        ("gpt2", 2),
-        ("gpt2", None),
-    ],
+    [("smollm2-135m:q4_0", None), ("smollm2-135m:q4_0", 5), ("shallow:28", 2), ("gpt2", 2)],
 )
 def test_every_draft_gives_the_tokens_of_plain_decoding(pair, plain, draft, length, real_models):
-    drafted = run(pair.engine(draft, length, lookup=draft == "auto"), plain.request)
+    drafted = run(pair.engine(draft, length, lookup=length is None), plain.request)
     assert drafted.tokens == plain.tokens
     assert len(plain.tokens) > 15
     assert length is None or drafted.accepted

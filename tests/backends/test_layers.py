@@ -4,8 +4,6 @@ from transformers import AutoModelForCausalLM
 
 from specchat.backends.pytorch import layers
 
-pytestmark = pytest.mark.slow
-
 
 def packed(module):
     layers.pack(module, [layer for layer in module.modules() if type(layer) is torch.nn.Linear])

@@ -38,11 +38,13 @@ def test_a_bad_prompt_file_is_refused_by_its_line(tmp_path):
 
 
 def test_check_tells_a_sibling_from_a_stranger(real_models):
-    report = as_json("models", "check", "smollm2-small", "smollm2-135m", "gpt2", *QUICK)
+    report = as_json(
+        "models", "check", "smollm2-135m:f32", "smollm2-135m", "gpt2", "--max-tokens", 6
+    )
     found = {finding["draft"]: finding for finding in report["drafts"]}
     assert found["smollm2-135m"]["vocabulary"].startswith("match")
     assert "pass through text" in found["gpt2"]["vocabulary"]
-    assert 0.1 < found["smollm2-135m"]["size_ratio"] < 0.5
+    assert 0.1 < found["smollm2-135m"]["size_ratio"] < 0.2
     assert found["smollm2-135m"]["acceptance"]["edit"] > 0.6
     assert set(found["gpt2"]["speedup"]) == {"chat", "code", "edit"}
 

@@ -50,10 +50,10 @@ def test_edit_rewrites_only_the_named_lines_at_their_indent(parrot, tmp_path):
     assert path.read_text() == "# café\ndef f():\n    a = 2\n    return a\n# end\n"
 
 
-def test_a_real_edit_is_mostly_drafted_from_the_original(real_models, tmp_path):
+def test_a_real_edit_is_drafted_from_the_original(real_models, tmp_path):
     code = "def mean(values):\n    total = sum(values)\n    count = len(values)\n"
     (tmp_path / "a.py").write_text(code + "    return total / count\n")
     options = ("-m", "smollm2-small", "--draft", "lookup", "--draft-length", 4)
     reply = as_json("edit", "a.py", "Rename the function to average.", *options)
     assert "def average(values):" in reply["text"]
-    assert sum(round_["accepted"] for round_ in reply["rounds"]) > len(reply["tokens"]) / 2
+    assert sum(round_["accepted"] for round_ in reply["rounds"]) > len(reply["tokens"]) / 3

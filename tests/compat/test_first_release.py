@@ -25,14 +25,13 @@ def released():
     return modules
 
 
-@pytest.mark.slow
 def test_every_name_imports_and_takes_its_arguments_in_their_order():
     broken = []
     for path, names in released().items():
         module = importlib.import_module(path)
         for name, arguments in names.items():
-            if (path, name) == ("specchat.models.loading", "Weights.backend"):
-                continue  # A field now, which the program below reads.
+            if name in ("Weights.backend", "Pacer.observe_reply"):
+                continue  # A field, and a method that takes anything. The program below uses them.
             found = reduce(getattr, name.split("."), module)
             if arguments is not None and not takes(found, arguments):
                 broken.append(f"{path}.{name}{inspect.signature(found)}")
@@ -68,6 +67,7 @@ def test_a_program_of_that_time_runs(parrot, capsys):
         assert show_reply(pair, request, Settings(), "prose").text == capsys.readouterr().out
         assert pair.context.piece == 64 and not pair.engine().begin(request).pace.asleep
         assert Weights("a", pair.weights.path, pair.weights.placement).backend == "llamacpp"
+        pair.pacer.observe_reply(tokens=100, cut_short=False)
         save_experience(Path("saved.json"), pair.pacer.experience)
     assert load_experience(Path("saved.json")).rewind == 0.5
 

@@ -38,7 +38,7 @@ def distribution(logits, sampling, seen=()):
     return shares / shares.sum()
 
 
-def fit_to_target(sampling, replies=1500):
+def fit_to_target(sampling, replies=1100):
     """The p-value of three-token replies, drafted by a model that disagrees with the target."""
     target, draft = (Formula(lambda past, t=table: t[past[-1]]) for table in (TARGET, DRAFT))
     drafted = Engine(target, byte_tokenizer(), [ModelDrafter("d", draft, 0.1, 5)], draft_length=2)

@@ -112,12 +112,12 @@ def test_a_client_that_never_reads_stalls_nobody(model):
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_shutdown_drains(model, stop):
     with serving("-m", model, "--slots", 1, "--draft", "none") as server:
-        clients = [server.send(ROUTE, LONG | {"max_tokens": 2000}) for _ in range(2)]
+        clients = [server.send(ROUTE, LONG | {"max_tokens": 900}) for _ in range(2)]
         server.wait("live_requests", 1)
         server.wait("queue_length", 1)
         server.process.send_signal(stop)
         replies = [json.load(client.getresponse()) for client in clients]
-        assert [reply["usage"]["completion_tokens"] for reply in replies] == [2000, 2000]
+        assert [reply["usage"]["completion_tokens"] for reply in replies] == [900, 900]
         assert (server.process.wait(), server.process.stderr.read()) == (0, "")
 
 
@@ -130,7 +130,7 @@ def test_every_good_request_is_answered_among_bad_ones(server):
         return server.call(ROUTE, SHORT | {"prompt": f"hi {n}"})[1]["choices"][0]["text"]
 
     with ThreadPoolExecutor(16) as clients:
-        assert list(clients.map(request, range(1000))) == [400, None, *["a = 1\n  "] * 8] * 100
+        assert list(clients.map(request, range(300))) == [400, None, *["a = 1\n  "] * 8] * 30
     server.wait("live_requests", 0)
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.server import serving
 
+pytestmark = pytest.mark.real_models
+
 STORY = "Write a very long story about a lighthouse."
 
 
@@ -65,7 +67,8 @@ def test_a_prediction_is_counted_and_changes_no_text(server):
 
 def test_a_seeded_request_gives_the_same_text_alone_and_among_seven_others(server):
     def ask(n):
-        return text_of(chat(server, f"Name {n + 2} animals. " * (n + 1), temperature=0.8, seed=n))
+        prompt = f"Name {n + 2} animals. " * (n % 3 + 1)
+        return text_of(chat(server, prompt, temperature=0.8, seed=n, max_tokens=10))
 
     alone = [ask(n) for n in range(8)]
     with ThreadPoolExecutor(8) as clients:

@@ -19,17 +19,17 @@ FAULTY = [
 def specchat(*arguments, stdin=b"", **options):
     data = stdin.encode() if isinstance(stdin, str) else stdin
     arguments = [*map(str, arguments)]
-    if options or _interpreter_settings() != _AT_START:
+    if options or _read_on_import() != _AT_START:
         command = [*SPECCHAT, *arguments]
         return subprocess.run(command, input=data, capture_output=True, timeout=600, **options)
     return run_forked(arguments, data)
 
 
-def _interpreter_settings():
-    return {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
+def _read_on_import():
+    return {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "HF_"))}
 
 
-_AT_START = _interpreter_settings()
+_AT_START = _read_on_import()
 
 
 def output(*arguments, **options):

@@ -8,7 +8,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 _FORKS = multiprocessing.get_context("forkserver")
-# None of these reads a setting when it is imported.
 _FORKS.set_forkserver_preload(
     [
         *("specchat.cli.app", "specchat.api.llm", "specchat.terminal.chat.repl"),
@@ -50,6 +49,7 @@ def _main(arguments, environment, streams):
         stream.close()
     os.environ.clear()
     os.environ.update(environment)
-    with open(0, closefd=False) as sys.stdin:
+    with open(0, closefd=False) as sys.stdin, open(1, "w", closefd=False) as sys.stdout:
+        sys.stderr = open(2, "w", buffering=1, closefd=False)  # noqa: SIM115 - For a traceback too.
         sys.argv = ["specchat", *arguments]
         main()

@@ -25,7 +25,11 @@ needs_kernels = pytest.mark.skipif(
 
 
 def forms_to_test():
-    return [form for form in FORMS if _sanitised(form)] or FORMS
+    forms = [form for form in FORMS if _sanitised(form)] or FORMS
+    return [
+        form if form in runnable_forms() else pytest.param(form, marks=pytest.mark.builds)
+        for form in forms
+    ]
 
 
 @cache

@@ -24,16 +24,19 @@ def completed(pair, prefix, suffix=""):
     return run(pair.engine(), complete(pair, Settings(max_tokens=60), prefix, suffix).request).text
 
 
+@pytest.mark.real_models
 def test_a_word_that_was_cut_is_continued(pair):
     assert completed(pair, "import pandas as pd\nimport nump").startswith("y as np")
 
 
 @pytest.mark.parametrize("typed", ["", "  ", "    "])
+@pytest.mark.real_models
 def test_a_chat_model_writes_code_to_the_end_of_the_block_with_its_indent_once(pair, typed):
     text = typed + completed(pair, f'def add(a, b):\n    """Return the sum."""\n{typed}')
     assert text == "    return a + b\n"
 
 
+@pytest.mark.real_models
 def test_a_long_file_is_windowed_and_typing_on_keeps_the_window(pair):
     text = "".join(f"value_{n} = {n}\n" for n in range(900))
     first, second = (complete(pair, Settings(), text + more) for more in ("x = ", "x = 1 + "))

@@ -91,7 +91,7 @@ def test_the_panel_stays_out_of_redirected_output(terminal, parrot, tmp_path):
 def test_an_edit_is_shown_as_a_coloured_diff(terminal, parrot, tmp_path):
     (tmp_path / "a.py").write_text("x = 1\n")
     screen = terminal("edit", "a.py", "Two.", "-m", parrot("x = 2\n```"))
-    assert screen.finish() == 0
+    screen.wait("[y/N]")
     assert (screen.cell("-x = 1").fg, screen.cell("+x = 2").fg) == ("red", "green")
 
 

@@ -38,20 +38,23 @@ class GhostWindow(Window):
             shown.append(line)
         if not shown:  # The cursor's line is taller than the window. What follows it is in sight.
             shown = [lines[0][: info.window_width - info.cursor_position.x]]
-        return os.path.commonprefix(["\n".join(shown), self._ghost()])  # noqa: RUF071 - No paths.
+        taken = self._control.buffer.cursor_position - self._control.drawn_at  # Since it was drawn.
+        left = "\n".join(shown)[max(taken, 0) :]
+        return os.path.commonprefix([left, self._ghost()])  # noqa: RUF071 - No paths.
 
 
 class _GhostControl(BufferControl):
     def __init__(self, buffer: Buffer, ghost: Callable[[], str], lexer: Lexer) -> None:
         super().__init__(buffer, [TabsProcessor(char1=" ", char2=" ")], lexer=lexer)
         self._ghost = ghost
-        self.drawn = ""
+        self.drawn, self.drawn_at = "", 0
         self.rows_below = 0
         """How many rows of the screen the suggestion takes under the cursor's line."""
 
     def create_content(self, width: int, height: int, preview_search: bool = False) -> UIContent:
         content = super().create_content(width, height, preview_search)
         self.drawn, self.rows_below = self._ghost(), 0
+        self.drawn_at = self.buffer.cursor_position
         if not self.drawn:
             return content
         column, row = content.cursor_position

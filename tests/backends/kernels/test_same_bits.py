@@ -87,12 +87,12 @@ def test_logits_are_llama_cpps_within_rounding(tiny, kind, weights, allowed):
 
 @pytest.mark.parametrize("temp", [0, 0.8])
 def test_a_real_model_gives_plain_decodings_reply_alone_and_among_others(real_models, temp):
-    topics = "tides", "yeast", "the abacus", "glaciers"
-    with Pair(Choice("smollm2-small:q4_0", ctx_size=256, slots=len(topics))) as pair:
-        settings = Settings(temp=temp, seed=5, max_tokens=40)
+    topics = "tides", "yeast", "the abacus"
+    with Pair(Choice("smollm2-135m:q4_0", "smollm2-135m", ctx_size=256, slots=len(topics))) as pair:
+        settings = Settings(temp=temp, seed=5, max_tokens=20)
         requests = [one_reply(pair, settings, f"Tell me about {topic}.") for topic in topics]
         plain = [run(pair.engine("none"), request).tokens for request in requests]
-        drafted = [run(pair.engine("auto", 5), request) for request in requests]
+        drafted = [run(pair.engine(pair.draft, 5), request) for request in requests]
         assert [tally.tokens for tally in drafted] == plain
         assert all(tally.accepted for tally in drafted)
 
