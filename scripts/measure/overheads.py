@@ -8,7 +8,6 @@ import inspect
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -30,7 +29,6 @@ from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request
 from specchat.decoding.tally import Tally
 from specchat.models.registry import load_registry
-from specchat.models.store import Store
 from specchat.runtime.catalogue import describe
 from specchat.runtime.machine import default_threads, used_memory
 from specchat.runtime.memory import DRAFT_CONTEXT, gguf_footprint
@@ -53,27 +51,6 @@ def in_turns(repeats: int, **ways: Callable[[], float]) -> str:
             found[name].append(ways[name]())
     first = np.array(next(iter(found.values())))
     return ", ".join(f"{n} {median(v):.3f} ({np.median(v / first):.3f}×)" for n, v in found.items())
-
-
-def useless_drafts(model: str) -> str:
-    """Speed against no draft in a 256-token reply, with lookup off, taking turns within it."""
-    choice = Choice(model, "none", lookup=False, ctx_size=512)
-    with tempfile.TemporaryDirectory() as scratch, Pair(choice) as pair:
-        drafts = {"none": "none", "random": f"{_random_model(Path(scratch))}:q4_0", "itself": model}
-        drafts |= {"gpt2": "gpt2", "shallow": "shallow"}
-        field = {name: contenders.beside(pair, draft) for name, draft in drafts.items()}
-        timings = contenders.race(field, one_reply(pair, Settings(temp=0, max_tokens=256), ESSAY))
-    return ", ".join(f"{name} {t.rate / timings['none'].rate:.3f}×" for name, t in timings.items())
-
-
-def _random_model(folder: Path) -> Path:
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    source = Store().obtain(load_registry().models["smollm2-135m"], "pytorch")
-    AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(source)).save_pretrained(folder)
-    for path in source.glob("tokenizer*"):
-        shutil.copy(path, folder)
-    return folder
 
 
 def first_token(model: str) -> str:
@@ -228,7 +205,6 @@ def main() -> None:
         start_up,
         first_token,
         outside_the_models,
-        useless_drafts,
         panel,
         edit,
         long_chat,

@@ -15,10 +15,11 @@ NO_LOGITS: Logits = np.empty((0, 0), np.float32)
 
 @dataclass(frozen=True)
 class PlacedRival:
-    """A second choice for the token at `position` in the whole sequence."""
+    """A rival at its `position` in the whole sequence."""
 
     position: int
     token: int
+    parent: int | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,13 @@ class Run:
     feed: Feed | None = None
     """The feed that this run finishes."""
 
+    def lineages(self) -> list[list[int]]:
+        """For each rival, the numbers of those from where it leaves the trunk, down to itself."""
+        found: list[list[int]] = []
+        for index, rival in enumerate(self.rivals):
+            found.append([*([] if rival.parent is None else found[rival.parent]), index])
+        return found
+
 
 @dataclass
 class _Slot:
@@ -46,6 +54,7 @@ class PrefixCache(ABC):
 
     A recurrent state cannot be cut short, so for those models it is saved before each draft
     and at the end of each prompt, and a rollback restores it and reads the difference again.
+    A backend that can take back the last `free_rewind` tokens of a pass needs no such snapshot.
     """
 
     def __init__(
@@ -54,7 +63,7 @@ class PrefixCache(ABC):
         self.capacity = capacity
         self.prefill_chunk = prefill_chunk
         self.max_rivals = max_rivals
-        self.rewind_s = 0.0
+        self.rewind_s, self.free_rewind = 0.0, 0
         self._recurrent = recurrent
         self._slots = [_Slot() for _ in range(slots)]
 
@@ -72,12 +81,18 @@ class PrefixCache(ABC):
     def _restore(self, slot: int, length: int, state: object) -> None:
         raise NotImplementedError("only a recurrent context takes snapshots")
 
-    def _promote(self, slot: int, rival: int, position: int) -> None:
-        """Truncate to `position` tokens, and append the last pass's rival of that number."""
+    def _promote(self, slot: int, rivals: Sequence[int], position: int) -> None:
+        """Truncate to `position` tokens, and append the last pass's rivals of these numbers."""
         raise NotImplementedError("this context offers no rivals")
 
     def cached(self, tokens: Tokens, slot: int = 0) -> int:
         return shared_prefix(self._slots[slot].held, tokens)
+
+    def settle(self, tokens: Tokens, slot: int) -> bool:
+        """Whether all of `tokens` has been read. An accepted branch is put in its place first."""
+        if not self._recurrent:
+            self._match(slot, tokens)
+        return self.cached(tokens, slot) == len(tokens)
 
     def focus(self, slots: Collection[int]) -> None:  # noqa: B027 - Most slots cost nothing idle.
         pass
@@ -103,7 +118,7 @@ class PrefixCache(ABC):
         while len(unscored) - self._length(feed.slot) > self.prefill_chunk:
             self._read(feed.slot, unscored[: self._length(feed.slot) + self.prefill_chunk])
         start = self._length(feed.slot)
-        rivals = [PlacedRival(len(feed.tokens) + rival.depth, rival.token) for rival in feed.rivals]
+        rivals = [PlacedRival(len(feed.tokens) + r.depth, r.token, r.parent) for r in feed.rivals]
         return Run(feed.slot, start, whole[start:], rows, rivals, feed)
 
     def _match(self, index: int, wanted: Tokens) -> int:
@@ -111,10 +126,16 @@ class PrefixCache(ABC):
         slot = self._slots[index]
         rivals, slot.rivals = slot.rivals, ()
         matched = keep = shared_prefix(slot.held, wanted)
-        if keep < len(wanted) and (rival := PlacedRival(keep, int(wanted[keep]))) in rivals:
-            self._promote(index, rivals.index(rival), keep)
-            slot.held = wanted[: keep + 1]
-            return keep + 1
+        path: list[int] = []
+        for at in range(keep, min(len(wanted), keep + len(rivals))):
+            rival = PlacedRival(at, int(wanted[at]), path[-1] if path else None)
+            if rival not in rivals:
+                break
+            path.append(rivals.index(rival))
+        if path:
+            self._promote(index, path, keep)
+            slot.held = wanted[: keep + len(path)]
+            return len(slot.held)
         slot.held = slot.held[:keep]
         slot.snapshots = {name: kept for name, kept in slot.snapshots.items() if kept[0] <= keep}
         if not self._truncate(index, keep):
@@ -131,6 +152,8 @@ class PrefixCache(ABC):
         return matched
 
     def _checkpoint(self, feed: Feed, unscored: Tokens, matched: int) -> None:
+        if feed.rows is None and matched == len(unscored) and len(feed.draft) <= self.free_rewind:
+            return
         settled = unscored[: len(feed.tokens)]
         ends_prompt = not feed.draft and feed.rows != 0 and len(settled) - matched > 1
         if (feed.draft or ends_prompt) and matched <= len(settled) and len(settled):

@@ -12,3 +12,5 @@ class Placement:
     draft: bool = False
     own_kernels: bool = True
     """False leaves a GGUF model to llama.cpp's routines, for comparisons in one process."""
+    mtp: bool = False
+    """Whether to load a GGUF model's MTP layer too, so that it can draft at any time."""

@@ -8,10 +8,11 @@ from statistics import geometric_mean, median
 from specchat.bench.benchmark import usable
 from specchat.bench.cases import own_cases
 from specchat.bench.runs import PLAIN, Mode, Trial, run_trials, warm_up
-from specchat.decoding.contracts import Ask, Drafter
+from specchat.decoding.contracts import Ask, Drafter, Feed
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tally import Tally
 from specchat.decoding.tokens import as_tokens
+from specchat.drafters.head import HeadDrafter
 from specchat.drafters.lookup import LookupDrafter
 from specchat.errors import UserError
 from specchat.runtime import vocabularies as pairing
@@ -51,7 +52,9 @@ def check_drafts(pair: Pair, settings: Settings, drafts: Sequence[str]) -> list[
     findings = []
     for name in names:
         if name != "lookup" and pair.draft_model_name(name) is None:
-            raise UserError(f"'{name}' names no draft here. Name a model, lookup or shallow.")
+            raise UserError(
+                f"'{name}' names no draft here. Name a model, a head, lookup or shallow."
+            )
         mode = Mode(name, lookup=False)
         try:
             pair.load_draft(name)
@@ -79,7 +82,7 @@ def _finding(pair: Pair, mode: Mode, trials: Sequence[Trial]) -> Finding:
     for kind in dict.fromkeys(trial.kind for trial in trials):
         replies = [(t.runs[PLAIN].tally, t.runs[mode].tally) for t in trials if t.kind == kind]
         if all(tally.tokens_per_s for both in replies for tally in both):
-            acceptance[kind], step_s = _agreement(drafter, replies[0][0])
+            acceptance[kind], step_s = _agreement(pair, drafter, replies[0][0])
             speedup[kind], ranges[kind] = supported_speedup(replies)
             ratios.append(step_s * median(plain.tokens_per_s or 0 for plain, _ in replies))
     if not speedup:
@@ -111,13 +114,15 @@ def _noisy(ranges: Mapping[str, tuple[float, float]]) -> list[str]:
     return [k for k, (low, high) in ranges.items() if low < _CLEAR_GAIN <= high > _NOISY * low]
 
 
-def _agreement(drafter: Drafter, reply: Tally) -> tuple[float, float]:
+def _agreement(pair: Pair, drafter: Drafter, reply: Tally) -> tuple[float, float]:
     """The share of the reply that the drafter guesses, and its median time for a guess."""
     request = reply.request
     sequence, origin = as_tokens([*request.prompt, *reply.tokens]), len(request.prompt)
     sampler = Sampler(request.sampling, request.seed, origin)
     right, times = 0, []
     for end in range(origin, len(sequence)):
+        if isinstance(drafter, HeadDrafter):  # It guesses from the target's hidden states.
+            pair.context.score([Feed(sequence[: end - 1], rows=0)])
         started = time.perf_counter()
         (proposal,) = drafter.propose(
             [Ask(sequence[:end], (), sampler, reference=request.reference, limit=1)]

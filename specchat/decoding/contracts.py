@@ -6,16 +6,18 @@ from typing import Protocol
 
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.sampling import Sampler
-from specchat.decoding.tokens import Scores, Tokens
+from specchat.decoding.tokens import Logits, Scores, Tokens
 from specchat.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
 class Rival:
-    """A second choice: a token that might stand in the place of `draft[depth]`."""
+    """A guess off the trunk, `Feed.draft`. Together they make a tree of any shape."""
 
     depth: int
     token: int
+    parent: int | None = None
+    """The earlier rival that it follows. With None, it follows `draft[:depth]`."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,18 @@ class Feed:
     sampler: Sampler | None = None
     """If given, a context may sample where the logits are, and return rankings in their place."""
 
+    def path_to(self, rival: Rival) -> list[int]:
+        """The guesses from the end of `tokens` to `rival`, which is the last of them."""
+        if rival.parent is None:
+            return [*self.draft[: rival.depth], rival.token]
+        return [*self.path_to(self.rivals[rival.parent]), rival.token]
+
 
 class Context(Protocol):
-    """A model's KV cache, with a slot for each sequence. No caller ever rolls it back."""
+    """A model's KV cache, with a slot for each sequence. No caller ever rolls it back.
+
+    One that rolls short drafts back at no cost says how long, in an attribute `free_rewind`.
+    """
 
     capacity: int
     """Tokens that one slot holds."""
@@ -105,6 +116,8 @@ class Ask:
     limit: int = MAX_DRAFT
     allowance: int = 1 << 30
     """A drafter that is further behind than this starts again from the latest tokens."""
+    branches: Sequence[Sequence[int]] = ()
+    """Other paths to extend in the same step. Only a lone ask has any."""
 
 
 @dataclass(frozen=True)
@@ -112,9 +125,34 @@ class Proposal:
     chain: Sequence[Guess] = ()
     rivals: Sequence[Guess] = ()
     """Other candidates for the chain's first position."""
+    branches: Sequence["Proposal"] = ()
+    """For the ask's branches, in order, as far as the drafter could follow them."""
+
+
+class Head(Protocol):
+    """A network that guesses from the hidden states of one target's context."""
+
+    block: int
+    """The most tokens that one step guesses."""
+
+    def backlog(self, tokens: Tokens, slot: int) -> int: ...
+
+    def step(self, asks: Sequence[Ask]) -> list[list[Logits | None]]:
+        """For each ask's path and then its branches: a row for each guess, or None."""
+
+    def focus(self, slots: Collection[int]) -> None: ...
+
+    def clear(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Drafter(Protocol):
+    """One that costs time may also have these attributes.
+
+    `block` is how many guesses a step can give, and `window` how many tokens it must have read.
+    """
+
     name: str
     weight: float
     """Its size beside the target's, or 0 if its guesses are free."""

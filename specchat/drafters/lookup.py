@@ -21,6 +21,12 @@ _CLASSES = (0, 1, 2, 3, 4, 6, 8, 12, 20, 32, 64)
 _PRIORS = (0.15, 0.17, 0.36, 0.52, 0.62, 0.72, 0.8, 0.87, 0.92, 0.95, 0.975)
 
 
+def match_class(length: int) -> tuple[int, float]:
+    """The length under which a match of `length` tokens is filed, and its prior."""
+    rank = bisect.bisect_right(_CLASSES, length) - 1
+    return _CLASSES[rank], _PRIORS[rank]
+
+
 class LookupDrafter:
     name = "lookup"
     weight = 0.0
@@ -48,13 +54,12 @@ class LookupDrafter:
             if token in index.changes:  # As in a renaming: it will probably change again.
                 chain.append(Guess(index.changes[token], self.name, "changed", _CHANGED_AGAIN))
                 break
-            rank = bisect.bisect_right(_CLASSES, length + offset) - 1
-            prior = _PRIORS[rank]
+            matched, prior = match_class(length + offset)
             if kind == "resumed":
                 prior += 0.3 * (1 - prior) if length + offset else 0
             elif kind == "contested":
                 prior *= 0.7
-            evidence = f"{_CLASSES[rank]} {kind}"
+            evidence = f"{matched} {kind}"
             if ask.reference:  # The reply is expected to be a copy.
                 evidence = f"{evidence} expected"
                 prior = max(prior, min(prior * (2 - prior), _STEADY))

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from specchat.decoding.contracts import Ask, Context, Feed, Guess, Proposal
-from specchat.decoding.tokens import Tokens, joined
+from specchat.decoding.contracts import Ask, Context, Feed, Guess, Proposal, Rival
+from specchat.decoding.tokens import Logits, Ranking, Tokens, as_tokens, joined, shared_prefix
 from specchat.drafters.window import Windows
 
 
@@ -21,29 +21,52 @@ class ModelDrafter:
         return self._windows.backlog(self._readable(ask), ask.slot)
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
-        scores = self._context.score([self._feed(ask) for ask in asks])
+        feeds, tips = zip(*map(self._feed, asks), strict=True)
         proposals = []
-        for ask, rows in zip(asks, scores, strict=True):
-            ranked = ask.sampler.rank(rows[0], ask.tokens, ask.path)
-            known = [choice for choice in ranked if choice[0] < self._vocabulary]
-            guesses = [guess(self.name, *choice, place) for place, choice in enumerate(known)]
-            proposals.append(Proposal(guesses[:1], guesses[1:]))
+        for ask, own, rows in zip(asks, tips, self._context.score(feeds), strict=True):
+            paths = zip((ask.path, *ask.branches), own, strict=False)
+            trunk, *branches = (self._proposal(ask, path, rows[row]) for path, row in paths)
+            proposals.append(replace(trunk, branches=branches) if branches else trunk)
         return proposals
 
-    def _feed(self, ask: Ask) -> Feed:
+    def _proposal(self, ask: Ask, path: Sequence[int], logits: Logits | Ranking) -> Proposal:
+        ranked = ask.sampler.rank(logits, ask.tokens, path)
+        known = [choice for choice in ranked if choice[0] < self._vocabulary]
+        guesses = [guess(self.name, *choice, place) for place, choice in enumerate(known)]
+        return Proposal(guesses[:1], guesses[1:])
+
+    def _feed(self, ask: Ask) -> tuple[Feed, list[int]]:
+        """Also the row of its scores for the ask's path, and for each branch that fits."""
         sequence = self._readable(ask)
         start = self._windows.view(sequence, ask.slot, ask.allowance)
         settled = max(len(ask.tokens), start + 1)
         sampler = replace(ask.sampler, origin=ask.sampler.origin - start)
-        return Feed(sequence[start:settled], sequence[settled:].tolist(), (), ask.slot, 1, sampler)
+        rivals, rows = self._tree(ask) if settled == len(ask.tokens) else ([], [0])
+        trunk = sequence[settled:].tolist()
+        return Feed(sequence[start:settled], trunk, rivals, ask.slot, 1, sampler), rows
+
+    def _tree(self, ask: Ask) -> tuple[list[Rival], list[int]]:
+        rivals: list[Rival] = []
+        rows = [0]
+        for branch in ask.branches:
+            fork, parent = shared_prefix(as_tokens(ask.path), as_tokens(branch)), None
+            grown = list(rivals)
+            for depth in range(fork, len(branch)):
+                rival = Rival(depth, min(branch[depth], self._vocabulary - 1), parent)
+                grown += [rival] * (rival not in grown)
+                parent = grown.index(rival)
+            if parent is None or len(grown) > self._context.max_rivals:
+                break
+            rivals, rows = grown, [*rows, 1 + parent]
+        return rivals, rows
 
     def _readable(self, ask: Ask) -> Tokens:
         return np.minimum(joined(ask.tokens, ask.path), self._vocabulary - 1)
 
 
-def guess(drafter: str, token: int, confidence: float, place: int = 0) -> Guess:
+def guess(drafter: str, token: int, confidence: float, place: int = 0, depth: int = 0) -> Guess:
     """A model's guess, filed under its place in the model's ranking and its confidence."""
     # Finer classes at both ends, where a small step in confidence changes the odds most.
     level = -1 if confidence < 0.03 else 10 if confidence > 0.98 else int(confidence * 10)
     prior = 0.97 * confidence**0.8 if level >= 0 and not place else 0.9 * confidence
-    return Guess(token, drafter, f"{place} {level}", prior)
+    return Guess(token, drafter, f"{place} {level}" + "+" * min(depth, 3), prior)

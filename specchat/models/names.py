@@ -84,7 +84,7 @@ def shallow_depth(name: str, layers: int) -> int | None:
 
 def names_weights(draft: str | None) -> bool:
     """Whether a draft has files of its own."""
-    return draft not in (None, "none", "lookup") and not _SHALLOW.fullmatch(draft or "")
+    return draft not in (None, "none", "lookup", "mtp") and not _SHALLOW.fullmatch(draft or "")
 
 
 def lasting(name: str) -> str:

@@ -12,6 +12,7 @@ from specchat.errors import UnsupportedModelError, UserError, missing_extra
 from specchat.models.backend import backends_for, has_pytorch
 from specchat.models.formats import folder as folders
 from specchat.models.formats.gguf_file import first_part, parts_of
+from specchat.models.heads import head_names, is_model_name
 from specchat.models.hub import NotDownloadedError, Repository, check_space, files_in
 from specchat.models.registry import Source
 from specchat.reporting import Quiet, Reporter
@@ -36,7 +37,7 @@ BITS = {
 """The types that specchat can convert to, with their bits per weight in a typical file."""
 
 _READY_TYPES = ("q4_k_m", "q4_0", "q8_0")
-_TARGET_TYPE, _DRAFT_TYPE = "q8_0", "iq4_nl"
+_TARGET_TYPE, _DRAFT_TYPE = "q8_0", "q4_0"
 _ESSENTIAL = ("config.json", "tokenizer.json")
 _OPTIONAL = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
@@ -88,6 +89,13 @@ class Store:
             if file and set(parts_of(file)) <= set(cached):
                 return folder / file
         return None
+
+    def fetch_head(self, source: Source, only_mtp: bool = False) -> None:
+        """Download the best head of the source's GGUF repository, if that lists any."""
+        if source.gguf:
+            repository = self._repository(source.gguf)
+            for name in head_names(repository.listing() or (), only_mtp)[:1]:
+                repository.fetch(parts_of(name))
 
     def downloaded(self, source: Source) -> Path | None:
         """The source's safetensors folder, if it is whole in the hub's cache."""
@@ -202,10 +210,7 @@ class Store:
                     convert(folder, unquantised, kind != "f32", report)
                 if not direct:
                     with self.reporter.progress(f"Quantising {source.name}"):
-                        # A small model's head is a third of each step, so a draft shrinks it too.
-                        quantise(
-                            unquantised, result, kind, kind if _is_lean(source, draft) else None
-                        )
+                        quantise(unquantised, result, kind)
             finally:
                 if not direct:
                     unquantised.unlink(missing_ok=True)
@@ -229,10 +234,6 @@ def _is_whole(folder: Path) -> bool:
         return False
 
 
-def _is_lean(source: Source, draft: bool) -> bool:
-    return draft and not source.type
-
-
 @cache
 def _converter() -> str:
     """Changes with the converter's code, so that no correction leaves old files in use."""
@@ -254,8 +255,7 @@ def _converted_folder(source: Source) -> Path:
 
 def _converted_path(source: Source, draft: bool) -> Path:
     stem = source.path.resolve().name if source.path else str(source.safetensors).rpartition("/")[2]
-    lean = "-draft" if _is_lean(source, draft) else ""
-    return _converted_folder(source) / f"{stem}-{file_type(source, draft)}{lean}.gguf"
+    return _converted_folder(source) / f"{stem}-{file_type(source, draft)}.gguf"
 
 
 def _shallow_copies(models: Sequence[Path | None]) -> list[Path]:
@@ -274,9 +274,7 @@ def _pick(files: Sequence[str], source: Source) -> str | None:
     """The first part of the GGUF model of the wanted type."""
     if source.file:
         return source.file if source.file in files else None
-    models = sorted(
-        {parts_of(f)[0] for f in files if f.endswith(".gguf") and "mmproj" not in f}, key=len
-    )
+    models = sorted({parts_of(f)[0] for f in files if is_model_name(f)}, key=len)
     for kind in [source.type] if source.type else _READY_TYPES:
         ending = re.compile(rf"(?:^|[-._/]){kind}(?:-\d{{5}}-of-\d{{5}})?\.gguf$", re.IGNORECASE)
         if found := next(filter(ending.search, models), None):

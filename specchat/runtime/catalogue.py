@@ -6,6 +6,7 @@ from pathlib import Path
 from specchat.errors import UserError
 from specchat.models.formats import folder as folders
 from specchat.models.formats.gguf_file import first_part, read_header
+from specchat.models.heads import find_head
 from specchat.models.names import names_weights, resolve, resolve_pair, split_type
 from specchat.models.registry import Registry, Source, load_registry, remove_pair
 from specchat.models.store import Store, file_type
@@ -62,8 +63,10 @@ def describe(name: str, registry: Registry, backend: Backend | None = None) -> L
 
 
 def drafts_at_hand(target: Weights) -> list[str]:
-    """The registry's models that are on this machine and smaller than the target."""
-    store, found = Store(offline=True), []
+    """The target's head, and the registry's smaller models that are on this machine."""
+    store = Store(offline=True)
+    head = find_head(target.path) if target.backend == "llamacpp" else None
+    found = ["mtp" if head == target.path else str(head)] if head else []
     for name, source in load_registry().models.items():
         paths = (
             store.ready(source, None, True),

@@ -7,7 +7,9 @@ from pathlib import Path
 from specchat.backends.placement import Placement
 from specchat.decoding.contracts import Model
 from specchat.errors import UserError
+from specchat.models import heads
 from specchat.models.backend import backend_beside
+from specchat.models.formats.gguf_file import read_header
 from specchat.models.names import names_weights, resolve
 from specchat.models.registry import Registry, Source
 from specchat.models.store import Store
@@ -38,6 +40,10 @@ class Weights:
 
         return not uses_gpu(self.placement.device)
 
+    @property
+    def head_kind(self) -> heads.Kind | None:
+        return heads.kind_of(read_header(self.path)) if self.backend == "llamacpp" else None
+
     def footprint(self) -> memory.Footprint:
         """Also checks the files, so that a damaged one never reaches native code."""
         if self.backend == "llamacpp":
@@ -59,7 +65,8 @@ class Weights:
         if self.backend == "llamacpp":
             from specchat.backends.llamacpp.model import LlamaModel
 
-            model = LlamaModel(self.path, self.placement)
+            mtp = heads.runs_mtp(read_header(self.path))
+            model = LlamaModel(self.path, replace(self.placement, mtp=mtp))
             if model.notice and not self.placement.draft:
                 reporter.notice(model.notice)
             return model
@@ -70,7 +77,7 @@ class Weights:
 
 class Loader:
     def __init__(self, choice: Choice, registry: Registry, reporter: Reporter) -> None:
-        self._choice, self._registry = choice, registry
+        self._choice, self._registry, self._reporter = choice, registry, reporter
         self._store = Store(choice.offline, reporter, choice.trust_remote_code)
         threads = choice.threads or machine.default_threads()
         if threads > (usable := machine.usable_processors()):
@@ -86,10 +93,39 @@ class Loader:
     ) -> tuple[Weights, Weights | None]:
         """`named_type` is the user's own `:type`, as against the registry's default."""
         if not (draft and names_weights(draft)):
-            return self._target(source, named_type), None
+            first_use = source.gguf and not self._store.ready(source, self._choice.backend)
+            target = self._target(source, named_type)
+            if first_use and draft is None and self._choice.draft == "auto":
+                self._fetch_head(source, target)
+            return target, None
         resolve(draft, self._registry)  # A mistake here should not wait for the target's download.
         target = self._target(source, named_type)
         return target, self.draft(draft, target)
+
+    def head(self, target: Weights, only_mtp: bool = False) -> Weights | None:
+        """The target's head, if one is in its file or beside it."""
+        path = heads.find_head(target.path, only_mtp) if target.backend == "llamacpp" else None
+        if path is None:
+            return None
+        name = "mtp" if path == target.path else path.stem
+        return Weights(name, path, replace(self._placement, draft=True), "llamacpp")
+
+    def mtp(self, source: Source, target: Weights) -> Weights:
+        if not self.head(target, only_mtp=True) and not self._choice.offline:
+            self._fetch_head(source, target, only_mtp=True)
+        if found := self.head(target, only_mtp=True):
+            return found
+        raise UserError(
+            f"{target.name} has no MTP head that llama.cpp runs, in a GGUF file or beside one. "
+            "Name a head's file with --draft, or use --draft auto."
+        )
+
+    def _fetch_head(self, source: Source, target: Weights, only_mtp: bool = False) -> None:
+        if target.backend == "llamacpp" and not self.head(target, only_mtp):
+            try:
+                self._store.fetch_head(source, only_mtp)
+            except UserError as error:
+                self._reporter.notice(f"No head was fetched. {error}")
 
     def draft(self, name: str, target: Weights) -> Weights:
         """On the target's device, unless the user says otherwise."""
@@ -112,4 +148,10 @@ class Loader:
         elif choice.dtype != "auto" and (choice.backend == "llamacpp" or not source.path):
             source = replace(source, type=named_type or _GGUF_TYPES[choice.dtype], file=None)
         path, backend = self._store.obtain_for(source, choice.backend)
-        return Weights(source.name, path, placement, backend)
+        target = Weights(source.name, path, placement, backend)
+        if target.head_kind:
+            raise UserError(
+                f"{source.name} is a draft head ({target.head_kind}), and no model by itself. "
+                "Give its target to -m, and the head to --draft."
+            )
+        return target

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from specchat.decoding.limits import REWIND_STATES
 from specchat.errors import UserError
 from specchat.models.formats import folder as folders
 from specchat.models.formats.gguf_file import read_header
@@ -46,7 +47,9 @@ def gguf_footprint(path: Path) -> Footprint:
     all_heads = sum(kv_heads) if isinstance(kv_heads, tuple) else kv_heads * layers
     number_size = 4 if header.values.get("general.file_type") == 0 else 2
     context = header.of_model("context_length", DEFAULT_CONTEXT)
-    return Footprint(header.size, 2 * all_heads * head_size * number_size, context)
+    state = 4 * layers * header.of_model("ssm.inner_size") * header.of_model("ssm.state_size")
+    fixed = header.size + state * (REWIND_STATES if widest else 1)
+    return Footprint(fixed, 2 * all_heads * head_size * number_size, context)
 
 
 def folder_footprint(path: Path, weight_size: int) -> Footprint:

@@ -3,22 +3,25 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import TracebackType
 from typing import Self
 
-from specchat.decoding.contracts import Context, Drafter, Model
+from specchat.decoding.contracts import Context, Drafter, Head, Model
 from specchat.decoding.engine import Engine
 from specchat.decoding.pacer.pacer import Pacer
+from specchat.drafters.head import HeadDrafter
 from specchat.drafters.lookup import LookupDrafter
+from specchat.drafters.recall import RecallDrafter
 from specchat.errors import UserError
 from specchat.models.names import resolve_pair, shallow_depth, split_type
 from specchat.models.registry import load_registry
 from specchat.reporting import Quiet, Reporter, size_text
 from specchat.runtime import machine, memory
+from specchat.runtime.heads import check_head, open_head
 from specchat.runtime.loading import Loader, Weights
 from specchat.runtime.profiles import load_profile, profile_path, save_profile
 from specchat.runtime.vocabularies import drafter_for
@@ -32,7 +35,8 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class LoadedDraft:
     model: Model
-    context: Context
+    """For a head in the target's file, this is the target."""
+    context: Context | Head
     drafter: Drafter
 
 
@@ -51,7 +55,7 @@ class Pair:
         self._turn = threading.RLock()
         registry = load_registry()
         self.name = choice.model or registry.default
-        source, self._own_draft = resolve_pair(self.name, registry)
+        self._source, self._own_draft = resolve_pair(self.name, registry)
         draft_name = self.draft_model_name(choice.draft)
         self._template_source = (
             choice.chat_template
@@ -59,7 +63,12 @@ class Pair:
         )
 
         self._loader = Loader(choice, registry, self.reporter)
-        self.weights, draft = self._loader.pair(source, split_type(self.name)[1], draft_name)
+        self.weights, draft = self._loader.pair(self._source, split_type(self.name)[1], draft_name)
+        found = None if self._own_draft else self._loader.head(self.weights)
+        if found:
+            self._own_draft = "mtp" if found.path == self.weights.path else str(found.path)
+        if draft and draft.head_kind:
+            check_head(draft, self.weights)
         footprint = self.weights.footprint()
         draft_footprint = draft.footprint() if draft else None
         if (choice.ctx_size or 0) > footprint.max_context:
@@ -87,9 +96,17 @@ class Pair:
 
         self._drafts: dict[str, LoadedDraft] = {}
         self._lookup = LookupDrafter()
+        self._recall: list[Drafter] = []
         with self.reporter.progress(f"Loading {self.name}"), contextlib.ExitStack() as on_failure:
-            self._load(draft, str(draft_name), fit.context, on_failure)
-            self.load_draft(self.draft)
+            early = None if draft and draft.head_kind else draft  # A head needs the open target.
+            self._load(early, str(draft_name), fit.context, on_failure)
+            try:
+                self.load_draft(self.draft)
+            except UserError as error:
+                if not (found and self.draft == "auto"):
+                    raise
+                self._own_draft = None
+                self.reporter.notice(f"Lookup drafts alone. {error}")
             on_failure.pop_all()
         _log.info("%s, with %d tokens of context", self.description, fit.context)
 
@@ -153,6 +170,7 @@ class Pair:
     @property
     def description(self) -> str:
         drafters = [drafter.name for drafter in self._drafters(self.draft)]
+        drafters = [name for name in drafters if name != RecallDrafter.name]  # It is lookup too.
         drafting = f"drafted by {' and '.join(drafters)}" if drafters else "no draft"
         return f"{self.weights.name} ({self.target.setup}), {drafting}"
 
@@ -164,19 +182,12 @@ class Pair:
         """The draft model that a `--draft` value stands for. It stays loaded until released."""
         name = self.draft_model_name(draft)
         if name is not None and name not in self._drafts:
-            if depth := shallow_depth(name, self.target.layers):
-                opened = self._open_draft(depth, self.context.capacity)
-                self._drafts[name] = self._paired(f"shallow:{depth}", *opened)
-            else:
-                weights = self._loader.draft(name, self.weights)
-                if weights.footprint().needs(memory.DRAFT_CONTEXT) > weights.free_memory():
-                    raise UserError(
-                        f"There is not enough free memory for {name}. "
-                        "Use a smaller draft, or lookup."
-                    )
-                opened = self._open_draft(weights, self.context.capacity)
-                self._drafts[name] = self._paired(weights.name, *opened)
+            self._drafts[name] = self._load_named(name)
         return self._drafts[name] if name else None
+
+    def remember(self, texts: Sequence[str]) -> None:
+        """Let lookup draft from these texts too, in place of those given before."""
+        self._recall = [RecallDrafter(self.tokenizer, texts)] if texts else []
 
     def use_draft(self, draft: str) -> None:
         """Switch drafts. The last draft model stays loaded until another takes its place."""
@@ -187,16 +198,21 @@ class Pair:
     def release_drafts(self, keep: str | None = None) -> None:
         for name in [name for name in self._drafts if name != keep]:
             loaded = self._drafts.pop(name)
-            _close(loaded.model, loaded.context)
+            loaded.context.close()
+            if loaded.model is not self.target:
+                loaded.model.close()
 
     def clear_caches(self, target: bool = True) -> None:
         self._lookup = LookupDrafter()
-        for context in [self.context] * target + [draft.context for draft in self._drafts.values()]:
-            context.clear()
+        if target:
+            self.context.clear()
+        for draft in self._drafts.values():
+            draft.context.clear()
 
     def focus(self, slots: Collection[int]) -> None:
-        for context in (self.context, *(draft.context for draft in self._drafts.values())):
-            context.focus(slots)
+        self.context.focus(slots)
+        for draft in self._drafts.values():
+            draft.context.focus(slots)
 
     def relieve_memory(self) -> None:
         """Between replies: if memory has run short, the draft model goes first."""
@@ -226,8 +242,27 @@ class Pair:
         if draft == "lookup" or (
             draft != "none" and (self.choice.lookup if lookup is None else lookup)
         ):
-            drafters.append(self._lookup)
+            drafters += [self._lookup, *self._recall]
         return drafters
+
+    def _load_named(self, name: str) -> LoadedDraft:
+        if depth := shallow_depth(name, self.target.layers):
+            return self._paired(f"shallow:{depth}", *self._open_draft(depth, self.context.capacity))
+        if name == "mtp":
+            weights = self._loader.mtp(self._source, self.weights)
+        else:
+            weights = self._loader.draft(name, self.weights)
+        in_file = name == "mtp" and weights.path == self.weights.path
+        if not in_file and weights.footprint().needs(memory.DRAFT_CONTEXT) > weights.free_memory():
+            raise UserError(
+                f"There is not enough free memory for {name}. Use a smaller draft, or lookup."
+            )
+        if in_file or weights.head_kind:
+            model, head, weight = open_head(
+                weights, self.weights, self.target, self.context, self.reporter
+            )
+            return LoadedDraft(model, head, HeadDrafter(weights.name, head, weight))
+        return self._paired(weights.name, *self._open_draft(weights, self.context.capacity))
 
     def _load(
         self,

@@ -12,7 +12,8 @@ from specchat.settings.defaults import CODE_TEMP, DEFAULT_CONTEXT, PROSE_TEMP
 Backend: TypeAlias = Literal["llamacpp", "pytorch"]
 DataType: TypeAlias = Literal["auto", "float32", "float16", "bfloat16", "int8"]
 
-PAIR, SAMPLING, DISPLAY, INPUT, LOG = "pair", "sampling", "display", "input", "log"
+PAIR, SAMPLING, DISPLAY, INPUT = "pair", "sampling", "display", "input"
+LOG, RECALL = "log", "drafting from earlier runs"
 RANGES = {"temp": (0, 100), "top_p": (0, 1), "min_p": (0, 1), "repeat_penalty": (0, 100)}
 """The server holds its requests to these too."""
 _BACKEND = v.auto_or(v.one_of(*get_args(Backend)))
@@ -40,7 +41,7 @@ class PairSettings:
         "A pair's name, a GGUF file, a model folder or org/repo. `models list` marks the default.",
     )
     draft: str = _option(
-        PAIR, "auto", v.name, "DRAFT", "auto, none, lookup, shallow[:N], or a model's name or path."
+        PAIR, "auto", v.name, "DRAFT", "auto, none, lookup, mtp, shallow[:N], or a model or head."
     )
     draft_length: int | None = _option(
         PAIR,
@@ -172,6 +173,10 @@ class Settings(PairSettings):
 
     verbose: bool = _option(
         LOG, False, v.switch, "", "Log what specchat and llama.cpp do, on stderr."
+    )
+
+    recall: bool = _option(
+        RECALL, True, v.switch, "", "Draft from saved replies and completions. Default: {}."
     )
 
     def choice(self, slots: int = 1) -> Choice:

@@ -96,7 +96,7 @@ def read_conversation(path: Path) -> Conversation:
 def saved_conversations() -> tuple[list[Conversation], list[str]]:
     """The latest first, and a message for each file that could not be read."""
     found, problems = [], []
-    for path in _saved_files():
+    for path in saved_files():
         try:
             found.append(read_conversation(path))
         except UserError as error:
@@ -106,7 +106,7 @@ def saved_conversations() -> tuple[list[Conversation], list[str]]:
 
 def latest_conversation() -> Conversation:
     """If that one cannot be read, no older one is passed off as it."""
-    files = _saved_files()
+    files = saved_files()
     if not files:
         raise UserError(_NONE_SAVED)
     try:
@@ -142,7 +142,7 @@ def delete_conversation(key: str) -> Conversation:
     return conversation
 
 
-def _saved_files() -> list[Path]:
+def saved_files() -> list[Path]:
     """The latest first. A link that leads nowhere, or a file that has just gone, comes last."""
 
     def changed(path: Path) -> int:

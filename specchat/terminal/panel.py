@@ -12,6 +12,7 @@ from specchat.text.visible import one_line
 
 ACCEPTED, REJECTED, OWN = "●", "×", "◆"
 _BARS = "▁▂▃▄▅▆▇█"
+_LOOKUPS = ("lookup", "recall")
 _WIDEST = 100
 _MOST_MARKS = 12
 _RECENT = 48
@@ -19,7 +20,7 @@ _RECENT = 48
 
 def source_style(drafter: str | None) -> str:
     """Told apart without colour too."""
-    return "" if drafter is None else "cyan underline" if drafter == "lookup" else "green bold"
+    return "" if drafter is None else "cyan underline" if drafter in _LOOKUPS else "green bold"
 
 
 def source_legend() -> Text:
@@ -116,7 +117,7 @@ def _strip(rounds: Sequence[Round], width: int) -> tuple[Text, Text]:
     columns: list[tuple[Text, str]] = []
     for round_ in reversed(rounds):
         drawn = marks(round_)
-        drafters = dict.fromkeys("L" if name == "lookup" else "M" for name, _, _ in round_.guesses)
+        drafters = dict.fromkeys("L" if name in _LOOKUPS else "M" for name, _, _ in round_.guesses)
         label = f"{''.join(drafters)} {round_.accepted}/{round_.drafted}" if drafters else ""
         span = max(len(drawn), len(label)) + 1 + bool(label)
         if (width := width - span) < -1:

@@ -8,7 +8,7 @@ import pytest
 
 import specchat
 from specchat.api.options import LoadOptions
-from specchat.settings.options import DISPLAY, LOG, Settings, names_in
+from specchat.settings.options import DISPLAY, LOG, RECALL, Settings, names_in
 from tests.support.command import as_json, output
 from tests.support.command import specchat as command
 
@@ -29,7 +29,9 @@ def test_importing_the_package_loads_no_library():
 
 
 def test_every_option_of_a_reply_or_a_pair_is_a_typed_keyword():
-    expected = {field.name for field in fields(Settings)} - {*names_in("model", DISPLAY, LOG)}
+    expected = {field.name for field in fields(Settings)} - {
+        *names_in("model", DISPLAY, LOG, RECALL)
+    }
     assert set(LoadOptions.__annotations__) == expected
 
 

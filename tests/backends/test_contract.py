@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from specchat.decoding.contracts import Feed, Rival
+from specchat.decoding.contracts import Feed
 from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampling
@@ -14,7 +14,7 @@ from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Choice
 from tests.support.architectures import KINDS
-from tests.support.simulation import Guesser, Timed, run
+from tests.support.simulation import Guesser, Timed, random_rivals, run
 
 MODELS = [(kind, backend) for backend in ("llamacpp", "pytorch") for kind in KINDS]
 MODELS += [(kind, "pytorch") for kind in ("mistral", "gemma2", "gpt2")]
@@ -54,13 +54,11 @@ def test_logits_depend_only_on_the_sequence_whatever_came_before(pair, afresh):
         for slot in slots:
             draft = luck.choices(range(256), k=luck.choice([0, 1, 3, 11]))
             count = min(context.max_rivals, len(draft)) if len(slots) == 1 else 0
-            rivals = [
-                Rival(luck.randrange(len(draft)), token) for token in luck.sample(range(256), count)
-            ]
+            rivals = random_rivals(luck, len(draft), count)
             feeds.append(Feed(as_tokens(sequences[slot]), draft, rivals, slot))
         for feed, rows in zip(feeds, context.score(feeds), strict=True):
             paths = [feed.draft[:n] for n in range(len(feed.draft) + 1)]
-            paths += [[*feed.draft[: rival.depth], rival.token] for rival in feed.rivals]
+            paths += map(feed.path_to, feed.rivals)
             before = sequences[feed.slot]
             np.testing.assert_allclose(rows, [afresh(before + p) for p in paths], atol=2e-3)
             kept = before + luck.choice(paths)
@@ -99,6 +97,6 @@ def test_rejected_drafts_and_trees_leave_the_text_of_plain_decoding(pair, temp, 
 
 def test_only_a_recurrent_model_reports_a_cost_for_a_rollback(pair):
     tokens = as_tokens(range(20))
-    pair.context.score([Feed(tokens[:10], [10, 11, 99, 98])])
+    pair.context.score([Feed(tokens[:10], [10, 11, *[99] * 8])])  # Too long to be free.
     pair.context.score([Feed(tokens[:13])])
     assert (pair.context.rewind_s > 0) == (pair.kind in ("recurrent", "hybrid"))

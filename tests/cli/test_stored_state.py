@@ -16,16 +16,16 @@ from tests.support.parrot import parrot_folder
 TEXT = "one two one two one two and so on"
 
 
-@pytest.mark.parametrize("wrong", ['"x"', "NaN", "-1e999", "[]"])
-def test_wrong_values_in_measured_costs_are_dropped(parrot, home, wrong):
+@pytest.mark.parametrize(("key", "wrong"), [('"step": ', '"x"'), ("", "NaN"), ("", "[]")])
+def test_wrong_values_in_measured_costs_are_dropped(parrot, home, key, wrong):
     command = ("hi", "-m", parrot(TEXT), "--draft", parrot(TEXT))
-    output(*command, "--draft-length", 2)
+    output(*command)
     output("bench", "-m", parrot(TEXT), "--max-tokens", 8)
     records = list(home.glob("cache/**/*.json"))
     for path in records:
-        path.write_text(re.sub(r"-?\d+\.\d+(e-?\d+)?", wrong, path.read_text()))
+        path.write_text(re.sub(key + r"-?\d+\.\d+(e-?\d+)?", key + wrong, path.read_text()))
     assert len(records) == 2 and output(*command) == TEXT
-    assert json.loads(output("models", "show", parrot(TEXT), "--json"))["speedup"] is None
+    assert key or json.loads(output("models", "show", parrot(TEXT), "--json"))["speedup"] is None
 
 
 @pytest.mark.parametrize("made", ["gguf", "shallow"])

@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
+from specchat.decoding.contracts import Ask
 from specchat.decoding.events import Request
-from specchat.decoding.sampling import Sampling
+from specchat.decoding.sampling import Sampler, Sampling
+from specchat.decoding.tokens import as_tokens
 from specchat.runtime import vocabularies as pairing
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Choice
@@ -68,3 +72,18 @@ def test_a_shallow_draft_shares_pytorch_weights(tiny):
         modules = (pair.load_draft("shallow:2").model.module, pair.target.module)
         shallow, whole = ({p.data_ptr() for p in module.parameters()} for module in modules)
     assert shallow < whole
+
+
+@pytest.mark.parametrize("backend", ["llamacpp", "pytorch"])
+def test_a_draft_model_extends_several_branches_as_it_would_each_alone(tiny, backend):
+    dtype = "float32" if backend == "pytorch" else "auto"
+    path = str(tiny("sliding", backend))
+    with Pair(Choice(path, path, dtype=dtype)) as pair:
+        drafter, branches = pair.load_draft(path).drafter, [[4], [1, 5, 6], [1, 5, 7]]
+        ask = Ask(as_tokens(REQUEST.prompt), [1, 2, 3], Sampler(Sampling(0.8), 1))
+        alone = [drafter.propose([replace(ask, path=p)])[0] for p in (*branches, ask.path)]
+        (together,) = drafter.propose([replace(ask, branches=branches)])
+    found, expected = (
+        [p.chain[0].token for p in each] for each in ([*together.branches, together], alone)
+    )
+    assert found == expected and len(set(found)) > 1

@@ -11,6 +11,7 @@ from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 from tests.support.command import SPECCHAT, as_json, error, output, specchat
 from tests.support.gguf_models import gguf_file
+from tests.support.head_models import eagle3, qwen3
 from tests.support.hub import Hub
 from tests.support.parrot import parrot_folder
 
@@ -175,3 +176,17 @@ def test_removing_a_model_spares_a_blob_that_another_repository_shares(hub, parr
     output("models", "rm", "org/one-GGUF")
     assert not list(cache.glob("**/one-Q8_0.gguf"))
     assert output("-m", "org/two-GGUF", "--offline", "hi") == "same"
+
+
+def test_a_repositorys_head_is_the_draft_and_never_the_model(hub, tmp_path):
+    files = {
+        "tiny-MXFP4.gguf": qwen3(tmp_path / "target.gguf").read_bytes(),
+        "eagle3-tiny-Q8_0.gguf": eagle3(tmp_path / "head.gguf").read_bytes(),
+        **dict.fromkeys(("dflash-tiny-Q8_0.gguf", "imatrix.gguf", "mmproj-tiny-Q8_0.gguf"), b"?"),
+    }
+    hub.repositories["org/tiny-GGUF"] = files
+    ask = ("hi", "-m", "org/tiny-GGUF", "--max-tokens", 6, "--draft-length", 2, "--no-lookup")
+    for _ in ("the first run", "and a later one"):
+        hub.requests.clear()
+        assert as_json(*ask)["rounds"][1]["drafter"] == "eagle3-tiny-Q8_0"
+    assert hub.requests == [] and len(list(tmp_path.glob("hf/**/snapshots/*/*.gguf"))) == 2

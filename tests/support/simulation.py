@@ -1,11 +1,12 @@
 """Stand-ins for a model, a drafter and a clock, to put the engine through chosen situations."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 
 from specchat.backends.cache import PrefixCache
-from specchat.decoding.contracts import Guess, Proposal
+from specchat.decoding.contracts import Guess, Proposal, Rival
 from specchat.decoding.engine import Engine
 from specchat.decoding.tally import Tally
 from specchat.decoding.tokens import joined
@@ -16,6 +17,16 @@ def run(engine, request):
     for event in engine.generate(request):
         tally.add(event)
     return tally
+
+
+def random_rivals(luck, trunk, count):
+    """A tree of any shape, off a trunk of this length."""
+    rivals = []
+    for token in luck.sample(range(256), count):
+        parent = luck.choice([None, luck.randrange(len(rivals))]) if rivals else None
+        depth = luck.randrange(trunk + 1) if parent is None else rivals[parent].depth + 1
+        rivals.append(Rival(depth, token, parent))
+    return rivals
 
 
 class Clock:
@@ -39,7 +50,11 @@ class Formula(PrefixCache):
     def _rows(self, run):
         whole = joined(self._slots[run.slot].held, run.tokens)
         pasts = [whole[:end] for end in range(len(whole) - run.rows + 1, len(whole) + 1)]
-        pasts += [joined(whole[: rival.position], [rival.token]) for rival in run.rivals]
+        pasts += (
+            [joined(run.feed.tokens, run.feed.path_to(rival)) for rival in run.feed.rivals]
+            if run.rivals
+            else []
+        )
         return np.array([self._logits_after(past) for past in pasts], np.float32)
 
     def _truncate(self, slot, length):
@@ -91,7 +106,13 @@ class Guesser:
     def propose(self, asks):
         self._clock.now += self.weight
         self.steps += 1
-        return [self._propose(len(ask.tokens) + len(ask.path)) for ask in asks]
+        return [
+            replace(
+                self._propose(len(ask.tokens) + len(ask.path)),
+                branches=[self._propose(len(ask.tokens) + len(path)) for path in ask.branches],
+            )
+            for ask in asks
+        ]
 
     def _propose(self, position):
         truth, luck = (

@@ -3,14 +3,14 @@
 python scripts/measure/pacer/ablation.py FILE [RULE ...]
 
 FILE comes from `record.py`. Each rule is tried in the situation that it is meant for, with a noisy
-clock, on the recording's own cost curve and on four others. A cell is the speed with the rule over
+clock, on the recording's own cost curve and on five others. A cell is the speed with the rule over
 the speed without it, as a geometric mean of the replies.
 """
 
 import math
 import random
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import fields, replace
 from enum import Enum
@@ -20,7 +20,7 @@ from statistics import geometric_mean
 
 from replay import Machine, Recording, Trace, speedup
 
-from specchat.decoding.contracts import Proposal
+from specchat.decoding.contracts import Guess, Proposal
 from specchat.decoding.pacer.constants import PACER
 from specchat.decoding.pacer.costs import Costs
 from specchat.decoding.pacer.pacer import Pacer, PacerProfile
@@ -68,6 +68,9 @@ RULES: dict[str, tuple[Situation, dict[str, object]]] = {
     "budget for catch-up": (Situation.BRIEF, {"free_catch_up": NEVER}),
     "larger window budget": (Situation.LIMITED, {"window_share": PACER.catch_up_share}),
     "first sentence": (Situation.BRIEF, {"longest_sentence": 0}),
+    "remember a useless model": (Situation.USELESS, {"useless_acceptance": 0}),
+    "model extends branches": (Situation.USUAL, {"branches_in_a_step": 0}),
+    "lookup as a branch": (Situation.USUAL, {"least_branch_reach": 2}),
     "look ahead": (Situation.USUAL, {"look_ahead": (1,)}),
     "least rate": (Situation.BRIEF, {"least_rate": 1}),
     "sustained share": (Situation.USUAL, {"sustained_share": 1}),
@@ -80,7 +83,8 @@ CURVES = {
     "saw-tooth": Machine(
         {1: 1, 2: 1.5, 3: 2, 4: 1.7, 7: 3.2, 8: 3.1, 12: 4.2, 16: 5.2, 32: 9.3}, 0.15, 0.03, 0.4
     ),
-    "flat": Machine({1: 1, 16: 1.15, 64: 1.6}, 0.3, 0.003, 0.02),
+    "flat": Machine({1: 1, 16: 1.15, 64: 1.6}, 0.3, 0.003, 0.02, 12),
+    "flat, with a head": Machine({1: 1, 16: 1.15, 64: 1.6}, 0.06, 0.001, 0.02, 12),
 }
 BUSY = Machine({1: 1, 16: 15}, 0.5, 0.1)
 LONG_PROMPT = [0] * 3000
@@ -103,13 +107,12 @@ def noisy_clock(seed: int, first_run: bool, suspended: bool) -> Callable[[], flo
 
 def spoiled(trace: Trace) -> Trace:
     """The draft model is as confident as it was, and always wrong."""
-    wrong = [
-        Proposal(
-            *([replace(g, token=g.token // 2 + 100) for g in part] for part in vars(p).values())
-        )
-        for p in trace.modelled
-    ]
-    return replace(trace, modelled=wrong)
+
+    def wrong(guesses: Sequence[Guess]) -> list[Guess]:
+        return [replace(guess, token=guess.token // 2 + 100) for guess in guesses]
+
+    modelled = [Proposal(wrong(found.chain), wrong(found.rivals)) for found in trace.modelled]
+    return replace(trace, modelled=modelled)
 
 
 def mean_speedup(recording: Recording, machine: Machine, situation: Situation) -> float:

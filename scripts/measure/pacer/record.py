@@ -15,6 +15,7 @@ from statistics import median
 
 from replay import Machine, Recording, Trace
 
+from specchat.backends.cache import PrefixCache
 from specchat.bench.cases import own_cases, read_cases
 from specchat.bench.runs import Mode, pass_costs, run_once
 from specchat.decoding.contracts import Ask, Drafter, Feed
@@ -38,7 +39,7 @@ def record(kind: str, request: Request, reply: list[int], model: Drafter) -> Tra
 
 def measure(pair: Pair, prompt: Sequence[int]) -> Machine:
     draft = pair.load_draft(pair.draft)
-    assert draft is not None
+    assert draft is not None and isinstance(draft.context, PrefixCache)
     passes, tokens = pass_costs(pair, prompt, repeats=5), as_tokens(prompt)
     times: dict[int, list[float]] = {1: [], 32: []}
     for width in [1] * 15 + [32] * 5:
@@ -64,7 +65,8 @@ def main() -> None:
     options = parser.parse_args()
     with Pair(Choice(options.model, options.draft, backend=options.backend)) as pair:
         draft, traces = pair.load_draft(pair.draft), []
-        assert draft is not None
+        if draft is None or not isinstance(draft.context, PrefixCache):
+            raise SystemExit("Name a draft model. A head's guesses cannot be recorded this way.")
         for case in read_cases(options.prompts) if options.prompts else own_cases():
             request = case.request(pair, Settings(max_tokens=options.max_tokens))
             reply = run_once(pair, request, Mode(pair.draft), cold=False).tally.tokens

@@ -42,6 +42,8 @@ class Machine:
     """Of the draft model: for a step, and for each further token that it reads."""
     attention: float = 0
     """What a thousand tokens of context add to a pass. Each further token adds a quarter of it."""
+    rivals: int = 4
+    """How many nodes off the trunk a pass may have."""
 
     def cost(self, width: int, context: int = 0) -> float:
         return self._by_width[width] + self.attention * context / 1000 * (3 + width) / 4
@@ -79,7 +81,7 @@ class Replay(PrefixCache):
     def __init__(
         self, trace: Trace, machine: Machine, end: int, noise: Callable[[], float]
     ) -> None:
-        super().__init__(1 << 14, 1, 1 << 14, recurrent=False, max_rivals=4)
+        super().__init__(1 << 14, 1, 1 << 14, recurrent=False, max_rivals=machine.rivals)
         self.weight = machine.step / 2
         self.now = self.spent = 0.0
         """The time that the pacer sees, and the same without noise and the prompt's pass."""
@@ -92,11 +94,14 @@ class Replay(PrefixCache):
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
         (ask,) = asks
-        read = min(self.backlog(ask), ask.allowance)
+        read = min(self.backlog(ask), ask.allowance) + len(ask.branches)
         self._spend(self._machine.step + self._machine.read * (read - 1))
         self._seen = len(ask.tokens) + len(ask.path)
-        at, modelled = self._seen - ask.sampler.origin, self._trace.modelled
-        return [modelled[at] if at < len(modelled) else Proposal()]
+        # Guesses were recorded only along the reply. A path that has left it gets them too.
+        emitted, modelled = len(ask.tokens) - ask.sampler.origin, self._trace.modelled
+        places = (emitted + len(path) for path in (ask.path, *ask.branches))
+        trunk, *branches = (modelled[at] if at < len(modelled) else Proposal() for at in places)
+        return [Proposal(trunk.chain, trunk.rivals, branches)]
 
     def close(self) -> None:
         pass
@@ -117,7 +122,7 @@ class Replay(PrefixCache):
     def _truncate(self, slot: int, length: int) -> bool:
         return True
 
-    def _promote(self, slot: int, rival: int, position: int) -> None:
+    def _promote(self, slot: int, rivals: Sequence[int], position: int) -> None:
         pass
 
 

@@ -27,7 +27,7 @@ class Batch:
         )
 
     def fill(self, runs: Sequence[Run], shadowed: int | None) -> llama.llama_batch:
-        """The shadows share the `shadowed` slot's tokens, each as far as its rival."""
+        """The shadows share the `shadowed` slot's tokens, each until its rival's branch forks."""
         end = 0
         for run in runs:
             first, end = end, end + len(run.tokens)
@@ -37,14 +37,16 @@ class Batch:
             self._wanted[first:end] = 0
             self._wanted[end - run.rows : end] = 1
 
-            rivals = list(zip(self._shadows, run.rivals, strict=False))
-            for index in range(end - run.rows + 1, end) if rivals else ():
-                later = (shadow for shadow, r in rivals if r.position > self._positions[index])
-                self._own(index, [run.slot, *later])
-            for shadow, rival in rivals:
+            lineages = run.lineages()
+            forks = [run.rivals[lineage[0]].position for lineage in lineages]
+            for index in range(max(first, first + min(forks) - run.start), end) if forks else ():
+                pairs = zip(self._shadows, forks, strict=False)
+                self._own(index, [run.slot, *(s for s, at in pairs if at > self._positions[index])])
+            for number, rival in enumerate(run.rivals):
                 self._tokens[end], self._positions[end] = rival.token, rival.position
                 self._wanted[end] = 1
-                self._own(end, [shadow])
+                own = zip(self._shadows, lineages, strict=False)
+                self._own(end, [shadow for shadow, lineage in own if number in lineage])
                 end += 1
         self._native.n_tokens = end
         return self._native

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Collection, Sequence
+from typing import Protocol
 
 import llama_cpp as llama
 import numpy as np
@@ -9,18 +10,29 @@ import numpy as np
 from specchat.backends.cache import NO_LOGITS, PrefixCache, Run
 from specchat.backends.llamacpp.batch import Batch
 from specchat.backends.llamacpp.library import failure_reason
-from specchat.decoding.limits import MAX_DRAFT
+from specchat.decoding.limits import MAX_DRAFT, REWIND_STATES
 from specchat.decoding.tokens import Logits
 from specchat.errors import UserError
 
-_RIVALS = 4
+_RIVALS, _GPU_RIVALS = (
+    4,
+    12,
+)  # Each costs a sequence to keep up, and a processor's passes are narrow.
 _WHOLE, _RECURRENT_PART = 0, llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+
+
+class Listener(Protocol):
+    """Hears what goes into the cache."""
+
+    def scored(self, runs: Sequence[Run]) -> None: ...
+
+    def promoted(self, slot: int, rivals: Sequence[int], position: int) -> None: ...
 
 
 class LlamaContext(PrefixCache):
     """Each slot is a llama.cpp sequence, and all share one pool of cache cells.
 
-    A rival is scored in a sequence of its own, a shadow, which shares every cell before the rival
+    A rival is scored in a sequence of its own, a shadow, which shares the cells on the way to it
     with one slot. llama.cpp's attention may read the whole pool, so idle slots are parked outside
     it. Ours reads only the cells that a pass can see.
     """
@@ -34,9 +46,11 @@ class LlamaContext(PrefixCache):
         threads: int,
         on_gpu: bool,
         own_attention: bool = False,
+        rewinds: bool = False,
     ) -> None:
+        """`rewinds` keeps a recurrent state after each of a pass's tokens, if llama.cpp can."""
         recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
-        rivals = 0 if recurrent else _RIVALS
+        rivals = 0 if recurrent else _GPU_RIVALS if on_gpu else _RIVALS
         # A processor reads short chunks as fast as long ones, and Ctrl-C waits for only one.
         super().__init__(capacity, slots, 512 if on_gpu else 64, recurrent, rivals)
         widest = slots * (self.prefill_chunk + MAX_DRAFT + 1) + rivals
@@ -46,6 +60,7 @@ class LlamaContext(PrefixCache):
         params.n_batch, params.n_ubatch = widest, min(widest, 512)
         params.n_seq_max = slots + rivals
         params.n_threads = params.n_threads_batch = threads
+        params.n_rs_seq = max(REWIND_STATES // slots - 1, 2) if recurrent and rewinds else 0
         params.kv_unified = True
         params.swa_full = True  # Or a rollback past the window would find its cells gone.
         params.no_perf = True
@@ -65,18 +80,20 @@ class LlamaContext(PrefixCache):
             )
         memory, vocab = llama.llama_get_memory(handle), llama.llama_model_get_vocab(model)
         assert memory is not None and vocab is not None
-        self._handle, self._memory = handle, memory
-        self._vocabulary, self._row_length = vocabulary, llama.llama_vocab_n_tokens(vocab)
+        self.handle, self._memory = handle, memory
+        self.params, self.slots, self.free_rewind = params, slots, llama.llama_n_rs_seq(handle)
+        self.listeners: list[Listener] = []
+        self.vocabulary, self._row_length = vocabulary, llama.llama_vocab_n_tokens(vocab)
         self._window = 0 if recurrent else llama.llama_model_n_swa(model)
         # An exported slot keeps only its window, and could not be rolled back. It also forgets the
         # order in which its cells were written, which our attention needs.
         self._parks = not (self._window or own_attention)
-        self._shadows = list(range(slots, slots + rivals))
+        self.shadows = list(range(slots, slots + rivals))
         self._shadowed: int | None = None
         self._branched_at: int | None = None  # Where the shadows part from their slot.
         self._parked: dict[int, ctypes.Array[ctypes.c_uint8]] = {}
         self._scattered = False  # Whether the slots' cells may lie among each other's.
-        self._batch = Batch(widest, self._shadows)
+        self._batch = Batch(widest, self.shadows)
 
     def focus(self, slots: Collection[int]) -> None:
         if not self._parks:
@@ -92,29 +109,31 @@ class LlamaContext(PrefixCache):
         self._scattered &= not packing
 
     def close(self) -> None:
-        if self._handle:
-            llama.llama_free(self._handle)
-        self._handle = llama.llama_context_p(0)
+        if self.handle:
+            llama.llama_free(self.handle)
+        self.handle = llama.llama_context_p(0)
 
     def _run(self, runs: Sequence[Run]) -> list[Logits]:
         self._scattered |= len({*self._in_pool(), *(run.slot for run in runs)}) > 1
         for run in runs:
             if run.rivals:
                 self._shadow(run.slot)
-                self._branched_at = run.start + len(run.tokens) - run.rows + 1
-        if llama.llama_decode(self._handle, self._batch.fill(runs, self._shadowed)):
+                self._fork(run)
+        if llama.llama_decode(self.handle, self._batch.fill(runs, self._shadowed)):
             raise UserError(
                 f"llama.cpp could not run the model: {failure_reason()}. Try a smaller --ctx-size."
             )
+        for listener in self.listeners:
+            listener.scored(runs)
         counts = [run.rows + len(run.rivals) for run in runs]
         if not sum(counts):
-            llama.llama_synchronize(self._handle)
+            llama.llama_synchronize(self.handle)
             return [NO_LOGITS] * len(runs)
         shape = (sum(counts), self._row_length)
-        logits = np.ctypeslib.as_array(llama.llama_get_logits(self._handle), shape)
+        logits = np.ctypeslib.as_array(llama.llama_get_logits(self.handle), shape)
         ends = np.cumsum(counts).tolist()
         return [
-            logits[end - n : end, : self._vocabulary] for n, end in zip(counts, ends, strict=True)
+            logits[end - n : end, : self.vocabulary] for n, end in zip(counts, ends, strict=True)
         ]
 
     def _truncate(self, slot: int, length: int) -> bool:
@@ -126,16 +145,27 @@ class LlamaContext(PrefixCache):
         if slot == self._shadowed:
             branched_at, self._branched_at = self._branched_at, None
             start = length if branched_at is None else min(length, branched_at)
-            for shadow in self._shadows:
+            for shadow in self.shadows:
                 self._remove(shadow, start)
                 if start < length:
                     llama.llama_memory_seq_cp(self._memory, slot, shadow, start, -1)
         return True
 
-    def _promote(self, slot: int, rival: int, position: int) -> None:
+    def _fork(self, run: Run) -> None:
+        """A shadow must not hold the trunk's cells beyond the place where its branch leaves."""
+        forks = [run.rivals[lineage[0]].position for lineage in run.lineages()]
+        self._branched_at = min(forks)
+        for shadow, fork in zip(self.shadows, forks, strict=False):
+            if fork < run.start:
+                self._remove(shadow, fork)
+
+    def _promote(self, slot: int, rivals: Sequence[int], position: int) -> None:
+        end = position + len(rivals)
         self._remove(slot, position)
-        llama.llama_memory_seq_cp(self._memory, self._shadows[rival], slot, position, position + 1)
-        self._truncate(slot, position + 1)
+        llama.llama_memory_seq_cp(self._memory, self.shadows[rivals[-1]], slot, position, end)
+        self._truncate(slot, end)
+        for listener in self.listeners:
+            listener.promoted(slot, rivals, position)
 
     def _save(self, slot: int) -> object:
         return self._export(slot, _RECURRENT_PART)
@@ -155,7 +185,7 @@ class LlamaContext(PrefixCache):
     def _shadow(self, slot: int | None) -> None:
         if slot != self._shadowed:
             self._shadowed, self._branched_at = slot, None
-            for shadow in self._shadows:
+            for shadow in self.shadows:
                 self._remove(shadow, 0)
                 if slot is not None:
                     llama.llama_memory_seq_cp(self._memory, slot, shadow, -1, -1)
@@ -167,10 +197,10 @@ class LlamaContext(PrefixCache):
         return bool(llama.llama_memory_seq_rm(self._memory, sequence, start, -1))
 
     def _export(self, slot: int, part: int) -> "ctypes.Array[ctypes.c_uint8]":
-        size = llama.llama_state_seq_get_size_ext(self._handle, slot, part)
+        size = llama.llama_state_seq_get_size_ext(self.handle, slot, part)
         state: ctypes.Array[ctypes.c_uint8] = (ctypes.c_uint8 * size)()
-        llama.llama_state_seq_get_data_ext(self._handle, state, size, slot, part)
+        llama.llama_state_seq_get_data_ext(self.handle, state, size, slot, part)
         return state
 
     def _import(self, slot: int, state: "ctypes.Array[ctypes.c_uint8]", part: int) -> bool:
-        return bool(llama.llama_state_seq_set_data_ext(self._handle, state, len(state), slot, part))
+        return bool(llama.llama_state_seq_set_data_ext(self.handle, state, len(state), slot, part))

@@ -40,6 +40,13 @@ def failure_reason() -> str:
     return logged[0].split(": ", 1)[-1].removeprefix("error loading model: ").partition("\n")[0]
 
 
+def metadata(model: llama.llama_model_p, key: str) -> str:
+    """A short value from the model's header, or an empty string."""
+    value = ctypes.create_string_buffer(64)
+    llama.llama_model_meta_val_str(model, key.encode(), value, len(value))
+    return value.value.decode()
+
+
 def quantise(source: Path, result: Path, file_type: str, head_type: str | None = None) -> None:
     """Write `source` as `file_type`, such as "q4_0". `head_type` sets the vocabulary's tensors."""
     params = llama.llama_model_quantize_default_params()

@@ -1,6 +1,5 @@
 """A GGUF file, loaded."""
 
-import ctypes
 import hashlib
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -14,6 +13,7 @@ from specchat.backends.llamacpp.devices import uses_gpu
 from specchat.backends.llamacpp.kernels.library import HEAD_MULTIPLE, Coverage
 from specchat.backends.llamacpp.tokenizer import read_tokenizer
 from specchat.backends.placement import Placement
+from specchat.decoding.contracts import Context, Head
 from specchat.errors import UserError
 from specchat.storage.cache import build_cached
 from specchat.storage.home import cache_dir
@@ -27,6 +27,7 @@ class LlamaModel:
         self.notice = None if self._on_gpu else INSTALLED.problem
         params = llama.llama_model_default_params()
         params.n_gpu_layers = -1 if self._on_gpu else 0
+        params.load_mtp = placement.mtp
         params.no_host = bool(self.kernels)  # Or a GPU build would take the weights first.
         if placement.draft and not self.kernels:  # What llama.cpp repacks would stay mapped too.
             params.load_mode = llama.LLAMA_LOAD_MODE_NONE
@@ -56,7 +57,33 @@ class LlamaModel:
         vocabulary = len(self.tokenizer.pieces)
         where = self._placement.threads, self._on_gpu, self._own_attention
         with self._claim():
-            return LlamaContext(self._handle, vocabulary, capacity, slots, *where)
+            return LlamaContext(
+                self._handle, vocabulary, capacity, slots, *where, rewinds=not self._placement.draft
+            )
+
+    def open_head(self, kind: str, target: Context) -> Head:
+        """Run this model, or its MTP layer, on the hidden states of `target`."""
+        from specchat.backends.llamacpp.heads.dflash import DflashHead
+        from specchat.backends.llamacpp.heads.hidden import FINAL
+        from specchat.backends.llamacpp.heads.stepwise import AssistantHead, Eagle3Head, MtpHead
+
+        assert isinstance(target, LlamaContext)
+        if llama.llama_model_dflash_variant(self._handle) > llama.LLAMA_DFLASH_VARIANT_DFLASH:
+            raise UserError(
+                f"{self._path.name} is a DFlash 2, DSpark or LiliCorr head, which specchat does "
+                "not run. Use a plain DFlash, EAGLE-3 or MTP head."
+            )
+        count = llama.llama_model_target_layer_ids_n(self._handle)
+        layers = llama.llama_model_target_layer_ids(self._handle)
+        of_target = llama.llama_get_model(target.handle)
+        assert of_target is not None
+        last = llama.llama_model_n_layer(of_target)
+        taps = [FINAL if layers[n] == last else layers[n] for n in range(count)] or [FINAL]
+        kinds = {"MTP": MtpHead, "Gemma 4 assistant": AssistantHead, "EAGLE-3": Eagle3Head}
+        with self._claim():
+            if kind == "DFlash":
+                return DflashHead(self._handle, target, taps)
+            return kinds[kind](self._handle, target, taps)
 
     def shallow(self, layers: int) -> "LlamaModel":
         """llama.cpp cannot run part of a loaded model, so the layers get a file of their own."""
@@ -68,7 +95,7 @@ class LlamaModel:
         build_cached(
             path, source, lambda scratch: library.drop_layers(self._path, scratch, dropped)
         )
-        return LlamaModel(path, replace(self._placement, draft=True))
+        return LlamaModel(path, replace(self._placement, draft=True, mtp=False))
 
     def close(self) -> None:
         if self._handle:
@@ -84,9 +111,12 @@ class LlamaModel:
         handle = self._handle
         if llama.llama_model_is_recurrent(handle):
             return False
-        prefix = f"{self._metadata('general.architecture')}.attention"
+        prefix = f"{library.metadata(handle, 'general.architecture')}.attention"
         usual = llama.llama_model_n_embd(handle) // max(llama.llama_model_n_head(handle), 1)
-        sizes = (self._metadata(f"{prefix}.{part}_length") or usual for part in ("key", "value"))
+        sizes = (
+            library.metadata(handle, f"{prefix}.{part}_length") or usual
+            for part in ("key", "value")
+        )
         is_float32 = llama.llama_model_ftype(handle) == llama.LLAMA_FTYPE_ALL_F32
         return not is_float32 and all(int(size) % HEAD_MULTIPLE == 0 for size in sizes)
 
@@ -98,8 +128,3 @@ class LlamaModel:
             left.append("attention")
         exceptions = f" except {' and '.join(left)}" if left else ""
         return f", own kernels on {self.kernels.form}{exceptions}"
-
-    def _metadata(self, key: str) -> str:
-        value = ctypes.create_string_buffer(64)
-        llama.llama_model_meta_val_str(self._handle, key.encode(), value, len(value))
-        return value.value.decode()

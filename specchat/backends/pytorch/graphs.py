@@ -15,7 +15,7 @@ _CHECKED = 2  # Replays of each graph that are compared with an eager pass.
 _TOLERANCE = 0.02  # Of the largest logit.
 
 Forward: TypeAlias = Callable[[Tensor, int, int], Tensor]
-"""From tokens, positions and cells as [3, width], a slot and a span, to logits for every token."""
+"""From tokens, positions, cells and tree as [5, width], a slot and a span, to their logits."""
 Capture: TypeAlias = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
 
 
@@ -49,7 +49,7 @@ class Graphs:
         if width is None or not self._working:
             return None
         # Padding stands at position 0 in the cells that follow, where no token sees it.
-        padded = torch.zeros(3, width, dtype=torch.long)
+        padded = torch.zeros(len(inputs), width, dtype=torch.long)
         padded[:, :count], padded[2, count:] = inputs, torch.arange(span, span + width - count)
         span = min(max(1 << (span + width - count - 1).bit_length(), _SHORTEST_SPAN), self._cells)
         try:

@@ -87,7 +87,9 @@ class StaticContext(PrefixCache):
         return self._forward(packed, [self._segment(packed, slice(None), slot, span)], 0)
 
     def _segment(self, packed: Tensor, rows: slice, slot: int, span: int) -> Segment:
-        return Segment(self._caches[slot], rows, packed[1, rows], packed[2, rows], span)
+        return Segment(
+            self._caches[slot], rows, packed[1, rows], packed[2, rows], span, tree=packed[3:, rows]
+        )
 
     def _forward(self, packed: Tensor, segments: Sequence[Segment], rows: Tensor | int) -> Tensor:
         logits: Tensor = self._module(
@@ -103,17 +105,21 @@ class StaticContext(PrefixCache):
     def _truncate(self, slot: int, length: int) -> bool:
         return True
 
-    def _promote(self, slot: int, rival: int, position: int) -> None:
+    def _promote(self, slot: int, rivals: Sequence[int], position: int) -> None:
         with torch.inference_mode():
-            self._caches[slot].move(self._rivals_at + rival, position)
+            for at, rival in enumerate(rivals, position):
+                self._caches[slot].move(self._rivals_at + rival, at)
 
 
 def _layout(run: Run) -> np.ndarray[Any, np.dtype[np.int64]]:
-    """[3, width]: tokens, positions and cells."""
-    end = run.start + len(run.tokens)
+    """[5, width]: tokens, positions, cells, and a segment's `tree`."""
+    trunk, lineages = range(run.start, run.start + len(run.tokens)), run.lineages()
     tokens = [*run.tokens.tolist(), *(rival.token for rival in run.rivals)]
-    positions = [*range(run.start, end), *(rival.position for rival in run.rivals)]
-    return np.array([tokens, positions, range(run.start, end + len(run.rivals))], np.int64)
+    positions = [*trunk, *(rival.position for rival in run.rivals)]
+    cells = range(trunk.start, trunk.stop + len(run.rivals))
+    forks = [*trunk, *(run.rivals[lineage[0]].position for lineage in lineages)]
+    bits = [0] * len(trunk) + [sum(1 << own - n for n in earlier) for *earlier, own in lineages]
+    return np.array([tokens, positions, cells, forks, bits], np.int64)
 
 
 def adopt(module: Any) -> bool:

@@ -4,11 +4,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from specchat.cli.actions.steps import load, read, reply, report_written
+from specchat.cli.actions.steps import load, read, recall, reply, report_written
 from specchat.errors import UsageError
 from specchat.settings.options import Settings
 from specchat.storage.files import new_file
 from specchat.tasks.completion import cursor_offset
+from specchat.tasks.recall import remember_completion
 from specchat.tasks.syntax.harm import syntax_broken
 from specchat.terminal.output import can_redraw, say
 from specchat.terminal.stdin import piped_text
@@ -46,6 +47,7 @@ def complete(
     context = [read(other, settings) for other in context_paths]
 
     with load(settings) as llm:
+        recall(llm)
         if interactive:
             from specchat.terminal.editor.editor import Editor
 
@@ -57,6 +59,8 @@ def complete(
         reply(stream, "code", as_json)
     if file and write:
         stream.write()
+        if settings.recall:
+            remember_completion(text[:cursor], stream.text)
         report_written(file.path)
         if broken := syntax_broken(file.path.name, text, stream.new_text):
             say(f"The file now {broken}.", "yellow")

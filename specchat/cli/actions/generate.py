@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from specchat.cli.actions.steps import load, read, reply
+from specchat.cli.actions.steps import load, read, recall, reply
 from specchat.errors import UsageError
 from specchat.settings.options import Settings
 from specchat.terminal.output import say
@@ -23,6 +23,7 @@ def generate(
         )
     predicted = read(predict, settings).text if predict else ""
     with load(settings) as llm:
+        recall(llm)
         stream = llm.generate(prompt, raw=raw, predict=predicted)
         if not piped.strip() and input_was_meant():
             say("The piped input is empty, so the model sees only the prompt.", "")

@@ -6,6 +6,7 @@ from specchat.api.llm import LLM
 from specchat.api.stream import Stream
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile, read_file
+from specchat.tasks.recall import remembered_texts
 from specchat.terminal.display import Kind, show
 from specchat.terminal.output import TerminalReporter, print_json, say
 
@@ -16,6 +17,11 @@ def read(path: Path, settings: Settings) -> TextFile:
 
 def load(settings: Settings, slots: int = 1) -> LLM:
     return LLM.open(settings, TerminalReporter(), slots)
+
+
+def recall(llm: LLM) -> None:
+    if llm.settings.recall:
+        llm.pair.remember(remembered_texts())
 
 
 def reply(stream: Stream, kind: Kind, as_json: bool) -> None:

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from specchat.cli.options import AsJson, with_settings
-from specchat.settings.options import DISPLAY, INPUT, PAIR, SAMPLING, Settings
+from specchat.settings.options import DISPLAY, INPUT, PAIR, RECALL, SAMPLING, Settings
 
 
-@with_settings(PAIR, SAMPLING, DISPLAY, INPUT)
+@with_settings(PAIR, SAMPLING, DISPLAY, INPUT, RECALL)
 def chat(
     settings: Settings,
     latest: Annotated[
@@ -18,7 +18,12 @@ def chat(
         str | None,
         typer.Option(metavar="NAME", help="Go on with a conversation, by name, id or number."),
     ] = None,
-    save: Annotated[bool, typer.Option(help="Save the conversation and the input history.")] = True,
+    save: Annotated[
+        bool,
+        typer.Option(
+            help="Save the conversation and the input history, and draft from earlier ones."
+        ),
+    ] = True,
     as_json: AsJson = False,
 ) -> None:
     """Chat with a model. Piped text gets one reply."""

@@ -7,10 +7,10 @@ import typer
 
 from specchat.cli.options import AsJson, with_settings
 from specchat.errors import UsageError
-from specchat.settings.options import DISPLAY, INPUT, PAIR, SAMPLING, Settings
+from specchat.settings.options import DISPLAY, INPUT, PAIR, RECALL, SAMPLING, Settings
 
 
-@with_settings(PAIR, SAMPLING, DISPLAY, INPUT)
+@with_settings(PAIR, SAMPLING, DISPLAY, INPUT, RECALL)
 def complete(
     settings: Settings,
     files: Annotated[

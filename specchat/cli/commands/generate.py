@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from specchat.cli.options import AsJson, with_settings
-from specchat.settings.options import DISPLAY, INPUT, PAIR, SAMPLING, Settings
+from specchat.settings.options import DISPLAY, INPUT, PAIR, RECALL, SAMPLING, Settings
 
 
-@with_settings(PAIR, SAMPLING, DISPLAY, INPUT)
+@with_settings(PAIR, SAMPLING, DISPLAY, INPUT, RECALL)
 def generate(
     settings: Settings,
     prompt: Annotated[

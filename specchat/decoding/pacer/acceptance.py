@@ -26,6 +26,21 @@ class Chances:
         fade = 1 - 1 / PACER.record_memory
         self.record[_key(guess)] = (accepted * fade + right, tried * fade + 1)
 
+    def note(self, drafter: str, right: bool) -> None:
+        """Add to a draft model's record of its first choices, whatever their kind."""
+        accepted, tried = self.record.get(drafter, (0, 0))
+        self.record[drafter] = (accepted + right, tried + 1)
+
+    def has_been_right(self, drafter: str) -> bool:
+        return self.record.get(drafter, (0, 0))[0] >= 1
+
+    def was_useless(self, drafter: str) -> bool:
+        """Ask once for each reply. The record fades each time, so that the model is tried again."""
+        accepted, tried = self.record.get(drafter, (0, 0))
+        self.record[drafter] = (accepted * PACER.verdict_fade, tried * PACER.verdict_fade)
+        assumed = PACER.assumed_guesses * PACER.assumed_acceptance
+        return (accepted + assumed) / (tried + PACER.assumed_guesses) < PACER.useless_acceptance
+
     def _counts(self, guess: Guess) -> tuple[float, float]:
         return self.record.get(_key(guess), (0, 0))
 
@@ -89,4 +104,4 @@ class DraftModelHealth:
         self.next_pause = min(PACER.pause_growth * self.next_pause, PACER.longest_pause)
         # The text may have changed by then, so the estimate moves back towards the assumed one.
         self.acceptance, self.guesses = (self.acceptance + PACER.assumed_acceptance) / 2, 0
-        self.misses //= 2
+        self.misses = max(self.misses - PACER.misses_on_trial, 0)

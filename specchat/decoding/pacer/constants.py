@@ -86,6 +86,10 @@ class PacerConstants:
     """Where lookup and the model disagree, lookup keeps this share of its chance."""
     least_reach: float = 0.01
     """Lookup's guesses beyond this are not priced, since no pass is cheap enough for them."""
+    least_branch_reach: float = 0.05
+    """A branch stops here, since a pass has room for few of its nodes."""
+    branches_in_a_step: int = 3
+    """How many branches a draft model may extend along with the trunk."""
 
     # Whether a draft model is worth running.
 
@@ -97,9 +101,13 @@ class PacerConstants:
     outcome_share: float = 0.3
     """Of the outcome, which is the quicker sign, against the calibrated chance, the steadier."""
     hopeless_misses: float = 12
-    """This many in a row pause a model, however confident it is."""
+    misses_on_trial: int = 3
+    """This many in a row pause a model, however confident it is; and this many pause it again."""
     least_saving: float = 0.02
     """The share of time that a draft model must promise to save."""
+    useless_acceptance: float = 0.2
+    verdict_fade: float = 0.8
+    """A model that did worse than this lately starts a reply paused. Each reply fades that."""
     first_pause: int = 16
     pause_growth: int = 4
     longest_pause: int = 512

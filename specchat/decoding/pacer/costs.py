@@ -95,6 +95,10 @@ class Costs:
             else:
                 anchors = [below] if width % PACER.tile else [below, below_multiple]
                 cost = min(_extrapolated(base, *anchor, width) for anchor in anchors)
+                if wider := min((known for known in self._widths if known > width), default=0):
+                    rise = self._lower_bound(self._widths[wider], self._widths[base]) - below[1]
+                    share = PACER.untried_discount * (width - below[0]) / (wider - below[0])
+                    cost = min(cost, below[1] + max(rise, 0) * share)
             curve.append((width, cost))
         return curve
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from specchat.decoding.pacer.acceptance import Chances, DraftModelHealth, ReplyCalibration
 from specchat.decoding.pacer.constants import PACER
 from specchat.decoding.pacer.costs import Costs, DraftCosts
-from specchat.decoding.pacer.prices import Prices
+from specchat.decoding.pacer.prices import Prices, Stepping
 
 
 @dataclass
@@ -31,13 +31,30 @@ class ReplyPacing:
     def __init__(self, profile: PacerProfile, max_tokens: int) -> None:
         self.calibration = ReplyCalibration(profile.chances)
         self.health = DraftModelHealth()
+        """Of the draft model that is in use."""
         self.past_first_sentence = False
+        self._chances, self._model = profile.chances, ""
+        self._healths: dict[str, DraftModelHealth] = {}
         self._emitted, self._max_tokens = 0, max_tokens
         self._usual_length = profile.reply_tokens
 
     def advance(self, tokens: int) -> None:
         self._emitted += tokens
-        self.health.pause_left -= tokens
+        for health in self._healths.values() or [self.health]:
+            health.pause_left -= tokens
+
+    def use(self, model: str) -> None:
+        """Make `health` that of this draft model."""
+        if model not in self._healths:
+            health = self._healths[model] = DraftModelHealth()
+            if self._chances.was_useless(model):
+                health.pause_left = health.next_pause = PACER.longest_pause // 2
+        self.health, self._model = self._healths[model], model
+
+    def observe(self, chance: float, right: bool) -> None:
+        """The outcome of the draft model's first choice."""
+        self.health.observe(chance, right)
+        self._chances.note(self._model, right)
 
     @property
     def paused(self) -> bool:
@@ -63,25 +80,34 @@ class Pacer:
     def begin_round(self, sequences: int, context: int) -> None:
         self._costs, self._base = self._band(context), sequences
 
-    def prices(self, widest: int) -> Prices | None:
+    def prices(self, widest: int, free_rewind: int = 0) -> Prices | None:
         """This round's costs, or None if it should be plain so that the baseline gets measured."""
         if not self._costs.settled(self._base) or self._since_plain >= PACER.baseline_rounds:
             return None
-        return Prices(self._costs.curve(self._base, widest), self.profile.rewind)
+        return Prices(self._costs.curve(self._base, widest), self.profile.rewind, free_rewind)
 
     def draft_step(self, name: str, weight: float, sequences: int = 1) -> float:
         costs = self._draft_costs(name, weight)
         return (costs.step + costs.read * (sequences - 1)) / self._batch_cost
 
+    def stepping(self, name: str, weight: float, block: int = 1) -> Stepping:
+        """What a draft model's guesses cost in this round."""
+        token = self._draft_costs(name, weight).read * self._base / self._batch_cost
+        return Stepping(self.draft_step(name, weight, self._base), token, block)
+
     def allowance(
-        self, pacing: ReplyPacing, name: str, weight: float, backlog: int, prices: Prices
+        self,
+        pacing: ReplyPacing,
+        name: str,
+        weight: float,
+        backlog: int,
+        prices: Prices,
+        block: int = 1,
+        window: int = PACER.shortest_window,
     ) -> int:
         """How many tokens the draft model may read in order to guess now. Zero if it should not."""
         costs = self._draft_costs(name, weight)
-        rate = prices.model_rate(
-            pacing.health.acceptance,
-            self.draft_step(name, weight, self._base),
-        )
+        rate, _ = prices.best_length(pacing.health.acceptance, self.stepping(name, weight, block))
         saving = 1 / self._base - 1 / rate
         if saving * self._base < PACER.least_saving:
             if not pacing.health.guesses:  # Priced out untried: the price may be out of date.
@@ -97,8 +123,10 @@ class Pacer:
             affordable = for_each_token * min(to_come, PACER.sentence)
         else:
             affordable = PACER.window_share * saving / read * to_come
-        if affordable < (needed := min(backlog, PACER.shortest_window)):
+        if affordable < (needed := min(backlog, window)):
             return 0
+        if not self.profile.chances.has_been_right(name):  # A trial should cost little.
+            return needed
         return max(int(for_each_token * to_come), needed)
 
     def observe_pass(self, width: int, seconds: float, rewind_s: float = 0) -> None:

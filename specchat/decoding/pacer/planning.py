@@ -1,6 +1,7 @@
 """Builds a round's drafts: drafters guess for as long as the pacer says that it pays."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from specchat.decoding.contracts import Context, Drafter
 from specchat.decoding.draft import Draft
@@ -8,11 +9,11 @@ from specchat.decoding.events import Status
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.pacer.constants import PACER
 from specchat.decoding.pacer.pacer import Pacer
-from specchat.decoding.pacer.prices import Prices
+from specchat.decoding.pacer.prices import Prices, Stepping
 
 
 class Planner:
-    """Takes at most one free drafter and one that costs time."""
+    """In each round it asks every free drafter, and the most promising of those that cost time."""
 
     def __init__(
         self,
@@ -23,8 +24,9 @@ class Planner:
         clock: Callable[[], float],
     ) -> None:
         self._context, self._pacer, self._length, self._clock = context, pacer, length, clock
-        self._free = next((drafter for drafter in drafters if not drafter.weight), None)
-        self._model = next((drafter for drafter in drafters if drafter.weight), None)
+        self._free = [drafter for drafter in drafters if not drafter.weight]
+        self._models = [drafter for drafter in drafters if drafter.weight]
+        self._model = self._models[0] if self._models else None
 
     def plan(self, drafts: Sequence[Draft]) -> None:
         lengths = [len(draft.reply.tokens) for draft in drafts]
@@ -32,7 +34,10 @@ class Planner:
         if not (self._free or self._model):
             return
         spare = [min(self._context.capacity - length, MAX_DRAFT) for length in lengths]
-        prices = self._pacer.prices(len(drafts) + sum(spare))
+        prices = self._pacer.prices(
+            len(drafts) + sum(spare), getattr(self._context, "free_rewind", 0)
+        )
+        self._choose_model(drafts, prices)
         if self._length:
             self._fill(drafts)
         elif prices is None:
@@ -41,6 +46,31 @@ class Planner:
         else:
             rate = self._grow(drafts, prices)
             self._trim(drafts, prices, rate, spare)
+
+    def _choose_model(self, drafts: Sequence[Draft], prices: Prices | None) -> None:
+        def use(model: Drafter) -> Drafter:
+            for draft in drafts:
+                draft.reply.pacing.use(model.name)
+            return model
+
+        def promise(model: Drafter) -> float:
+            assert prices is not None
+            use(model)
+            paused = all(draft.reply.pacing.paused for draft in drafts)
+            return 0 if paused else self._best_length(model, drafts, prices)[0]
+
+        if self._models:
+            several = prices and self._models[1:]
+            self._model = use(max(self._models, key=promise) if several else self._models[0])
+
+    def _stepping(self, model: Drafter) -> Stepping:
+        return self._pacer.stepping(model.name, model.weight, getattr(model, "block", 1))
+
+    def _best_length(
+        self, model: Drafter, drafts: Sequence[Draft], prices: Prices
+    ) -> tuple[float, int]:
+        acceptance = sum(draft.reply.pacing.health.acceptance for draft in drafts) / len(drafts)
+        return prices.best_length(acceptance, self._stepping(model))
 
     def _fill(self, drafts: Sequence[Draft]) -> None:
         """Draft as much as the user asked for, whatever it costs."""
@@ -60,7 +90,7 @@ class Planner:
             draft.status = Status.UNSURE
         self._look_up(drafts)
         free_rate = prices.rate([node.reach for draft in drafts for node in draft.tail])
-        rate, step = self._set_allowances(drafts, prices)
+        rate, length = self._set_allowances(drafts, prices)
         # Price time at the best rate in sight, since copying can resume next round.
         rate = max(PACER.sustained_share * max(rate, free_rate), PACER.least_rate * len(drafts))
         while stepping := self._ready(drafts):
@@ -68,35 +98,58 @@ class Planner:
             kept += [node.reach for d in drafts if d not in stepping for node in d.tail]
             instead = [node.reach for draft in stepping for node in draft.tail]
             tips = [(draft.reach, draft.reply.pacing.health.acceptance) for draft in stepping]
-            if not prices.worth_a_step(kept, instead, tips, step, rate):
+            assert self._model is not None
+            costs = self._stepping(self._model)
+            if costs.block > 1:
+                hoped = [reach * a**n for reach, a in tips for n in range(1, length + 1)]
+                gain = prices.value([*kept, *hoped], rate) - prices.value([*kept, *instead], rate)
+                if gain > rate * costs.cost(length):
+                    self._step(stepping, length)
+                    self._look_up(stepping)
                 break
+            if not prices.worth_a_step(kept, instead, tips, costs.step, rate):
+                break
+            if len(drafts) == 1:
+                self._pick_branches(drafts[0], kept, prices, rate, costs)
             self._step(stepping)
             self._look_up(stepping)
         return rate
 
-    def _set_allowances(self, drafts: Sequence[Draft], prices: Prices) -> tuple[float, float]:
-        """Set the draft model's allowances. Returns the rate it keeps up, and a step's cost."""
-        model, rate = self._model, float(len(drafts))
-        if model is None:
-            return rate, 0
-        step = self._pacer.draft_step(model.name, model.weight, len(drafts))
-        acceptance = sum(draft.reply.pacing.health.acceptance for draft in drafts) / len(drafts)
-        model_rate = 0.0
-        for draft in drafts:
+    def _pick_branches(
+        self, draft: Draft, kept: Sequence[float], prices: Prices, rate: float, costs: Stepping
+    ) -> None:
+        """A branch joins the step if its next guess should earn its place in both passes."""
+        acceptance = draft.reply.pacing.health.acceptance
+        reaches = [*kept, draft.reach * acceptance]
+        for leaf in draft.leaves()[: min(PACER.branches_in_a_step, self._context.max_rivals // 2)]:
+            hoped = leaf.reach * acceptance
+            if hoped < rate * costs.token:  # The test below would fail too, and takes longer.
+                break
+            if (
+                prices.value([*reaches, hoped], rate) - prices.value(reaches, rate)
+                < rate * costs.token
+            ):
+                break
+            draft.growing.append(leaf)
+            reaches.append(hoped)
+
+    def _set_allowances(self, drafts: Sequence[Draft], prices: Prices) -> tuple[float, int]:
+        """Set the draft model's allowances. Returns the rate it keeps up, and at what length."""
+        model = self._model
+        for draft in drafts if model else ():
+            assert model is not None
             pacing = draft.reply.pacing
-            if not draft.open:
-                continue
-            if not pacing.paused:
-                model_rate = model_rate or prices.model_rate(acceptance, step)
-                backlog = model.backlog(draft.ask())
+            if draft.open and not pacing.paused:
+                backlog, block = model.backlog(draft.ask()), getattr(model, "block", 1)
+                window = getattr(model, "window", PACER.shortest_window)
                 draft.allowance = self._pacer.allowance(
-                    pacing, model.name, model.weight, backlog, prices
+                    pacing, model.name, model.weight, backlog, prices, block, window
                 )
-            if draft.allowance:
-                rate = model_rate
-            else:
+            if draft.open and not draft.allowance:
                 draft.status = Status.RESTING if pacing.paused else Status.BEHIND
-        return rate, step
+        if model and any(draft.allowance for draft in drafts):
+            return self._best_length(model, drafts, prices)
+        return len(drafts), 1
 
     def _ready(self, drafts: Sequence[Draft]) -> list[Draft]:
         """The drafts that the model could extend, once they have the free guesses that beat it."""
@@ -107,20 +160,22 @@ class Planner:
 
     def _look_up(self, drafts: Sequence[Draft], floor: float = PACER.least_reach) -> None:
         asking = [draft for draft in drafts if draft.open]
-        if self._free:
-            for draft, proposal in zip(
-                asking, self._free.propose([d.ask() for d in asking]), strict=True
-            ):
-                draft.offer(proposal.chain, floor)
+        asks = [draft.ask() for draft in asking] if self._free else []
+        offers = zip(*(drafter.propose(asks) for drafter in self._free), strict=True)
+        for draft, proposals in zip(asking, offers, strict=False):
+            draft.offer_all([proposal.chain for proposal in proposals], floor)
 
-    def _step(self, drafts: Sequence[Draft]) -> None:
+    def _step(self, drafts: Sequence[Draft], limit: int = MAX_DRAFT) -> None:
         model = self._model
         assert model is not None
         asks = [draft.ask() for draft in drafts]
-        read = sum(min(model.backlog(ask), ask.allowance) for ask in asks)
+        asks = [replace(ask, limit=limit) if limit < ask.limit else ask for ask in asks]
+        read = sum(min(model.backlog(ask), ask.allowance) + len(ask.branches) for ask in asks)
         started = self._clock()
         proposals = model.propose(asks)
-        self._pacer.observe_draft(model.name, model.weight, read, self._clock() - started)
+        if guesses := sum(len(proposal.chain) for proposal in proposals):
+            read += guesses if getattr(model, "block", 1) > 1 else 0
+            self._pacer.observe_draft(model.name, model.weight, read, self._clock() - started)
         for draft, proposal in zip(drafts, proposals, strict=True):
             draft.allowance = self._context.capacity  # It has caught up.
             draft.merge(proposal)
@@ -148,5 +203,5 @@ class Planner:
             draft.padding = max(0, min(places, room - draft.kept - len(draft.kept_rivals)))
             places -= draft.padding
             if draft.kept:
-                copied = self._free and draft.chain[0].guess.drafter == self._free.name
+                copied = any(draft.chain[0].guess.drafter == free.name for free in self._free)
                 draft.status = Status.COPYING if copied else Status.DRAFTING

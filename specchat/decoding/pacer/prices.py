@@ -1,5 +1,6 @@
 """The pacer's objective: the most expected tokens for the time that a round takes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -8,11 +9,28 @@ from specchat.decoding.pacer.constants import PACER
 
 
 @dataclass(frozen=True)
+class Stepping:
+    """A draft model's costs: for a step, and for each further token in a step."""
+
+    step: float
+    token: float = 0
+    block: int = 1
+    """The most guesses that one step gives."""
+
+    def cost(self, length: float) -> float:
+        if self.block == 1:
+            return self.step * max(length, 1)
+        return self.step + self.token * length if length <= self.block else math.inf
+
+
+@dataclass(frozen=True)
 class Prices:
     """One round's costs. A `reach` is a guess's chance of being accepted, with all before it."""
 
     curve: Sequence[tuple[int, float]]
     rewind: float = 0.0
+    free_rewind: int = 0
+    """Rejecting a draft costs `rewind` if it is longer than this."""
 
     def best(self, reaches: Sequence[float], rate: float) -> tuple[int, float, float]:
         """The best width when a unit of time is worth `rate` tokens, its tokens and its cost."""
@@ -22,7 +40,8 @@ class Prices:
         best, best_value = (base, float(base), 1.0), base - rate
         for width, cost in self.curve[1:]:
             kept = min(width - base, len(ranked))
-            cost += self.rewind * (1 - ranked[kept - 1] if kept == width - base else 1)
+            if self.rewind and width - base > base * self.free_rewind:
+                cost += self.rewind * (1 - ranked[kept - 1] if kept == width - base else 1)
             if (value := base + gains[kept] - rate * cost) > best_value:
                 best, best_value = (width, base + gains[kept], cost), value
             if width - base >= len(ranked) + PACER.tile:  # Padding never needs more.
@@ -43,14 +62,18 @@ class Prices:
 
     def model_rate(self, acceptance: float, step: float) -> float:
         """The rate that a draft model would keep up, at its best fixed length."""
+        return self.best_length(acceptance, Stepping(step))[0]
+
+    def best_length(self, acceptance: float, stepping: Stepping) -> tuple[float, int]:
+        """That rate, and the length."""
         base = self.curve[0][0]
         acceptance = min(acceptance, 0.99)  # The sum below is undefined at 1.
-        best = float(base)
+        best = (float(base), 1)
         for width, cost in self.curve[1:]:
             length = (width - base) / base
             tokens = base * (1 - acceptance ** (length + 1)) / (1 - acceptance)
-            rewind = self.rewind * (1 - acceptance**length)
-            best = max(best, tokens / (cost + rewind + step * max(length, 1)))
+            rewind = self.rewind * (1 - acceptance**length) * (length > self.free_rewind)
+            best = max(best, (tokens / (cost + rewind + stepping.cost(length)), math.ceil(length)))
         return best
 
     def worth_a_step(

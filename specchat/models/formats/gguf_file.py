@@ -7,6 +7,7 @@ import mmap
 import re
 import struct
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,18 @@ _PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 @dataclass(frozen=True)
 class Header:
     values: dict[str, Any]
-    """Arrays of text are left out."""
+    """An array of text is given by its length."""
     size: int
     """In bytes, of all parts."""
+    tensors: frozenset[str] = frozenset()
+    vocabulary: int = 0
+
+    @property
+    def architecture(self) -> str:
+        return str(self.values.get("general.architecture"))
 
     def of_model(self, key: str, default: Any = 0) -> Any:
-        return self.values.get(f"{self.values.get('general.architecture')}.{key}", default)
+        return self.values.get(f"{self.architecture}.{key}", default)
 
 
 def parts_of(name: str) -> list[str]:
@@ -47,11 +54,14 @@ def read_header(path: Path) -> Header:
     for part in parts:
         if not part.exists():
             raise UserError(f"{part} is missing. Download every part of the model.")
-    values, *_ = (_read_part(part) for part in parts)
-    return Header(values, sum(part.stat().st_size for part in parts))
+    read = [_read_part(part, (stat := part.stat()).st_size, stat.st_mtime_ns) for part in parts]
+    values, tensors = read[0][0], frozenset(name for _, names in read for name in names)
+    size = sum(part.stat().st_size for part in parts)
+    return Header(values, size, tensors, values.get("tokenizer.ggml.tokens", 0))
 
 
-def _read_part(path: Path) -> dict[str, Any]:
+@lru_cache(maxsize=16)
+def _read_part(path: Path, *_state: int) -> tuple[dict[str, Any], list[str]]:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return _Cursor(data).header()
@@ -65,17 +75,18 @@ class _Cursor:
     def __init__(self, data: mmap.mmap) -> None:
         self._data, self._at = data, 0
 
-    def header(self) -> dict[str, Any]:
+    def header(self) -> tuple[dict[str, Any], list[str]]:
         magic, _, tensors, count = self._unpack("4sIQQ")
         if magic != b"GGUF":
             raise ValueError("no GGUF magic")
         values = {self._string(): self._value(*self._unpack("I")) for _ in range(count)}
+        names = []
         for _ in range(tensors):
-            self._string()
+            names.append(self._string())
             offset = self._unpack(f"{self._unpack('I')[0]}QIQ")[-1]
             if self._at + offset > len(self._data):
                 raise ValueError("a tensor lies past the end")
-        return values
+        return values, names
 
     def _value(self, kind: int) -> Any:
         if kind == _STRING:
@@ -89,7 +100,7 @@ class _Cursor:
         for _ in range(count):
             at += 8 + length_at(data, at)[0]
         self._at = at
-        return None
+        return count
 
     def _string(self) -> str:
         return str(self._unpack(f"{self._unpack('Q')[0]}s")[0], errors="replace")

@@ -11,6 +11,7 @@ from specchat.runtime.pair import Pair
 from specchat.settings.options import Settings
 from specchat.tasks.chat import Chat
 from specchat.tasks.conversation import Conversation
+from specchat.tasks.recall import remembered_texts
 from specchat.terminal.display import show
 from specchat.terminal.output import TerminalReporter, complain, print_json, say
 from specchat.text.template import Message
@@ -57,6 +58,9 @@ class Session:
     def reply_to(self, messages: Sequence[Message], opening: str = "") -> None:
         """The conversation becomes `messages` and their reply, as far as that gets."""
         self.chat.pair.relieve_memory()
+        # Read afresh for each reply, since a conversation may have been deleted meanwhile.
+        recalls = self.saving and self.chat.settings.recall
+        self.chat.pair.remember(remembered_texts() if recalls else ())
         seen = self.chat.visible(messages, opening)
         stream = self.llm.chat(
             seen, opening=opening, seed=self.chat.next_seed(), system_prompt=None

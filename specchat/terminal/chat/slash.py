@@ -78,6 +78,7 @@ def _drafts(typed: str) -> Iterable[str]:
         "auto",
         "none",
         "lookup",
+        "mtp",
         "shallow",
         *load_registry().models,
         *(paths(typed) if typed else ()),

@@ -25,6 +25,7 @@ from specchat.runtime.pair import Pair
 from specchat.settings.defaults import PROSE_TEMP
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile, new_file
+from specchat.tasks.recall import remember_completion
 from specchat.terminal.editor.ghost import GhostWindow
 from specchat.terminal.editor.suggestions import Suggester
 from specchat.terminal.live import as_ansi
@@ -62,6 +63,9 @@ class Editor:
         self._buffer.on_cursor_position_changed += self._moved
         self._seen = self._buffer.document
         self._message, self._warned, self._accepting = "", False, False
+        self._accepted: list[
+            tuple[str, str]
+        ] = []  # Since the last save, with the text before each.
         self._console = console_for(sys.stdout)
         self._name_field = TextArea(
             prompt="Save as: ", multiline=False, accept_handler=self._save_as
@@ -150,6 +154,7 @@ class Editor:
         suggestion = self._suggester.current
         match = re.match(pattern, self._window.ghost_in_sight)
         part = match[0] if match else ""
+        self._accepted.append((self._buffer.document.text_before_cursor, part))
         self._accepting = True
         self._buffer.insert_text(part)
         self._accepting = False
@@ -167,6 +172,10 @@ class Editor:
         try:
             self._file = file.rewrite(self._buffer.text)
             self._message = f"Saved {file.path}."
+            accepted, self._accepted = self._accepted, []
+            for before, part in accepted if self._llm.settings.recall else ():
+                if part in self._buffer.text:
+                    remember_completion(before, part)
         except (UserError, OSError) as error:  # Offer another name, so that no work is lost.
             self._message = explained(error)
             self._app.layout.focus(self._name_field)

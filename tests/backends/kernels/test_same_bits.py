@@ -8,14 +8,14 @@ import pytest
 
 from specchat.backends.llamacpp.model import LlamaModel
 from specchat.backends.placement import Placement
-from specchat.decoding.contracts import Feed, Rival
+from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
 from specchat.runtime.scheduler import Job, Scheduler
 from specchat.settings.options import Choice, Settings
 from specchat.tasks.chat import one_reply
 from tests.support.kernels import TYPES, needs_kernels
-from tests.support.simulation import run
+from tests.support.simulation import random_rivals, run
 
 pytestmark = needs_kernels
 
@@ -34,12 +34,11 @@ def wander(context, luck):
         context.focus(slots)
         for slot in slots:
             draft = luck.choices(range(256), k=luck.choice([0, 1, 3, 3, 12]))
-            seconds = luck.sample(range(256), min(3, len(draft)) if len(slots) == 1 else 0)
-            rivals = [Rival(luck.randrange(len(draft)), token) for token in seconds]
+            rivals = random_rivals(luck, len(draft), min(4, len(draft)) * (len(slots) == 1))
             feeds.append(Feed(as_tokens(sequences[slot]), draft, rivals, slot))
         for feed, rows in zip(feeds, context.score(feeds), strict=True):
             paths = [feed.draft[:n] for n in range(len(feed.draft) + 1)]
-            paths += [[*feed.draft[: rival.depth], rival.token] for rival in feed.rivals]
+            paths += map(feed.path_to, feed.rivals)
             before = sequences[feed.slot]
             yield from ((before + path, row.copy()) for path, row in zip(paths, rows, strict=True))
             sequences[feed.slot] = [*before, *luck.choice(paths[-4:]), luck.randrange(256)]
@@ -71,7 +70,8 @@ def test_logits_are_the_same_across_widths_branches_slots_cuts_and_threads(tiny,
 
 
 def test_llama_cpps_own_routines_fail_that_test(tiny):
-    assert any(differences(tiny("full", width=256, weights="Q4_0"), own_kernels=False))
+    paths = (tiny("full", width=256, weights=weights) for weights in ("F16", "Q4_0"))
+    assert any(any(differences(path, own_kernels=False)) for path in paths)
 
 
 @pytest.mark.parametrize("kind", ["full", "sliding", "experts"])

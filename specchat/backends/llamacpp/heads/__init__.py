@@ -1,0 +1,1 @@
+"""Draft heads: small networks that guess from the target's hidden states."""

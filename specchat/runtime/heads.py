@@ -1,0 +1,57 @@
+"""Opens a head beside its loaded target."""
+
+import contextlib
+
+from specchat.decoding.contracts import Context, Head, Model
+from specchat.errors import UserError
+from specchat.models import heads
+from specchat.models.formats.gguf_file import Header, read_header
+from specchat.reporting import Reporter
+from specchat.runtime import vocabularies
+from specchat.runtime.loading import Weights
+
+
+def check_head(head: Weights, target: Weights) -> None:
+    if target.backend != "llamacpp":
+        raise UserError(
+            f"{head.name} is a head, which needs a GGUF target. Use --backend llamacpp."
+        )
+    header, of_target = read_header(head.path), read_header(target.path)
+    if head.path != target.path and (reason := heads.mismatch(header, of_target)):
+        raise _for_another(head, target, reason)
+
+
+def open_head(
+    head: Weights, target: Weights, loaded: Model, context: Context, reporter: Reporter
+) -> tuple[Model, Head, float]:
+    """The model that holds the head, which may be `loaded` itself; the head; and its weight."""
+    from specchat.backends.llamacpp.model import LlamaModel
+
+    check_head(head, target)
+    header, of_target = read_header(head.path), read_header(target.path)
+    with contextlib.ExitStack() as on_failure:
+        model = loaded
+        if head.path != target.path:
+            model = on_failure.enter_context(contextlib.closing(head.load(reporter)))
+            if not vocabularies.compare(loaded.tokenizer, model.tokenizer).match:
+                raise _for_another(head, target, "its tokens are not the target's")
+        assert isinstance(model, LlamaModel)
+        opened = model.open_head(heads.kind_of(header) or "MTP", context)
+        on_failure.pop_all()
+    return model, opened, _weight(header, of_target)
+
+
+def _weight(head: Header, target: Header) -> float:
+    """A step's weights beside the target's, roughly. The pacer soon times it."""
+    width, layers = target.of_model("embedding_length"), target.of_model("block_count")
+    layer = 12 * width  # A usual layer has this many rows of that width.
+    scale = head.of_model("embedding_length") / width
+    own = head.of_model("nextn_predict_layers") or head.of_model("block_count")
+    output = target.vocabulary / (4 if "d2t" in head.tensors else 1)
+    return float((own * layer * scale + output) * scale / (layers * layer + target.vocabulary))
+
+
+def _for_another(head: Weights, target: Weights, reason: str) -> UserError:
+    return UserError(
+        f"{head.name} cannot draft for {target.name}: {reason}. Use a head made for that target."
+    )
