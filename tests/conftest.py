@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from tests.support.architectures import torch_folder
+from tests.support.models.architectures import torch_folder
 
 # A run in the background ignores Ctrl-C, and would pass that on to the commands under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -55,7 +55,7 @@ def real_models(home, _shared_home):
 @pytest.fixture(scope="session")
 def parrot(tmp_path_factory):
     """Makes a GGUF model that says the given text."""
-    from tests.support.parrot import parrot_file
+    from tests.support.models.parrot import parrot_file
 
     @cache
     def make(text, **options):
@@ -73,7 +73,7 @@ def tiny(tmp_path_factory):
         folder = tmp_path_factory.mktemp(kind)
         if backend == "pytorch":
             return torch_folder(folder, kind, **changes)
-        from tests.support.gguf_models import gguf_file
+        from tests.support.models.gguf_models import gguf_file
 
         return gguf_file(folder, kind, **changes)
 

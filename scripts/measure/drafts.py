@@ -54,7 +54,6 @@ def useless(model: str, temp: float) -> None:
             "random model": f"{_random_model(source, Path(scratch))}:q4_0",
             "random head": str(_random_head(source, pair.weights.path, Path(scratch, "head.gguf"))),
             "itself": model,
-            "gpt2": "gpt2",
             "shallow": "shallow",
         }
         field = {name: contenders.beside(pair, draft) for name, draft in drafts.items()}

@@ -13,7 +13,7 @@ from specchat.decoding.sampling import Sampling
 from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Choice
-from tests.support.architectures import KINDS
+from tests.support.models.architectures import KINDS
 from tests.support.simulation import Guesser, Timed, random_rivals, run
 
 MODELS = [(kind, backend) for backend in ("llamacpp", "pytorch") for kind in KINDS]

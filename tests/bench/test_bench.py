@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -37,16 +38,17 @@ def test_a_bad_prompt_file_is_refused_by_its_line(tmp_path):
     assert "own.jsonl, line 2" in error("bench", "--prompts", "own.jsonl")
 
 
-def test_check_tells_a_sibling_from_a_stranger(real_models):
-    report = as_json(
-        "models", "check", "smollm2-135m:f32", "smollm2-135m", "gpt2", "--max-tokens", 6
-    )
+def test_check_tells_a_sibling_from_a_stranger(parrot, tmp_path):
+    target = parrot("la di da ", endless=True)
+    sibling = str(shutil.copy(target, tmp_path / "sibling.gguf"))
+    stranger = str(parrot("fee fi fo fum ", endless=True))
+    report = as_json("models", "check", target, sibling, stranger, *QUICK)
     found = {finding["draft"]: finding for finding in report["drafts"]}
-    assert found["smollm2-135m"]["vocabulary"].startswith("match")
-    assert "pass through text" in found["gpt2"]["vocabulary"]
-    assert 0.1 < found["smollm2-135m"]["size_ratio"] < 0.2
-    assert found["smollm2-135m"]["acceptance"]["edit"] > 0.6
-    assert set(found["gpt2"]["speedup"]) == {"chat", "code", "edit"}
+    assert found[sibling]["vocabulary"].startswith("match")
+    assert "pass through text" in found[stranger]["vocabulary"]
+    assert found[sibling]["size_ratio"] == 1
+    assert found[sibling]["acceptance"]["edit"] > 0.8 > found[stranger]["acceptance"]["edit"]
+    assert set(found[stranger]["speedup"]) == {"chat", "code", "edit"}
 
 
 def test_check_with_no_draft_named_tries_lookup_and_the_shallow_target(parrot):

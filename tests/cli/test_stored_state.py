@@ -11,7 +11,7 @@ import pytest
 import specchat as package
 from specchat.tasks.conversation import find_conversation, folder
 from tests.support.command import error, output, specchat
-from tests.support.parrot import parrot_folder
+from tests.support.models.parrot import parrot_folder
 
 TEXT = "one two one two one two and so on"
 

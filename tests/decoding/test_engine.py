@@ -11,8 +11,8 @@ from specchat.decoding.stopping import StopStrings
 from specchat.decoding.tally import Tally
 from specchat.drafters.lookup import LookupDrafter
 from specchat.errors import PromptTooLongError
+from tests.support.models.vocabulary import byte_tokenizer
 from tests.support.simulation import Formula, Guesser, Timed, reciting, run
-from tests.support.vocabulary import byte_tokenizer
 
 TOKENIZER = byte_tokenizer()
 TABLE = 3 * np.random.default_rng(0).standard_normal((12, 12))

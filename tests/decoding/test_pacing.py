@@ -10,8 +10,8 @@ from specchat.decoding.events import Request, Status
 from specchat.decoding.pacer.pacer import Pacer
 from specchat.drafters.lookup import LookupDrafter
 from specchat.runtime.profiles import load_profile, save_profile
+from tests.support.models.vocabulary import byte_tokenizer
 from tests.support.simulation import Guesser, Timed, reciting, run
-from tests.support.vocabulary import byte_tokenizer
 
 TOKENIZER = byte_tokenizer()
 TEXT = random.Random(0).choices(range(256), k=2100)

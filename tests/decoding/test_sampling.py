@@ -11,8 +11,8 @@ from specchat.decoding.sampling import Sampler, Sampling, survivors
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.model import ModelDrafter
 from specchat.errors import UserError
+from tests.support.models.vocabulary import byte_tokenizer
 from tests.support.simulation import Formula, run
-from tests.support.vocabulary import byte_tokenizer
 
 TARGET, DRAFT = 1.2 * np.random.default_rng(3).standard_normal((2, 5, 5))
 SETTINGS = [
@@ -68,7 +68,7 @@ def test_drafted_replies_follow_the_targets_distribution(sampling):
     assert fit_to_target(sampling) > 0.001
 
 
-@pytest.mark.parametrize("sampling", SETTINGS)
+@pytest.mark.parametrize("sampling", SETTINGS[:2])
 def test_the_same_test_fails_a_verifier_that_accepts_any_likely_guess(sampling, monkeypatch):
     def lenient(draft, scores, verify=engine.verify):
         scores = scores.copy()

@@ -9,9 +9,9 @@ from specchat.decoding.tokens import as_tokens
 from specchat.runtime import vocabularies as pairing
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Choice
-from tests.support.architectures import torch_folder
+from tests.support.models.architectures import torch_folder
+from tests.support.models.vocabulary import BYTES, write_tokenizer
 from tests.support.simulation import run
-from tests.support.vocabulary import BYTES, write_tokenizer
 
 REQUEST = Request([*b"Once upon a time"], Sampling(0.8), seed=5, max_tokens=60)
 

@@ -8,7 +8,7 @@ from specchat.tasks import recall
 from specchat.tasks.conversation import Conversation
 from specchat.text.template import Message
 from tests.support.command import as_json, output
-from tests.support.vocabulary import byte_tokenizer
+from tests.support.models.vocabulary import byte_tokenizer
 
 LETTER = "Dear Ann, thank you for the lovely café you showed us. We will come back in May."
 

@@ -13,7 +13,7 @@ from specchat.models.registry import load_registry
 from specchat.models.store import Store
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Choice
-from tests.support.architectures import torch_folder
+from tests.support.models.architectures import torch_folder
 
 TEXTS = [
     "def f(x):\n\treturn {'a': x[0] ** 2}  # it's fine\n\n\n",

@@ -10,10 +10,10 @@ import pytest
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 from tests.support.command import SPECCHAT, as_json, error, output, specchat
-from tests.support.gguf_models import gguf_file
-from tests.support.head_models import eagle3, qwen3
 from tests.support.hub import Hub
-from tests.support.parrot import parrot_folder
+from tests.support.models.gguf_models import gguf_file
+from tests.support.models.head_models import eagle3, qwen3
+from tests.support.models.parrot import parrot_folder
 
 ASK = ("generate", "-m", "org/parrot", "hi")
 

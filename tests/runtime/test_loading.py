@@ -9,8 +9,8 @@ from specchat.runtime.memory import WORKING_MEMORY, Footprint
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Choice
 from tests.support.command import error, output
-from tests.support.gguf_models import gguf_file
-from tests.support.parrot import parrot_folder
+from tests.support.models.gguf_models import gguf_file
+from tests.support.models.parrot import parrot_folder
 
 DAMAGE = {
     "is empty": lambda data: b"",

@@ -26,7 +26,7 @@ def specchat(*arguments, stdin=b"", **options):
 
 
 def _read_on_import():
-    return {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "HF_"))}
+    return {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
 
 
 _AT_START = _read_on_import()

@@ -1,6 +1,7 @@
 """Runs the command in a new process with real pipes, but spares it the time to import libraries."""
 
 import contextlib
+import importlib
 import multiprocessing
 import os
 import subprocess
@@ -42,8 +43,11 @@ def _read(pipe):
 
 
 def _main(arguments, environment, streams):
-    from specchat.cli.app import main
-
+    if any(
+        name.startswith("HF_") and os.environ.get(name) != environment[name] for name in environment
+    ):
+        for name in [n for n in sys.modules if n.startswith(("huggingface_hub", "specchat"))]:
+            del sys.modules[name]  # The hub's client reads its variables when it is imported.
     for number, stream in enumerate(streams):
         os.dup2(stream.fileno(), number)
         stream.close()
@@ -52,4 +56,4 @@ def _main(arguments, environment, streams):
     with open(0, closefd=False) as sys.stdin, open(1, "w", closefd=False) as sys.stdout:
         sys.stderr = open(2, "w", buffering=1, closefd=False)  # noqa: SIM115 - For a traceback too.
         sys.argv = ["specchat", *arguments]
-        main()
+        importlib.import_module("specchat.cli.app").main()

@@ -8,8 +8,8 @@ from specchat.tasks.chat import Chat
 from specchat.tasks.conversation import Conversation, find_conversation, folder, saved_conversations
 from specchat.tasks.thinking import ThinkingSplitter
 from specchat.text.template import Message
+from tests.support.models.vocabulary import CHATML
 from tests.support.simulation import run
-from tests.support.vocabulary import CHATML
 
 # A stored format. It must open in every release.
 VERSION_1 = """{"version": 1, "name": "trip", "model": "smollm2", "system": "Be brief.",

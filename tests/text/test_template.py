@@ -3,7 +3,7 @@ from transformers import AutoTokenizer
 
 from specchat.errors import UserError
 from specchat.text.template import ChatTemplate, Message
-from tests.support.vocabulary import CHATML, byte_tokenizer
+from tests.support.models.vocabulary import CHATML, byte_tokenizer
 
 # Written for these tests, each in the manner of a family.
 FAMILIES = {

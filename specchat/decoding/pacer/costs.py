@@ -99,7 +99,8 @@ class Costs:
                     rise = self._lower_bound(self._widths[wider], self._widths[base]) - below[1]
                     share = PACER.untried_discount * (width - below[0]) / (wider - below[0])
                     cost = min(cost, below[1] + max(rise, 0) * share)
-            curve.append((width, cost))
+            # Padding can make a batch cheaper, but no pass is cheaper than one token's.
+            curve.append((width, max(cost, 1.0) if base == 1 else cost))
         return curve
 
     def _lower_bound(self, entry: Width, base: Width) -> float:

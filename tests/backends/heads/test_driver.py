@@ -18,7 +18,7 @@ from specchat.decoding.sampling import Sampler, Sampling
 from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Choice
-from tests.support.head_models import PAIRS, pair_files
+from tests.support.models.head_models import PAIRS, pair_files
 
 RECORDED = Path(__file__).with_name("guesses.json")
 LENGTH = 4

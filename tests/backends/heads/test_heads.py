@@ -14,9 +14,9 @@ from specchat.decoding.tokens import as_tokens
 from specchat.errors import UserError
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Choice
-from tests.support import head_models
 from tests.support.command import as_json, error, output
-from tests.support.head_models import PAIRS, dflash, eagle3, pair_files, qwen3, qwen35
+from tests.support.models import head_models
+from tests.support.models.head_models import PAIRS, dflash, eagle3, pair_files, qwen3, qwen35
 from tests.support.simulation import Timed, run
 
 PROMPT = [*b"It was a dark and stormy night, and the rain fell in torrents. " * 2]

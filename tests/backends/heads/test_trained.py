@@ -9,8 +9,8 @@ from specchat.decoding.events import Request
 from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Choice
-from tests.support.architectures import VOCABULARY
-from tests.support.head_models import LAYERS, WIDTH, qwen35
+from tests.support.models.architectures import VOCABULARY
+from tests.support.models.head_models import LAYERS, WIDTH, qwen35
 from tests.support.simulation import run
 
 # Each pair of letters stands once in the cycle, so the next letter depends on the last two.

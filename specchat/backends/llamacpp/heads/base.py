@@ -42,6 +42,8 @@ class LlamaHead:
 
     block = 1
     context_type: ClassVar[int] = llama.LLAMA_CONTEXT_TYPE_DEFAULT
+    spare_cells: ClassVar[int] = CHUNK
+    """For branches and blocks at the end of a full context."""
 
     def __init__(
         self, model: llama.llama_model_p, target: LlamaContext, taps: Sequence[int]
@@ -49,6 +51,7 @@ class LlamaHead:
         params = llama.llama_context_params.from_buffer_copy(target.params)
         params.ctx_type, params.ctx_other, params.n_rs_seq = self.context_type, target.handle, 0
         params.n_batch = params.n_ubatch = params.n_outputs_max = CHUNK
+        params.n_ctx += self.spare_cells
         handle = llama.llama_init_from_model(model, params)
         if not handle:
             raise UserError(

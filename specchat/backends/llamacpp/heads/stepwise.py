@@ -67,6 +67,8 @@ class MtpHead(LlamaHead):
     def _begin(self, ask: Ask) -> list[Entry]:
         """Read the verified tokens. The last few are returned, to go with the first step."""
         slot, unread = ask.slot, self._unread(ask.tokens, ask.slot, ask.allowance)
+        for branch in self._trees[slot].tips.keys() - {slot}:  # Or they would keep old cells.
+            self._remove(branch, 0)
         self._trees[slot] = _Tree(tips={slot: ()})
         self._remove(slot, unread.start + self.shift)
         states = self._encoded(self._states.rows(slot, unread.start, unread.stop))
@@ -133,6 +135,8 @@ class Eagle3Head(MtpHead):
 
 class AssistantHead(MtpHead):
     """Gemma 4's. It attends to the target's KV cache, so it needs only the latest state."""
+
+    spare_cells = 0
 
     def backlog(self, tokens: object, slot: int) -> int:
         return 1

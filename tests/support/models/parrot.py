@@ -6,7 +6,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from specchat.models.formats.convert import convert
-from tests.support.vocabulary import BYTES, write_tokenizer
+from tests.support.models.vocabulary import BYTES, write_tokenizer
 
 _WIDTH = 192
 

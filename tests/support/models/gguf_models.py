@@ -4,9 +4,9 @@ import gguf
 import numpy as np
 
 from specchat.models.formats.convert_vocabulary import add_vocabulary
-from tests.support.architectures import HEADS, LAYERS, VOCABULARY, WIDTH, WINDOW
 from tests.support.ggml import quantise
-from tests.support.vocabulary import write_tokenizer
+from tests.support.models.architectures import HEADS, LAYERS, VOCABULARY, WIDTH, WINDOW
+from tests.support.models.vocabulary import write_tokenizer
 
 
 def gguf_file(folder, kind, width=WIDTH, weights=None, **splitting):

@@ -1,6 +1,6 @@
 """Tiny seeded models of real architectures, for transformers."""
 
-from tests.support.vocabulary import write_tokenizer
+from tests.support.models.vocabulary import write_tokenizer
 
 KINDS = ("full", "sliding", "experts", "recurrent", "hybrid")
 WINDOW = 8

@@ -4,9 +4,9 @@ import gguf
 import numpy as np
 
 from specchat.models.formats.convert_vocabulary import add_vocabulary
-from tests.support.architectures import VOCABULARY
 from tests.support.ggml import quantise
-from tests.support.vocabulary import write_tokenizer
+from tests.support.models.architectures import VOCABULARY
+from tests.support.models.vocabulary import write_tokenizer
 
 WIDTH, HEADS, HEAD, LAYERS = 128, 4, 32, 4
 MASK = 255
