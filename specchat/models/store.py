@@ -37,7 +37,7 @@ BITS = {
 """The types that specchat can convert to, with their bits per weight in a typical file."""
 
 _READY_TYPES = ("q4_k_m", "q4_0", "q8_0")
-_TARGET_TYPE, _DRAFT_TYPE = "q8_0", "q4_0"
+_TARGET_TYPE, _DRAFT_TYPE = "q8_0", "iq4_nl"
 _ESSENTIAL = ("config.json", "tokenizer.json")
 _OPTIONAL = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
@@ -210,7 +210,10 @@ class Store:
                     convert(folder, unquantised, kind != "f32", report)
                 if not direct:
                     with self.reporter.progress(f"Quantising {source.name}"):
-                        quantise(unquantised, result, kind)
+                        # A small model's head is a third of each step, so a draft shrinks it too.
+                        quantise(
+                            unquantised, result, kind, kind if _is_lean(source, draft) else None
+                        )
             finally:
                 if not direct:
                     unquantised.unlink(missing_ok=True)
@@ -234,6 +237,10 @@ def _is_whole(folder: Path) -> bool:
         return False
 
 
+def _is_lean(source: Source, draft: bool) -> bool:
+    return draft and not source.type
+
+
 @cache
 def _converter() -> str:
     """Changes with the converter's code, so that no correction leaves old files in use."""
@@ -255,7 +262,8 @@ def _converted_folder(source: Source) -> Path:
 
 def _converted_path(source: Source, draft: bool) -> Path:
     stem = source.path.resolve().name if source.path else str(source.safetensors).rpartition("/")[2]
-    return _converted_folder(source) / f"{stem}-{file_type(source, draft)}.gguf"
+    lean = "-draft" if _is_lean(source, draft) else ""
+    return _converted_folder(source) / f"{stem}-{file_type(source, draft)}{lean}.gguf"
 
 
 def _shallow_copies(models: Sequence[Path | None]) -> list[Path]:

@@ -140,11 +140,15 @@ def mean_speedup(recording: Recording, machine: Machine, situation: Situation) -
     return geometric_mean(rates)
 
 
+def set_constants(changes: Mapping[str, object]) -> None:
+    for field in fields(PACER):  # Every module holds this one instance.
+        object.__setattr__(PACER, field.name, changes.get(field.name, field.default))
+
+
 def replay_all(path: Path, trial: tuple[Situation, Mapping[str, object]]) -> list[float]:
     """The mean speed-up on each curve. Run it in a process of its own."""
     situation, changes = trial
-    for field in fields(PACER):  # Every module holds this one instance.
-        object.__setattr__(PACER, field.name, changes.get(field.name, field.default))
+    set_constants(changes)
     recording = Recording.read(path)
     return [mean_speedup(recording, m, situation) for m in (recording.machine, *CURVES.values())]
 
