@@ -8,7 +8,7 @@ from specchat.runtime.pair import Pair
 from specchat.settings.options import Choice, Settings
 from specchat.tasks.completion import complete
 from specchat.text.tokenizer import text_decoder
-from tests.support import architectures, gguf_models
+from tests.support.models import architectures, gguf_models
 
 SPECIAL = ["<unk>", "<s>", "</s>", "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
 WORDS = ["▁", "i", "f", "x", "▁▁", "▁i", "▁if", "▁x"]

@@ -70,7 +70,9 @@ def test_a_trained_head_is_accepted(trained, length):
 
 def test_it_fails_when_its_hidden_states_are_shifted_by_one(trained, monkeypatch):
     rows = HiddenStates.rows
-    monkeypatch.setattr(
-        HiddenStates, "rows", lambda self, slot, start, end: rows(self, slot, start - 1, end - 1)
-    )
+
+    def shifted(self, slot, start, end):
+        return rows(self, slot, 0, end)[np.maximum(np.arange(start, end) - 1, 0)]
+
+    monkeypatch.setattr(HiddenStates, "rows", shifted)
     assert acceptance(trained, 1) < 0.7
