@@ -41,6 +41,10 @@ class Run:
             found.append([*([] if rival.parent is None else found[rival.parent]), index])
         return found
 
+    def forks(self) -> list[int]:
+        """For each rival, the position at which its branch leaves the trunk."""
+        return [self.rivals[lineage[0]].position for lineage in self.lineages()]
+
 
 @dataclass
 class _Slot:

@@ -69,10 +69,8 @@ class Engine:
     def _next_chunks(self, waiting: Sequence[Reply], taken: int) -> dict[Reply, Feed]:
         """Share one prefill chunk among the prompts. Those nearest their end go first."""
         read = {reply: self._context.cached(reply.tokens[:-1], reply.slot) for reply in waiting}
-        room, chunks = (
-            self._context.prefill_chunk - min(taken, self._context.prefill_chunk // 2),
-            {},
-        )
+        room = self._context.prefill_chunk - min(taken, self._context.prefill_chunk // 2)
+        chunks = {}
         # The oldest always moves, so that short prompts cannot starve a long one.
         shortest = sorted(waiting, key=lambda reply: len(reply.tokens) - read[reply])
         reserved = self._context.prefill_chunk // 4

@@ -38,7 +38,7 @@ class Batch:
             self._wanted[end - run.rows : end] = 1
 
             lineages = run.lineages()
-            forks = [run.rivals[lineage[0]].position for lineage in lineages]
+            forks = run.forks()
             for index in range(max(first, first + min(forks) - run.start), end) if forks else ():
                 pairs = zip(self._shadows, forks, strict=False)
                 self._own(index, [run.slot, *(s for s, at in pairs if at > self._positions[index])])

@@ -14,10 +14,8 @@ from specchat.decoding.limits import MAX_DRAFT, REWIND_STATES
 from specchat.decoding.tokens import Logits
 from specchat.errors import UserError
 
-_RIVALS, _GPU_RIVALS = (
-    4,
-    12,
-)  # Each costs a sequence to keep up, and a processor's passes are narrow.
+# Each rival costs a sequence to keep up, and a processor's passes are narrow.
+_RIVALS, _GPU_RIVALS = 4, 12
 _WHOLE, _RECURRENT_PART = 0, llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 
 
@@ -153,7 +151,7 @@ class LlamaContext(PrefixCache):
 
     def _fork(self, run: Run) -> None:
         """A shadow must not hold the trunk's cells beyond the place where its branch leaves."""
-        forks = [run.rivals[lineage[0]].position for lineage in run.lineages()]
+        forks = run.forks()
         self._branched_at = min(forks)
         for shadow, fork in zip(self.shadows, forks, strict=False):
             if fork < run.start:

@@ -117,7 +117,7 @@ def _layout(run: Run) -> np.ndarray[Any, np.dtype[np.int64]]:
     tokens = [*run.tokens.tolist(), *(rival.token for rival in run.rivals)]
     positions = [*trunk, *(rival.position for rival in run.rivals)]
     cells = range(trunk.start, trunk.stop + len(run.rivals))
-    forks = [*trunk, *(run.rivals[lineage[0]].position for lineage in lineages)]
+    forks = [*trunk, *run.forks()]
     bits = [0] * len(trunk) + [sum(1 << own - n for n in earlier) for *earlier, own in lineages]
     return np.array([tokens, positions, cells, forks, bits], np.int64)
 
