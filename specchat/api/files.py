@@ -1,5 +1,7 @@
 """Streams whose reply belongs in a file: a completion, and an edit."""
 
+from functools import cached_property
+
 from specchat.api.stream import Stream
 from specchat.decoding.events import Request
 from specchat.errors import UsageError, UserError
@@ -47,7 +49,7 @@ class EditStream(Stream):
         self._edit, self._file = edit, file
         self._originals = respelled_lines(pair.tokenizer, edit.selection.body)
 
-    @property
+    @cached_property
     def new_text(self) -> str:
         """The whole text after the edit. A rewrite that was cut short raises `UserError`."""
         self.result()
