@@ -52,7 +52,12 @@ def test_a_real_model_keeps_its_token_ids_and_its_logits(name, real_models):
 
 @pytest.mark.parametrize(
     ("kind", "changes"),
-    [("qwen2", {}), ("qwen3", {}), ("llama", {"rope_parameters": LLAMA3_ROPE})],
+    [
+        ("qwen2", {}),
+        ("qwen3", {}),
+        ("llama", {"rope_parameters": LLAMA3_ROPE}),
+        ("smollm3", {"num_hidden_layers": 5}),  # The fourth has no rope.
+    ],
 )
 def test_other_architectures_keep_their_logits(tmp_path, kind, changes):
     folder = torch_folder(tmp_path / kind, kind, **changes)
@@ -73,6 +78,8 @@ def test_a_sharded_folder_converts(tiny, tmp_path):
 def test_what_cannot_be_converted_faithfully_is_refused_by_its_cause(tiny, tmp_path):
     with pytest.raises(UserError, match=r"architecture is mamba.*--backend pytorch"):
         Pair(Choice(str(tiny("recurrent", "pytorch")), backend="llamacpp"))
+    with pytest.raises(UserError, match="without rope are not every fourth"):
+        Pair(Choice(f"{torch_folder(tmp_path / 'rope', 'smollm3', no_rope_layer_interval=2)}:f32"))
     path = torch_folder(tmp_path / "odd", "full") / "tokenizer.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"pre_tokenizer": None}))
     with pytest.raises(UserError, match="tokenizer is not a known kind"):

@@ -18,6 +18,7 @@ _ARCHITECTURES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
+    "smollm3": gguf.MODEL_ARCH.SMOLLM3,
     "gpt2": gguf.MODEL_ARCH.GPT2,
 }
 _NOT_WEIGHTS = re.compile(r"\.(attn\.bias|attn\.masked_bias|inv_freq)$")
@@ -37,6 +38,9 @@ def check_convertible(folder: Path) -> None:
             raise UnsupportedModelError(f"it sets {feature}")
     if config.get("hidden_act", "silu") != "silu":
         raise UnsupportedModelError(f"its activation is {config['hidden_act']}")
+    # The file cannot say which layers have no rope. llama.cpp assumes every fourth.
+    if any(bool(on) != bool(n % 4) for n, on in enumerate(config.get("no_rope_layers") or (), 1)):
+        raise UnsupportedModelError("its layers without rope are not every fourth")
     pre_tokenizer(read_json(folder / "tokenizer.json", required=False))
 
 
@@ -110,7 +114,7 @@ def _add_gpt2_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 def _arranged(tensor: Tensor, values: NDArray[Any], config: dict[str, Any]) -> NDArray[Any]:
     if _GPT2_TRANSPOSED.search(tensor.name):
         return values.T
-    if config["model_type"] == "llama" and re.search(r"\.[qk]_proj\.", tensor.name):
+    if config["model_type"] in ("llama", "smollm3") and re.search(r"\.[qk]_proj\.", tensor.name):
         # transformers rotates a head's two halves; llama.cpp rotates neighbouring rows.
         halves = values.reshape(-1, 2, _head_size(config) // 2, *values.shape[1:])
         return halves.swapaxes(1, 2).reshape(values.shape)
