@@ -29,6 +29,26 @@ class Logged(Quiet):
         logging.getLogger("specchat").warning("%s", text)
 
 
+class Prefaced:
+    """Gives a notice before the first thing that is reported, and none if nothing is."""
+
+    def __init__(self, reporter: Reporter, preface: str) -> None:
+        self._reporter, self._preface = reporter, preface
+
+    def notice(self, text: str) -> None:
+        self._begin()
+        self._reporter.notice(text)
+
+    def progress(self, label: str) -> contextlib.AbstractContextManager[Callable[[float], None]]:
+        self._begin()
+        return self._reporter.progress(label)
+
+    def _begin(self) -> None:
+        if self._preface:
+            self._reporter.notice(self._preface)
+        self._preface = ""
+
+
 def size_text(size: float) -> str:
     if size >= 1e9:
         return f"{size / 1e9:.1f} GB"

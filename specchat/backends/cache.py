@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from specchat.backends.thread_budget import ThreadBudget
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import Logits, Scores, Tokens, as_tokens, joined, shared_prefix
 
@@ -72,6 +73,8 @@ class PrefixCache(ABC):
     """False where states lie on other machines, and would take longer to fetch than to make."""
     state_format = ""
     """All that decides the bits of an exported state, but for the weights and the model's setup."""
+    budget: ThreadBudget | None = None
+    """None off the processor, where other programs' load does not matter."""
 
     def __init__(
         self, capacity: int, slots: int, prefill_chunk: int, recurrent: bool, max_rivals: int = 0
@@ -93,6 +96,9 @@ class PrefixCache(ABC):
     @abstractmethod
     def _truncate(self, slot: int, length: int) -> bool:
         """Forget everything after `length` tokens, or refuse. Zero is never refused."""
+
+    def _use_threads(self, count: int) -> None:
+        raise NotImplementedError("this context has no budget of threads")
 
     def _save(self, slot: int) -> object:
         raise NotImplementedError("only a recurrent context takes snapshots")
@@ -138,6 +144,11 @@ class PrefixCache(ABC):
         """Leave as long a start of `tokens` in the slot as needs no pass. Returns its length."""
         self._match(slot, tokens, read_again=False)
         return self._length(slot)
+
+    @property
+    def crowded(self) -> bool:
+        """Whether other programs leave a pass fewer threads than it could have."""
+        return self.budget is not None and self.budget.threads < self.budget.most
 
     @property
     def prefill_token_s(self) -> float | None:
@@ -231,8 +242,12 @@ class PrefixCache(ABC):
 
     def _append(self, runs: Sequence[Run]) -> list[Scores]:
         busy = [run for run in runs if len(run.tokens)]
+        if self.budget:
+            self._use_threads(self.budget.before_pass())
         started = time.perf_counter()
         results = iter(self._run(busy) if busy else ())
+        if self.budget:
+            self.budget.after_pass()
         if (width := sum(len(run.tokens) for run in busy)) >= _SHORTEST_PREFILL:
             self._prefill_s += time.perf_counter() - started
             self._prefilled += width

@@ -1,7 +1,7 @@
 """Answers "which draft should I use?" by trying each one."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import geometric_mean, median
 
@@ -43,12 +43,21 @@ class Finding:
     """The lowest and the highest repeat, as timed."""
 
 
-def check_drafts(pair: Pair, settings: Settings, drafts: Sequence[str]) -> list[Finding]:
-    """Each draft is measured alone, without lookup's help. The best comes first."""
+def check_drafts(
+    pair: Pair,
+    settings: Settings,
+    drafts: Sequence[str],
+    found: Callable[[Finding], None] = lambda _: None,
+) -> list[Finding]:
+    """Each draft is measured alone, without lookup's help. The best comes first.
+
+    The likeliest are tried first, and `found` hears of each as soon as it is known.
+    """
     settings = replace(settings, max_tokens=settings.max_tokens or _LENGTH)
     cases = usable(pair, list({c.kind: c for c in own_cases() if c.kind in KINDS}.values()))
     requests = [(case.kind, case.request(pair, settings)) for case in cases]
-    names = list(dict.fromkeys(drafts or [*drafts_at_hand(pair.weights), "lookup", "shallow"]))
+    likeliest = [pair.draft_model_name("auto"), "lookup", *drafts_at_hand(pair.weights), "shallow"]
+    names = list(dict.fromkeys(drafts or filter(None, likeliest)))
     findings = []
     for name in names:
         if name != "lookup" and pair.draft_model_name(name) is None:
@@ -68,6 +77,7 @@ def check_drafts(pair: Pair, settings: Settings, drafts: Sequence[str]) -> list[
             repeated = [request for request in requests for _ in range(_REPEATS)]
             trials = list(run_trials(pair, repeated, [mode], lambda _: False, progress))
             findings.append(_finding(pair, mode, trials))
+        found(findings[-1])
         pair.release_drafts()
     for finding in findings:
         if finding.draft == pair.draft_model_name("auto") and not _noisy(finding.speedup_range):

@@ -45,6 +45,7 @@ class Context(Protocol):
     """A model's KV cache, with a slot for each sequence. No caller ever rolls it back.
 
     One that rolls short drafts back at no cost says how long, in an attribute `free_rewind`.
+    One that gives up threads to other programs says when, in `crowded`.
     """
 
     capacity: int

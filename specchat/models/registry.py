@@ -31,6 +31,10 @@ class Source:
     """Its head's file in the repository `gguf`, or "mtp" for one inside the model's own."""
     gigabytes: float | None = None
     """The size of `file`, where its type and `billions` would give a wrong one."""
+    active_billions: float | None = None
+    """Of the parameters that a token uses, where that is not all."""
+    vocabulary: str | None = None
+    """A digest, by which `--draft auto` finds this model for a target with the same tokens."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +50,17 @@ class Registry:
     pairs: dict[str, PairEntry] = field(default_factory=dict)
     models: dict[str, Source] = field(default_factory=dict)
     strongest_first: list[str] = field(default_factory=list)
+    general_drafts: list[str] = field(default_factory=list)
+    """Models that draft for any vocabulary."""
 
 
 _KEYS: dict[str, dict[str, type | tuple[type, ...]]] = {
     "": {"default": str, "pairs": dict, "models": dict},
     "pairs": {"target": str, "draft": str, "about": str},
-    "models": dict.fromkeys(("path", "gguf", "file", "safetensors", "type", "head"), str)
-    | dict.fromkeys(("billions", "gigabytes"), (int, float)),
+    "models": dict.fromkeys(
+        ("path", "gguf", "file", "safetensors", "type", "head", "vocabulary"), str
+    )
+    | dict.fromkeys(("billions", "active_billions", "gigabytes"), (int, float)),
 }
 _KINDS = {str: "text in quotes", dict: "a table", (int, float): "a number"}
 
@@ -75,6 +83,7 @@ def load_registry() -> Registry:
     }
     del tables[shipped]["version"]
     registry.strongest_first = tables[shipped].pop("strongest_first")
+    registry.general_drafts = tables[shipped].pop("general_drafts")
     for path, unchecked in tables.items():
         content = _checked(unchecked, "", "", path)
         registry.default = content.get("default", registry.default)

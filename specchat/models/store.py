@@ -15,7 +15,7 @@ from specchat.models.formats.gguf_file import first_part, parts_of
 from specchat.models.heads import head_names, is_model_name
 from specchat.models.hub import NotDownloadedError, Repository, check_space, files_in
 from specchat.models.registry import Source
-from specchat.reporting import Quiet, Reporter
+from specchat.reporting import Quiet, Reporter, size_text
 from specchat.settings.options import Backend
 from specchat.storage.cache import build_cached, delete_cached, is_current
 from specchat.storage.home import cache_dir
@@ -37,7 +37,9 @@ BITS = {
 """The types that specchat can convert to, with their bits per weight in a typical file."""
 
 _READY_TYPES = ("q4_k_m", "q4_0", "q8_0")
-_TARGET_TYPE, _DRAFT_TYPE = "q8_0", "iq4_nl"
+_TARGET_TYPE, _DRAFT_TYPE = "q8_0", "q4_0"
+_DRAFT_HEAD_TYPE = "q5_0"  # Its output head loses more to four bits than all of its layers do.
+_LARGE = 1e9  # Bytes.
 _ESSENTIAL = ("config.json", "tokenizer.json")
 _OPTIONAL = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
@@ -205,6 +207,7 @@ class Store:
         return repository.fetch(folders.shard_names(index) if index.exists() else [folders.SINGLE])
 
     def _convert(self, source: Source, draft: bool) -> Path:
+        from specchat.backends.llamacpp.importance import measure_importance
         from specchat.backends.llamacpp.library import quantise
         from specchat.models.formats.convert import check_convertible, convert
 
@@ -218,17 +221,18 @@ class Store:
             direct = kind in ("f16", "f32")
             weights = sum(tensor.count for tensor in folders.tensors(folder))
             check_space(result.parent, weights * (BITS[kind] + (0 if direct else 16)) / 8)
-            self.reporter.notice(f"Converting {source.name} to {kind.upper()}, once")
+            self.reporter.notice(_converting(source, kind, weights * BITS[kind] / 8))
             unquantised = result if direct else result.with_name(result.name + "-f16")
             try:
                 with self.reporter.progress(f"Converting {source.name}") as report:
                     convert(folder, unquantised, kind != "f32", report)
                 if not direct:
                     with self.reporter.progress(f"Quantising {source.name}"):
-                        # A small model's head is a third of each step, so a draft shrinks it too.
-                        quantise(
-                            unquantised, result, kind, kind if _is_lean(source, draft) else None
-                        )
+                        if _is_lean(source, draft):
+                            importance = measure_importance(unquantised)
+                            quantise(unquantised, result, kind, _DRAFT_HEAD_TYPE, importance)
+                        else:
+                            quantise(unquantised, result, kind)
             finally:
                 if not direct:
                     unquantised.unlink(missing_ok=True)
@@ -243,6 +247,21 @@ def file_type(source: Source, draft: bool) -> str:
     if source.gguf and source.gguf != source.safetensors:
         return source.type or _READY_TYPES[0]
     return source.type or (_DRAFT_TYPE if draft else _TARGET_TYPE)
+
+
+def estimated_size(source: Source, draft: bool = False) -> float | None:
+    """The size of a GGUF file that is not here yet."""
+    if source.file and source.gigabytes:
+        return source.gigabytes * 1e9
+    bits = (BITS | {"mxfp4": 4.6}).get(file_type(source, draft))
+    return source.billions * 1e9 * bits / 8 if source.billions and bits else None
+
+
+def _converting(source: Source, kind: str, size: float) -> str:
+    text = f"Converting {source.name} to {kind.upper()}, once, for llama.cpp: {size_text(size)}."
+    if size > _LARGE and not source.type and kind == _TARGET_TYPE:
+        text += " With :q4_0 after its name, it would be half that size and reply faster."
+    return text
 
 
 def _is_whole(folder: Path) -> bool:

@@ -1,5 +1,6 @@
 """What is known of the registry's pairs without loading or downloading anything."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from specchat.models.formats.gguf_file import first_part, read_header
 from specchat.models.heads import find_head
 from specchat.models.names import names_weights, resolve, resolve_pair, split_type
 from specchat.models.registry import Registry, Source, load_registry, remove_pair
-from specchat.models.store import Store, file_type
+from specchat.models.store import Store, estimated_size, file_type
 from specchat.runtime import memory
 from specchat.runtime.fitting import free_for_a_pair
 from specchat.runtime.loading import Weights
@@ -40,8 +41,7 @@ def describe(name: str, registry: Registry, backend: Backend | None = None) -> L
     paths = [Store(offline=True).ready(s, backend, draft=n > 0) for n, s in enumerate(sources)]
     paths = [path and first_part(path) for path in paths]
     sizes = [
-        _size(path) if path else memory.estimated_size(sources[n], n > 0)
-        for n, path in enumerate(paths)
+        _size(path) if path else estimated_size(sources[n], n > 0) for n, path in enumerate(paths)
     ]
     size = int(sum(filter(None, sizes))) if all(sizes) else None
     in_layout = target.path.is_dir() if target.path else bool(target.safetensors)
@@ -64,10 +64,11 @@ def describe(name: str, registry: Registry, backend: Backend | None = None) -> L
 
 
 def drafts_at_hand(target: Weights) -> list[str]:
-    """The target's head, and the registry's smaller models that are on this machine."""
+    """The target's head, and then the registry's smaller models that are here, smallest first."""
     store = Store(offline=True)
     head = find_head(target.path) if target.backend == "llamacpp" else None
     found = ["mtp" if head == target.path else str(head)] if head else []
+    sizes = {}
     for name, source in load_registry().models.items():
         paths = (
             store.ready(source, None, True),
@@ -76,8 +77,8 @@ def drafts_at_hand(target: Weights) -> list[str]:
         )
         size = next((_size(path) for path in paths if path), None)
         if size and name != target.name and size < 0.6 * (_size(target.path) or 0):
-            found.append(name)
-    return found
+            sizes[name] = source.billions or math.inf
+    return [*found, *sorted(sizes, key=sizes.__getitem__)]
 
 
 def remove(name: str) -> tuple[int, list[str]]:

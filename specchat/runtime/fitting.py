@@ -49,18 +49,6 @@ def fit_pair(
     return replace(fit, with_draft=True) if elsewhere else fit
 
 
-def stronger_pair(registry: Registry) -> str | None:
-    """A sentence that names the strongest pair that fits this machine, if not the default."""
-    name = memory.strongest_fitting(registry, free_for_a_pair())
-    if name in (None, registry.default):
-        return None
-    size = memory.estimated_size(registry.models[registry.pairs[str(name)].target]) or 0
-    return (
-        f"The strongest pair that fits this machine is {name}, which is slower and takes about "
-        f"{size_text(size)}: specchat chat -m {name}"
-    )
-
-
 def free_for_a_pair() -> int:
     from specchat.backends.llamacpp.devices import free_gpu_memory
 

@@ -13,13 +13,14 @@ from specchat.models.formats.gguf_file import read_header
 from specchat.models.names import names_weights, resolve
 from specchat.models.registry import Registry, Source
 from specchat.models.store import Store
-from specchat.reporting import Reporter
+from specchat.reporting import Prefaced, Reporter, size_text
 from specchat.runtime import machine
 from specchat.runtime.footprints import Footprint, folder_footprint, gguf_footprint
 from specchat.settings.options import Backend, Choice
 
 _log = logging.getLogger(__name__)
 _GGUF_TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int8": "q8_0"}
+_SLOW_TO_LOAD = 1e9  # Bytes.
 _DTYPES = {file_type: dtype for dtype, file_type in _GGUF_TYPES.items()}
 
 
@@ -54,6 +55,10 @@ class Weights:
         from specchat.backends.pytorch.devices import weight_size
 
         return folder_footprint(self.path, weight_size(self.placement))
+
+    def summary(self) -> str:
+        backend = "llama.cpp" if self.backend == "llamacpp" else "PyTorch"
+        return f"{backend}, {size_text(self.footprint().weights)}"
 
     def free_memory(self) -> int:
         apart = self.free_apart()
@@ -107,7 +112,7 @@ class Loader:
         self._placement = Placement(threads, choice.device, choice.dtype, choice.trust_remote_code)
 
     def pair(
-        self, source: Source, named_type: str | None, draft: str | None
+        self, source: Source, named_type: str | None, draft: str | None, fetch_head: bool = True
     ) -> tuple[Weights, Weights | None]:
         """`named_type` is the user's own `:type`, as against the registry's default."""
         if not (draft and names_weights(draft)):
@@ -116,6 +121,7 @@ class Loader:
             if (
                 (first_use or (source.head and not self._choice.offline))
                 and draft is None
+                and fetch_head
                 and self._choice.draft == "auto"
             ):
                 self._fetch_head(source, target)
@@ -152,12 +158,16 @@ class Loader:
             except UserError as error:
                 self._reporter.notice(f"No head was fetched. {error}")
 
-    def draft(self, name: str, target: Weights) -> Weights:
-        """On the target's device, unless the user says otherwise."""
+    def draft(self, name: str, target: Weights, preface: str = "") -> Weights:
+        """On the target's device, unless the user says otherwise.
+
+        `preface` is said first, if it must be fetched or converted.
+        """
+        store = replace(self._store, reporter=Prefaced(self._reporter, preface))
         source = resolve(name, self._registry)
         device = self._choice.draft_device or self._choice.device
         asked = self._choice.draft_backend or backend_beside(source, target.backend, device)
-        path, backend = self._store.obtain_for(source, asked, draft=True)
+        path, backend = store.obtain_for(source, asked, draft=True)
         placement = replace(self._placement, device=device, draft=True)
         return Weights(source.name, path, placement, backend)
 
@@ -181,9 +191,27 @@ class Loader:
         target = Weights(source.name, path, placement, backend)
         if backend == "pytorch" and choice.gpu_layers is not None:
             raise UsageError("--gpu-layers is for llama.cpp. Add --backend llamacpp.")
+        if backend == "pytorch" and not choice.backend and target.free_apart() is None:
+            self._suggest_gguf(target)
         if target.head_kind:
             raise UserError(
                 f"{source.name} is a draft head ({target.head_kind}), and no model by itself. "
                 "Give its target to -m, and the head to --draft."
             )
         return target
+
+    def _suggest_gguf(self, target: Weights) -> None:
+        """For a model that PyTorch runs on the processor, though no one asked for PyTorch."""
+        from specchat.models.formats.convert import check_convertible
+
+        if (size := target.footprint().weights) < _SLOW_TO_LOAD:
+            return
+        try:
+            check_convertible(target.path)
+            way = "Add :q4_k_m to its name to convert it for llama.cpp, which is"
+        except UserError:
+            way = "A ready GGUF file of it would run on llama.cpp, which is"
+        self._reporter.notice(
+            f"{target.name} runs on PyTorch, and takes {size_text(size)} there. "
+            f"{way} quicker to load and to reply."
+        )

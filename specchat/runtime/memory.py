@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from specchat.errors import UserError
-from specchat.models.registry import Registry, Source
-from specchat.models.store import BITS, file_type
+from specchat.models.registry import Registry
+from specchat.models.store import estimated_size
 from specchat.reporting import size_text
 from specchat.runtime.footprints import Footprint
 from specchat.settings.defaults import DEFAULT_CONTEXT
@@ -97,24 +97,6 @@ def _default_context(target: Footprint, slots: int) -> int:
 
 def _draft_needs(draft: Footprint | None, context: int, slots: int) -> int:
     return draft.needs(min(context, DRAFT_CONTEXT), slots) if draft else 0
-
-
-def strongest_fitting(registry: Registry, free: int) -> str | None:
-    """By the registry's own ranking, and the estimated sizes."""
-    for name in registry.strongest_first:
-        entry = registry.pairs.get(name)
-        source = registry.models.get(entry.target) if entry else None
-        if source and (size := estimated_size(source)) and roughly_fits(size, free):
-            return name
-    return None
-
-
-def estimated_size(source: Source, draft: bool = False) -> float | None:
-    """The size of a GGUF file that is not here yet."""
-    if source.file and source.gigabytes:
-        return source.gigabytes * 1e9
-    bits = (BITS | {"mxfp4": 4.6}).get(file_type(source, draft))
-    return source.billions * 1e9 * bits / 8 if source.billions and bits else None
 
 
 def roughly_fits(file_size: float, free: int) -> bool:

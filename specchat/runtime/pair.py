@@ -60,15 +60,10 @@ class Pair:
         self._drafts: dict[str, LoadedDraft] = {}
         self._lookup = LookupDrafter()
         self._recall: list[Drafter] = []
-        with self.reporter.progress(f"Loading {self.name}"), contextlib.ExitStack() as on_failure:
+        loading = f"Loading {self.name} ({self.weights.summary()})"
+        with self.reporter.progress(loading), contextlib.ExitStack() as on_failure:
             self._load(plan.early_draft, plan.context, on_failure)
-            try:
-                self.load_draft(self.draft)
-            except UserError as error:
-                if not (plan.found_head and self.draft == "auto"):
-                    raise
-                self._own_draft = None
-                self.reporter.notice(f"Lookup drafts alone. {error}")
+            self.load_draft(self.draft)
             on_failure.pop_all()
         _log.info("%s, with %d tokens of context", self.description, plan.context)
 
@@ -150,7 +145,13 @@ class Pair:
         """The draft model that a `--draft` value stands for. It stays loaded until released."""
         name = self.draft_model_name(draft)
         if name is not None and name not in self._drafts:
-            self._drafts[name] = self._load_named(name)
+            try:
+                self._drafts[name] = self._load_named(name)
+            except UserError as error:
+                if not (draft == "auto" and self._plan.found_draft):
+                    raise
+                self._own_draft = name = None
+                self.reporter.notice(f"Lookup drafts alone. {error}")
         return self._drafts[name] if name else None
 
     def remember(self, texts: Sequence[str]) -> None:

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from specchat.errors import UserError
-from specchat.models.names import resolve_pair, split_type
-from specchat.models.registry import Source, load_registry
+from specchat.models.names import names_weights, resolve, resolve_pair, split_type
+from specchat.models.registry import Registry, Source, load_registry
 from specchat.reporting import Reporter
 from specchat.runtime import memory
-from specchat.runtime.fitting import fit_pair, stronger_pair
+from specchat.runtime.advice import stronger_pair
+from specchat.runtime.auto_draft import auto_drafts, explain_no_draft, obtain_draft
+from specchat.runtime.fitting import fit_pair
 from specchat.runtime.heads import check_head
 from specchat.runtime.loading import Loader, Weights
 from specchat.settings.options import Choice
@@ -23,8 +25,8 @@ class Plan:
     context: int
     own_draft: str | None
     """What `--draft auto` stands for."""
-    found_head: bool
-    """Whether that is a head which was found with the target, and which no one has named."""
+    found_draft: bool
+    """Whether that was found for the target, and named by no one. Lookup may take its place."""
     early_draft: Weights | None
     """The chosen draft model, if it can load while the target does."""
     short_of_memory: bool
@@ -51,6 +53,24 @@ def model_behind(draft: str, own_draft: str | None) -> str | None:
     return None if name in ("none", "lookup") else name
 
 
+def obtain_pair(
+    name: str, chosen: str, registry: Registry, loader: Loader, reporter: Reporter
+) -> tuple[Weights, Weights | None, str | None]:
+    """The target, the `chosen` draft if that has files, and the name that `auto` stands for."""
+    source, own = resolve_pair(name, registry)
+    # A draft that `auto` must fetch is not worth failing for.
+    optional = chosen == "auto" and own and names_weights(own) and not resolve(own, registry).path
+    needed = None if optional else model_behind(chosen, own)
+    target, draft = loader.pair(source, split_type(name)[1], needed, fetch_head=own is None)
+    names = [own] if own else auto_drafts(target, loader, registry)
+    if chosen == "auto" and not names:
+        explain_no_draft(target, reporter)
+    elif optional or (chosen == "auto" and not own and names[0] in registry.models):
+        own, draft = obtain_draft(names, target, loader, reporter) or (None, None)
+        return target, draft, own
+    return target, draft, next(iter(names), None)
+
+
 def plan_pair(choice: Choice, reporter: Reporter, make_room: Callable[[], None]) -> Plan:
     registry = load_registry()
     name = choice.model or registry.default
@@ -60,10 +80,8 @@ def plan_pair(choice: Choice, reporter: Reporter, make_room: Callable[[], None])
     if is_shipped_default and not choice.offline and loader.is_first_use(source):
         reporter.notice(f"The default model is a small one. {stronger_pair(registry) or ''}")
 
-    target, draft = loader.pair(source, split_type(name)[1], model_behind(choice.draft, own_draft))
-    found = None if own_draft else loader.head(target)
-    if found:
-        own_draft = "mtp" if found.path == target.path else str(found.path)
+    found = own_draft is None
+    target, draft, own_draft = obtain_pair(name, choice.draft, registry, loader, reporter)
     if draft and draft.head_kind:
         check_head(draft, target)
 
@@ -75,4 +93,4 @@ def plan_pair(choice: Choice, reporter: Reporter, make_room: Callable[[], None])
     # A head needs the open target.
     early = draft if draft and fit.with_draft and not draft.head_kind else None
     left_out = bool(draft) and not fit.with_draft
-    return Plan(name, source, loader, target, fit.context, own_draft, bool(found), early, left_out)
+    return Plan(name, source, loader, target, fit.context, own_draft, found, early, left_out)

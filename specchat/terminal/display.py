@@ -13,8 +13,9 @@ from typing import Literal, TypeAlias
 from rich.text import Text
 
 from specchat.api.stream import Stream
-from specchat.decoding.events import Event, Reading, Round
+from specchat.decoding.events import Event, Reading, Round, Status
 from specchat.decoding.tally import Tally
+from specchat.runtime.auto_draft import is_first_time
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Settings
 from specchat.tasks.chat import opens_thinking
@@ -30,6 +31,7 @@ Kind: TypeAlias = Literal["prose", "code", "hidden"]
 
 _DRAWING_SHARE = 0.006  # Of the time, for the text and again for the panel.
 _SHORTEST_FRAME, _LONGEST_FRAME = 0.03, 0.25
+_LONG_PAUSE = 100  # Rounds.
 
 
 def show(stream: Stream, kind: Kind) -> Tally:
@@ -46,10 +48,24 @@ def show(stream: Stream, kind: Kind) -> Tally:
     elif settings.panel and sys.stderr.isatty():
         console = console_for(sys.stderr)
         console.print(summary(tally, console.width), soft_wrap=True)
+        _explain_idle_draft(stream)
     piped = kind != "hidden" and not sys.stdout.isatty()
     if piped and tally.finish_reason == "length" and not tally.request.grammar:
         say(cut_short(tally), "")
     return tally
+
+
+def _explain_idle_draft(stream: Stream) -> None:
+    """Once for a pair: after a long reply in which the draft model was mostly paused."""
+    pair, rounds = stream.pair, stream.tally.rounds
+    name = pair.draft_model_name(stream.settings.draft)
+    paused = sum(round_.status is Status.RESTING for round_ in rounds)
+    if paused > max(_LONG_PAUSE, 0.8 * len(rounds)) and is_first_time(str(name), pair.weights):
+        say(
+            f"{name} was paused, since its right guesses did not repay their cost on this "
+            f"machine. To look for a better draft: specchat models check {pair.name}",
+            "",
+        )
 
 
 def cut_short(tally: Tally) -> str:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from llguidance import LLTokenizer
 
 _SLICE = 1 << 16  # Characters.
+_STRAY_BYTES = re.compile("( ?[\udc80-\udcff]+)")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,18 @@ class Tokenizer:
     def encode_inner(self, text: str) -> list[int]:
         """Tokenise text from the middle of a document, where no space may be added in front."""
         return self.split_inner(text, False)
+
+    def encode_bytes(self, data: bytes) -> list[int]:
+        """Like `encode_inner`. Parts of characters, as at either end, are matched greedily."""
+        tokens: list[int] = []
+        for index, text in enumerate(_STRAY_BYTES.split(data.decode(errors="surrogateescape"))):
+            tokens += self.encode_inner(text) if text and not index % 2 else []
+            rest = text.encode(errors="surrogateescape") if index % 2 else b""
+            while rest:
+                size = next((n for n in range(len(rest), 1, -1) if rest[:n] in self.ids), 1)
+                tokens += [self.ids[rest[:size]]] if rest[:size] in self.ids else []
+                rest = rest[size:]
+        return tokens
 
     def split_inner(self, text: str, controls: bool) -> list[int]:
         return (
@@ -94,6 +107,11 @@ class Tokenizer:
     def adds_space(self) -> bool:
         """Whether encoding puts a space before the text, as SentencePiece does."""
         return self.spell(self.split("a", False)).startswith(b" ")
+
+    @cached_property
+    def ids(self) -> dict[bytes, int]:
+        """Each text's token. SentencePiece lists single bytes first, and then prefers others."""
+        return {piece: token for token, piece in enumerate(self.pieces) if piece}
 
     @cached_property
     def longest_piece(self) -> int:

@@ -79,31 +79,49 @@ def test_a_useless_draft_costs_next_to_nothing_even_on_a_first_run(cost, accepta
     assert Status.RESTING in {round_.status for round_ in tally.rounds}
 
 
-@pytest.mark.parametrize(
-    ("opening", "read", "tokens", "woken_at"),
-    [
-        (b"One sentence, 3.5 times. And", 0.025, 300, 25),
-        (b"A line\n", 0.025, 300, 7),
-        (b"A line\n", 0.025, 28, 7),
-        (b"A line\n", 0.025, 14, None),
-        (b"words " * 20, 0.025, 300, 72),
-        (b"One sentence. And", 0.005, 300, 1),
-    ],
-    ids=["sentence", "line", "short", "too short", "no end in sight", "cheap to read"],
-)
-def test_a_costly_catch_up_waits_until_the_reply_goes_on(opening, read, tokens, woken_at):
+def catch_up(opening, backlog, read, tokens=300, cost=linear):
+    """The round in which a draft model first guesses, and how much it may read for that."""
+    allowances = []
+
     class Behind(Guesser):
         def backlog(self, ask):
-            return 48
+            return backlog
+
+        def propose(self, asks):
+            allowances.append(asks[0].allowance)
+            return super().propose(asks)
 
     pacer, text = Pacer(), [1, *opening, *TEXT]
-    decode(linear, 0.9, tokens=200, pacer=pacer)
+    decode(cost, 0.9, tokens=200, pacer=pacer)
     (costs,) = pacer.profile.drafts.values()
     costs.read = read
-    target = Timed(reciting(text), linear)
+    target = Timed(reciting(text), cost)
     engine = target.engine(TOKENIZER, [Behind(text, 0.9, target.clock, 0.05, False)], pacer)
     rounds = run(engine, Request([1], max_tokens=tokens)).rounds
-    assert next((n for n, round_ in enumerate(rounds) if round_.drafted), None) == woken_at
+    return next(((n, allowances[0]) for n, r in enumerate(rounds) if r.drafted), (None, 0))
+
+
+@pytest.mark.parametrize(
+    ("opening", "backlog", "read", "tokens", "woken_at"),
+    [
+        (b"One sentence, 3.5 times. And", 200, 0.025, 300, 25),
+        (b"A line\n", 200, 0.025, 300, 7),
+        (b"A line\n", 200, 0.025, 28, 7),
+        (b"A line\n", 200, 0.025, 14, None),
+        (b"words " * 20, 200, 0.025, 300, 72),
+        (b"One sentence. And", 200, 0.005, 300, 1),
+        (b"One sentence. And", 48, 0.025, 300, 3),
+    ],
+    ids=["sentence", "line", "short", "too short", "no end in sight", "cheap", "soon repaid"],
+)
+def test_a_costly_catch_up_waits_until_the_reply_goes_on(opening, backlog, read, tokens, woken_at):
+    assert catch_up(opening, backlog, read, tokens)[0] == woken_at
+
+
+@pytest.mark.parametrize("words", [7, 11])
+def test_a_catch_up_hardly_slows_a_reply_that_ends_right_after_it(words):
+    woken_at, allowance = catch_up(b"word " * words + b"\n", backlog=2000, read=0.02)
+    assert 0.95 < woken_at / (woken_at + 0.02 * allowance) < 1
 
 
 @pytest.mark.parametrize("read", [0.005, 0.04])

@@ -4,33 +4,16 @@ import resource
 import signal
 import subprocess
 import sys
-import threading
 import time
 
 import pytest
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 from tests.support.command import SPECCHAT, as_json, error, output, specchat
-from tests.support.hub import Hub
 from tests.support.models.gguf_models import gguf_file
 from tests.support.models.head_models import eagle3, qwen3
-from tests.support.models.parrot import parrot_folder
 
 ASK = ("generate", "-m", "org/parrot", "hi")
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    with Hub() as server:
-        server.publish("org/parrot", parrot_folder(tmp_path / "source", "Hello there.").iterdir())
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-        for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
-            monkeypatch.delenv(name, raising=False)
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.flowing.set()
-        server.shutdown()
 
 
 def start(*arguments):

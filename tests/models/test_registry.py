@@ -1,9 +1,12 @@
+import re
+
 import pytest
 
 from specchat.errors import UserError
 from specchat.models.names import resolve, resolve_pair
 from specchat.models.registry import load_registry
-from specchat.runtime.memory import estimated_size, strongest_fitting
+from specchat.models.store import estimated_size
+from specchat.runtime import advice
 from tests.support.command import as_json, error, output
 
 
@@ -28,7 +31,22 @@ def test_every_shipped_pair_has_a_head_or_a_smaller_draft():
     ],
 )
 def test_the_strongest_pair_that_fits(gigabytes, pair):
-    assert strongest_fitting(load_registry(), gigabytes * 10**9) == pair
+    assert advice.strongest_suitable(load_registry(), gigabytes * 10**9) == pair
+
+
+@pytest.mark.parametrize(
+    ("gigabytes_a_second", "pair"),
+    [(400, "qwen3.8"), (40, "gemma4-large"), (12, "gemma4-small"), (9, "smollm2"), (4, None)],
+)
+def test_the_advice_is_a_pair_that_would_reply_at_reading_speed(gigabytes_a_second, pair):
+    assert advice.strongest_suitable(load_registry(), 24e9, gigabytes_a_second * 1e9) == pair
+
+
+def test_the_advice_gives_its_estimated_rate(monkeypatch):
+    monkeypatch.setattr(advice.machine, "free_memory", lambda: 24 * 10**9)
+    assert advice.read_bandwidth() > 0
+    monkeypatch.setattr(advice, "read_bandwidth", lambda: 12e9)
+    assert re.search(r"is gemma4-small.* 7 tokens/s", advice.stronger_pair(load_registry()))
 
 
 def test_a_file_s_stated_size_is_not_taken_for_another_type_s():

@@ -179,6 +179,9 @@ class LlamaContext(PrefixCache):
             logits[end - n : end, : self.vocabulary] for n, end in zip(counts, ends, strict=True)
         ]
 
+    def _use_threads(self, count: int) -> None:
+        llama.llama_set_n_threads(self.handle, count, count)
+
     def _truncate(self, slot: int, length: int) -> bool:
         parked = self._parked.pop(slot, None)
         if parked is not None and length and not self._states.load(slot, parked):

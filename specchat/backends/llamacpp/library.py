@@ -3,10 +3,12 @@
 import ctypes
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import llama_cpp as llama
+import numpy as np
+from numpy.typing import NDArray
 
 from specchat.errors import UserError
 
@@ -47,13 +49,23 @@ def metadata(model: llama.llama_model_p, key: str) -> str:
     return value.value.decode()
 
 
-def quantise(source: Path, result: Path, file_type: str, head_type: str | None = None) -> None:
+def quantise(
+    source: Path,
+    result: Path,
+    file_type: str,
+    head_type: str | None = None,
+    importance: Mapping[bytes, NDArray[np.float32]] | None = None,
+) -> None:
     """Write `source` as `file_type`, such as "q4_0". `head_type` sets the vocabulary's tensors."""
     params = llama.llama_model_quantize_default_params()
     params.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{file_type.upper()}")
     if head_type:
         head = getattr(llama, f"GGML_TYPE_{head_type.upper()}")
         params.output_tensor_type = params.token_embedding_type = head
+    if importance:
+        entry, floats = llama.llama_model_imatrix_data, ctypes.POINTER(ctypes.c_float)
+        entries = [entry(n, v.ctypes.data_as(floats), len(v)) for n, v in importance.items()]
+        params.imatrix = (entry * (len(entries) + 1))(*entries)  # An empty one ends the list.
     _rewrite(source, result, params)
 
 

@@ -18,6 +18,7 @@ from specchat.backends.llamacpp.spreading import spread
 from specchat.backends.llamacpp.threads import ThreadPool
 from specchat.backends.llamacpp.tokenizer import read_tokenizer
 from specchat.backends.placement import Placement
+from specchat.backends.thread_budget import thread_budget
 from specchat.decoding.contracts import Context, Head
 from specchat.errors import UserError, WorkerLostError
 from specchat.storage.cache import build_cached
@@ -38,6 +39,8 @@ class LlamaModel:
         beside = placement.shared.get("workers")
         self._call = beside.call if beside else directly
         self._pool = placement.shared.setdefault("pool", ThreadPool(placement.threads))
+        # Workers on this machine would count as other programs, though they take turns with us.
+        self._budget = None if self._on_gpu or beside else thread_budget(placement.threads)
         self._call(self._load)
 
     def _load(self) -> None:
@@ -95,7 +98,9 @@ class LlamaModel:
                     call=self._call,
                 )
 
-        return self._call(opened)
+        context = self._call(opened)
+        context.budget = self._budget
+        return context
 
     def open_head(self, kind: str, target: Context) -> Head:
         """Run this model, or its MTP layer, on the hidden states of `target`."""

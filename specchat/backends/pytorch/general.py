@@ -56,6 +56,9 @@ class GeneralContext(PrefixCache):
     def close(self) -> None:
         self._caches.clear()
 
+    def _use_threads(self, count: int) -> None:
+        torch.set_num_threads(count)
+
     def _run(self, runs: Sequence[Run]) -> list[Logits]:
         return [self._step(r) if self._stepwise and r.start else self._forward(r) for r in runs]
 

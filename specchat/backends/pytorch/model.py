@@ -21,6 +21,7 @@ from specchat.backends.pytorch.general import GeneralContext
 from specchat.backends.pytorch.graphs import cuda_capture
 from specchat.backends.pytorch.static import StaticContext, adopt
 from specchat.backends.pytorch.tokenizer import wrap_tokenizer
+from specchat.backends.thread_budget import ThreadBudget, thread_budget
 from specchat.decoding.contracts import Context
 from specchat.errors import UserError, first_line
 from specchat.text.tokenizer import Tokenizer
@@ -32,16 +33,27 @@ Notice: TypeAlias = Callable[[str], None]
 
 class TorchModel:
     def __init__(
-        self, module: Any, tokenizer: Tokenizer, setup: str, notice: Notice, static: bool
+        self,
+        module: Any,
+        tokenizer: Tokenizer,
+        setup: str,
+        notice: Notice,
+        static: bool,
+        budget: ThreadBudget | None = None,
     ) -> None:
         self.module, self.tokenizer, self.setup = module, tokenizer, setup
-        self._notice, self._static = notice, static
+        self._notice, self._static, self._budget = notice, static, budget
         config = module.config.get_text_config()
         self.max_context: int = getattr(config, "max_position_embeddings", _UNBOUNDED)
         self.layers: int = config.num_hidden_layers
         self.weight_bytes = sum(p.numel() * p.element_size() for p in module.parameters())
 
     def open(self, capacity: int, slots: int = 1) -> Context:
+        context = self._new_context(capacity, slots)
+        context.budget = self._budget
+        return context
+
+    def _new_context(self, capacity: int, slots: int) -> GeneralContext | StaticContext:
         vocabulary, device = len(self.tokenizer.pieces), self.module.device
         if not self._static:
             return GeneralContext(self.module, vocabulary, capacity, slots)
@@ -59,7 +71,9 @@ class TorchModel:
         if "layer_types" in vars(text) and text.layer_types:
             text.layer_types = text.layer_types[:layers]
         module = self._cut(self.module, layers, config)
-        return TorchModel(module, self.tokenizer, self.setup, self._notice, self._static)
+        return TorchModel(
+            module, self.tokenizer, self.setup, self._notice, self._static, self._budget
+        )
 
     def retire(self) -> None:
         """Its contexts hold the weights too, so they go only when those close."""
@@ -135,4 +149,5 @@ def prepare(module: Any, tokenizer: Tokenizer, placement: Placement, notice: Not
         faster.pick_kernels(module)
     kind = "int8" if placement.dtype == "int8" else str(module.dtype).removeprefix("torch.")
     place = placement.threads_text if devices == ["cpu"] else " and ".join(devices)
-    return TorchModel(module, tokenizer, f"PyTorch, {kind}, {place}", notice, static)
+    budget = thread_budget(placement.threads) if devices == ["cpu"] else None
+    return TorchModel(module, tokenizer, f"PyTorch, {kind}, {place}", notice, static, budget)

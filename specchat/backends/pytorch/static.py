@@ -56,6 +56,9 @@ class StaticContext(PrefixCache):
     def close(self) -> None:
         self._caches, self._graphs, self._module = [], None, None
 
+    def _use_threads(self, count: int) -> None:
+        torch.set_num_threads(count)
+
     def _run(self, runs: Sequence[Run]) -> list[Scores]:
         with out_of_memory_as_error(), steady_attention(), torch.inference_mode():
             logits = self._logits(runs)[:, : self._vocabulary]

@@ -13,11 +13,13 @@ from specchat.terminal.tables import print_lines, print_table
 def check(settings: Settings, drafts: Sequence[str], as_json: bool) -> None:
     with load(replace(settings, draft="none")) as llm:
         pair = llm.pair
-        findings = check_drafts(pair, settings, drafts)
-    if as_json:
-        print_json({"target": pair.name, "drafts": [asdict(finding) for finding in findings]})
-        return
+        if as_json:
+            findings = check_drafts(pair, settings, drafts)
+            print_json({"target": pair.name, "drafts": [asdict(finding) for finding in findings]})
+            return
+        findings = check_drafts(pair, settings, drafts, _print_verdict)
     print_lines(
+        "",
         f"{pair.weights.name} ({pair.target.setup}). "
         "Each draft alone, on one short greedy reply for each kind, timed three times.",
         "",
@@ -36,10 +38,15 @@ def check(settings: Settings, drafts: Sequence[str], as_json: bool) -> None:
         ],
     )
     print_lines(
-        "Size and step time are shares of the target's. Speed is the median, over its range.", ""
+        "Size and step time are shares of the target's. Speed is the median, over its range."
     )
-    for finding in findings:
-        print_lines(f"{finding.draft}: {finding.verdict}", f"  Vocabularies: {finding.vocabulary}.")
+
+
+def _print_verdict(finding: Finding) -> None:
+    print_lines(
+        f"{finding.draft}, {finding.mean_speedup:.2f}×: {finding.verdict}",
+        f"  Vocabularies: {finding.vocabulary}.",
+    )
 
 
 def _outcome(finding: Finding, kind: str) -> str:

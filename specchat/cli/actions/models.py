@@ -4,13 +4,14 @@ import re
 from dataclasses import asdict
 
 from specchat.errors import UsageError, UserError
-from specchat.models.names import lasting, names_weights, resolve, resolve_pair, split_type
+from specchat.models.names import lasting, names_weights, resolve, resolve_pair
 from specchat.models.registry import PairEntry, add_pair, load_registry, user_file
 from specchat.reporting import size_text
 from specchat.runtime import catalogue
+from specchat.runtime.advice import stronger_pair
 from specchat.runtime.catalogue import Listing
-from specchat.runtime.fitting import stronger_pair
 from specchat.runtime.loading import Loader
+from specchat.runtime.plan import obtain_pair
 from specchat.settings.options import Settings
 from specchat.terminal.output import TerminalReporter, print_json, say
 from specchat.terminal.tables import print_lines, print_table
@@ -69,10 +70,11 @@ def show(settings: Settings, name: str, as_json: bool) -> None:
 
 
 def pull(settings: Settings, name: str) -> None:
-    registry = load_registry()
-    source, draft = resolve_pair(name, registry)
-    loader = Loader(settings.choice(), registry, TerminalReporter())
-    for weights in filter(None, loader.pair(source, split_type(name)[1], draft)):
+    registry, reporter = load_registry(), TerminalReporter()
+    loader, own = Loader(settings.choice(), registry, reporter), resolve_pair(name, registry)[1]
+    # A pair's own draft is named, so that a failure to fetch it is an error.
+    chosen = own or ("auto" if settings.draft == "auto" else "none")
+    for weights in filter(None, obtain_pair(name, chosen, registry, loader, reporter)[:2]):
         weights.footprint()
         say(f"{weights.name} is ready: {weights.path}", "")
 

@@ -132,6 +132,13 @@ class PacerConstants:
     sentence: int = 24
     longest_sentence: int = 72
     """Tokens. Many replies end with their first sentence, so a catch-up must pay within it."""
+    shortest_reply: int = 3
+    quick_repayment: float = 8
+    """Tokens. A catch-up that is repaid within eight waits only for a reply's first three."""
+    guarded_reply: int = 32
+    poor_acceptance: float = 0.5
+    risked_share: float = 0.03
+    """Even with so poor a draft, a catch-up may cost a reply this long no more than this share."""
     assumed_reply: float = 150
     """Tokens expected of a reply that goes past its first sentence."""
 

@@ -16,7 +16,10 @@ class PacerProfile:
     """All that the pacer has learned of one pair on one machine. It carries over between runs."""
 
     costs: dict[int, Costs] = field(default_factory=dict)
-    """By band of context length, since attention changes the curve's shape."""
+    """By band of context length, since attention changes the curve's shape.
+
+    So do fewer threads: on a crowded machine, band n is kept under -1 - n.
+    """
     drafts: dict[str, DraftCosts] = field(default_factory=dict)
     chances: Chances = field(default_factory=Chances)
     rewind: float = 0.0
@@ -35,11 +38,11 @@ class ReplyPacing:
         self.past_first_sentence = False
         self._chances, self._model = profile.chances, ""
         self._healths: dict[str, DraftModelHealth] = {}
-        self._emitted, self._max_tokens = 0, max_tokens
+        self.emitted, self._max_tokens = 0, max_tokens
         self._usual_length = profile.reply_tokens
 
     def advance(self, tokens: int) -> None:
-        self._emitted += tokens
+        self.emitted += tokens
         for health in self._healths.values() or [self.health]:
             health.pause_left -= tokens
 
@@ -61,18 +64,23 @@ class ReplyPacing:
         self.health.observe(chance, right)
         self._chances.note(self._model, right)
 
+    def time_to_risk(self, saving: float) -> float:
+        """What can be spent now and hardly slow a reply that soon ends, at `saving` a token."""
+        length = max(self.emitted, PACER.guarded_reply)
+        return PACER.risked_share * length + saving * (length - self.emitted)
+
     @property
     def paused(self) -> bool:
         return self.health.pause_left > 0
 
     @property
     def may_be_brief(self) -> bool:
-        return not self.past_first_sentence and self._emitted < PACER.longest_sentence
+        return not self.past_first_sentence and self.emitted < PACER.longest_sentence
 
     @property
     def tokens_to_come(self) -> float:
-        expected = max(self._usual_length - self._emitted / 2, self._emitted / 2)
-        return min(expected, self._max_tokens - self._emitted)
+        expected = max(self._usual_length - self.emitted / 2, self.emitted / 2)
+        return min(expected, self._max_tokens - self.emitted)
 
 
 class Pacer:
@@ -82,8 +90,8 @@ class Pacer:
         self._base = 1
         self._since_plain = 0
 
-    def begin_round(self, sequences: int, context: int) -> None:
-        self._costs, self._base = self._band(context), sequences
+    def begin_round(self, sequences: int, context: int, crowded: bool = False) -> None:
+        self._costs, self._base = self._band(context, crowded), sequences
 
     def prices(self, widest: int, free_rewind: int = 0) -> Prices | None:
         """This round's costs, or None if it should be plain so that the baseline gets measured."""
@@ -112,7 +120,8 @@ class Pacer:
     ) -> int:
         """How many tokens the draft model may read in order to guess now. Zero if it should not."""
         costs = self._draft_costs(name, weight)
-        rate, _ = prices.best_length(pacing.health.acceptance, self.stepping(name, weight, block))
+        stepping = self.stepping(name, weight, block)
+        rate, _ = prices.best_length(pacing.health.acceptance, stepping)
         saving = 1 / self._base - 1 / rate
         if saving * self._base < PACER.least_saving:
             if not pacing.health.guesses:  # Priced out untried: the price may be out of date.
@@ -124,15 +133,18 @@ class Pacer:
             return max(backlog, 1)
         for_each_token = PACER.catch_up_share * saving / read
         to_come = pacing.tokens_to_come
-        if pacing.may_be_brief:
+        soon_repaid = read * backlog < PACER.quick_repayment * saving
+        if pacing.may_be_brief and not (soon_repaid and pacing.emitted >= PACER.shortest_reply):
             affordable = for_each_token * min(to_come, PACER.sentence)
         else:
             affordable = PACER.window_share * saving / read * to_come
-        if affordable < (needed := min(backlog, window)):
+        poor_rate, _ = prices.best_length(PACER.poor_acceptance, stepping)
+        safe = pacing.time_to_risk(1 / self._base - 1 / poor_rate) / read
+        if min(affordable, safe) < (needed := min(backlog, window)):
             return 0
         if not self.profile.chances.has_been_right(name):  # A trial should cost little.
             return needed
-        return max(int(for_each_token * to_come), needed)
+        return max(int(min(for_each_token * to_come, safe)), needed)
 
     def observe_pass(self, width: int, seconds: float, rewind_s: float = 0) -> None:
         """`seconds` includes `rewind_s`."""
@@ -161,13 +173,16 @@ class Pacer:
     def _draft_costs(self, name: str, weight: float) -> DraftCosts:
         return self.profile.drafts.setdefault(name, DraftCosts.assumed(weight))
 
-    def _band(self, context: int) -> Costs:
+    def _band(self, context: int, crowded: bool) -> Costs:
         bands = self.profile.costs
         band = (context // PACER.first_band).bit_length()
+        band = -1 - band if crowded else band
         if band not in bands:
-            nearest = min(bands, key=lambda other: abs(other - band), default=None)
+            # Threads change the shape too much for one curve to be the start of the other.
+            alike = (other for other in bands if (other < 0) == crowded)
+            nearest = min(alike, key=lambda other: abs(other - band), default=None)
             known = Costs() if nearest is None else bands[nearest]
             bands[band] = Costs.from_record(
-                known.as_record(), PACER.change_between_bands if bands else 0
+                known.as_record(), 0 if nearest is None else PACER.change_between_bands
             )
         return bands[band]

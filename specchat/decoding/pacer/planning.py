@@ -30,7 +30,7 @@ class Planner:
 
     def plan(self, drafts: Sequence[Draft]) -> None:
         lengths = [len(draft.reply.tokens) for draft in drafts]
-        self._pacer.begin_round(len(drafts), sum(lengths))
+        self._pacer.begin_round(len(drafts), sum(lengths), getattr(self._context, "crowded", False))
         if not (self._free or self._model):
             return
         spare = [min(self._context.capacity - length, MAX_DRAFT) for length in lengths]
@@ -176,8 +176,12 @@ class Planner:
         started = self._clock()
         proposals = model.propose(asks)
         if guesses := sum(len(proposal.chain) for proposal in proposals):
-            read += guesses if getattr(model, "block", 1) > 1 else 0
-            self._pacer.observe_draft(model.name, model.weight, read, self._clock() - started)
+            seconds = self._clock() - started
+            if getattr(model, "block", 1) > 1:
+                read += guesses
+            elif read <= PACER.step_tokens:  # A foreign model may take several steps in one.
+                seconds /= max(len(proposal.chain) for proposal in proposals)
+            self._pacer.observe_draft(model.name, model.weight, read, seconds)
         for draft, proposal in zip(drafts, proposals, strict=True):
             draft.allowance = self._context.capacity  # It has caught up.
             draft.merge(proposal)

@@ -66,6 +66,13 @@ def read_json(path: Path, required: bool = True) -> dict[str, Any]:
     return content
 
 
+def token_texts(folder: Path, ids: range) -> list[str]:
+    """Those of these tokens that a BPE vocabulary has, as the file spells them."""
+    vocabulary = read_json(folder / "tokenizer.json", required=False).get("model", {}).get("vocab")
+    texts = {id_: text for text, id_ in vocabulary.items()} if isinstance(vocabulary, dict) else {}
+    return [texts[id_] for id_ in ids if id_ in texts]
+
+
 def shard_names(index: Path) -> list[str]:
     names = sorted(set(read_json(index).get("weight_map", {}).values()))
     if not names or any(Path(name).name != name for name in names):

@@ -6,12 +6,12 @@
 import mmap
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from specchat.errors import UserError
 from specchat.models.formats.damage import damaged
@@ -20,6 +20,7 @@ _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=
 _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
 _PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,20 @@ def read_header(path: Path) -> Header:
     return Header(values, size, frozenset(sizes), values.get("tokenizer.ggml.tokens", 0), sizes)
 
 
+def token_texts(path: Path, ids: range) -> list[str]:
+    """Those of these tokens that the vocabulary has, as the file spells them."""
+    return _reading(first_part(path), lambda cursor: cursor.tokens(ids))
+
+
 @lru_cache(maxsize=16)
 def _read_part(path: Path, *_state: int) -> tuple[dict[str, Any], dict[str, int]]:
+    return _reading(path, _Cursor.header)
+
+
+def _reading(path: Path, read: "Callable[[_Cursor], _Result]") -> _Result:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _Cursor(data).header()
+            return read(_Cursor(data))
     except (ValueError, KeyError, OverflowError, struct.error):
         raise damaged(path, "GGUF") from None
     except OSError as error:
@@ -94,6 +104,14 @@ class _Cursor:
             starts.append((offset, name))
         ordered = [*sorted(starts), (len(self._data) - self._at, "")]
         return values, {name: end - start for (start, name), (end, _) in pairwise(ordered)}
+
+    def tokens(self, ids: range) -> list[str]:
+        for _ in range(self._unpack("4sIQQ")[-1]):
+            if self._string() == "tokenizer.ggml.tokens":
+                count = min(self._unpack("IIQ")[-1], ids.stop)
+                return [self._string() for _ in range(count)][ids.start :]
+            self._value(*self._unpack("I"))
+        return []
 
     def _value(self, kind: int) -> Any:
         if kind == _STRING:

@@ -19,12 +19,12 @@ CHATML = (
 BYTES = [bytes([byte]) for byte in range(256)]
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
-_ALPHABET = {b: chr(b) for b in _PRINTABLE} | {b: chr(256 + n) for n, b in enumerate(_OTHERS)}
+ALPHABET = {b: chr(b) for b in _PRINTABLE} | {b: chr(256 + n) for n, b in enumerate(_OTHERS)}
 
 
 def write_tokenizer(folder, more=(), template=CHATML, infill=False, pieces=BYTES, markers=()):
     """Ids are `pieces`, one merge, `more`, and then the controls. Returns the controls' ids."""
-    spelled = ["".join(_ALPHABET[b] for b in piece) for piece in (*pieces, b"\xfe\xff", *more)]
+    spelled = ["".join(ALPHABET[b] for b in piece) for piece in (*pieces, b"\xfe\xff", *more)]
     names = [*CONTROLS[: 6 if infill else 3], *markers]
     controls = {name: len(spelled) + n for n, name in enumerate(names)}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)

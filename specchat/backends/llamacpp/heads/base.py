@@ -127,6 +127,8 @@ class LlamaHead:
             position = (llama.llama_pos * 4)(*[entry.position] * 3, 0)
             llama.llama_batch_ext_set_pos(self._batch, index, position)
             llama.llama_batch_ext_set_output_logits(self._batch, index, outputs)
+        if budget := self._target.budget:
+            llama.llama_set_n_threads(self._handle, budget.threads, budget.threads)
         if self._target.call(partial(llama.llama_process, self._handle, kind, self._batch)):
             self.clear()
             raise UserError(

@@ -132,7 +132,7 @@ bool is_in_host(const Tensor &tensor) {
 bool can_pack_in_place(const Tensor &tensor) {
     const std::string_view name = tensor.name;
     return name.find("blk.") == 0 && name.find(".weight") != name.npos && !tensor.viewed &&
-           tensor.op == ggml::Op(0) && can_pack(tensor) &&
+           tensor.op == ggml::Op::NONE && can_pack(tensor) &&
            packed_size(tensor) == ggml::library.bytes(&tensor);
 }
 

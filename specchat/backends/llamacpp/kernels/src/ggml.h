@@ -27,16 +27,35 @@ enum class Type : int32_t {
 };
 
 enum class Op : int32_t {
+    NONE = 0,
+    ADD = 2,
+    MUL = 6,
+    NORM = 23,
+    RMS_NORM = 24,
     MUL_MAT = 28,
     MUL_MAT_ID = 29,
+    SCALE = 31,
     RESHAPE = 35,
     VIEW = 36,
     PERMUTE = 37,
     TRANSPOSE = 38,
     GET_ROWS = 39,
     SET_ROWS = 41,
+    ROPE = 45,
     FLASH_ATTN_EXT = 71,
+    UNARY = 89,
+    CUSTOM = 93,
+    GLU = 98,
+    COUNT = 101,
 };
+
+inline bool is_view(Op op) {
+    return op == Op::RESHAPE || op == Op::VIEW || op == Op::PERMUTE || op == Op::TRANSPOSE;
+}
+inline bool is_product(Op op) { return op == Op::MUL_MAT || op == Op::MUL_MAT_ID; }
+inline bool uses_a_matrix(Op op) { return is_product(op) || op == Op::GET_ROWS; }
+
+constexpr int32_t COMPUTE_FLAG = 16;
 
 struct Buffer;
 struct BufferType;
@@ -65,6 +84,46 @@ struct Tensor {
     int64_t rows() const { return shape[1] * shape[2] * shape[3]; }
     Tensor &owner() { return viewed ? *viewed : *this; }
     bool has_float_rows() const { return type == Type::F32 && strides[0] == sizeof(float); }
+    bool needs_computing() const {
+        return op != Op::NONE && !is_view(op) && flags & COMPUTE_FLAG && shape[0] && rows();
+    }
+};
+
+struct CustomOperation {
+    void (*run)(Tensor *, int thread, int threads, void *data);
+    int threads;
+    void *data;
+};
+
+inline Tensor custom_node(CustomOperation operation) {
+    Tensor node{};
+    node.op = Op::CUSTOM, node.flags = COMPUTE_FLAG;
+    for (int64_t &size : node.shape) size = 1;
+    memcpy(node.parameters, &operation, sizeof operation);
+    return node;
+}
+
+struct Graph {
+    int room, count, leaves;
+    Tensor **nodes;
+    void *rest[9];
+};
+
+struct Plan {
+    size_t shared_size;
+    void *rest[6];
+};
+
+struct Backend {
+    void *identity_and_other_methods[13];
+    int (*compute)(Backend *, Graph *);
+    void *later_methods_and_device[4];
+    const int *threads;  // The first member of the processor's own data.
+};
+
+struct Device {
+    void *other_methods[5];
+    Backend *(*create_backend)(Device *, const char *options);
 };
 
 // One of the threads that run an operation together.
@@ -73,6 +132,7 @@ struct Thread {
     size_t shared_size;
     uint8_t *shared;  // Working memory, the same for all of them.
     void *pool;
+    bool uses_reference;
 };
 
 struct BufferMethods {
@@ -134,7 +194,7 @@ struct Library {
     std::vector<BufferType *> &(*accelerators)();
     BufferType *(*host_type)();
     void *(*cpu_registry)();
-    void *(*device)(void *registry, size_t index);
+    Device *(*device)(void *registry, size_t index);
     Buffer *(*new_buffer)(BufferType *, BufferMethods, void *context, size_t size);
     const TypeTraits *(*traits)(Type);
     size_t (*bytes)(const Tensor *);
@@ -143,16 +203,11 @@ struct Library {
     void (*barrier)(void *pool);
     void (*set_counter)(void *pool, int value);
     int (*add_to_counter)(void *pool, int amount);
+    Plan (*plan)(const Graph *, int threads, void *pool);
+    // ggml's routines for the operations that go row by row, and use no barrier. Others are null.
+    void (*row_operations[int(Op::COUNT)])(const Thread *, Tensor *);
 };
 
 inline Library library;
-
-// Waits for all threads. Each then starts on the task of its own index, and calls `next_task`.
-inline void begin_tasks(const Thread &thread) {
-    if (thread.index == 0) library.set_counter(thread.pool, thread.count);
-    library.barrier(thread.pool);
-}
-
-inline int next_task(const Thread &thread) { return library.add_to_counter(thread.pool, 1); }
 
 }  // namespace ggml

@@ -2,11 +2,12 @@
 // before it runs its own. The functions at the end are all that the library exports.
 #include <dlfcn.h>
 
-#include <chrono>
+#include <string>
 #include <string_view>
 
 #include "attention/attention.h"
-#include "buffers.h"
+#include "graph.h"
+#include "nodes.h"
 #include "products/packing.h"
 #include "products/products.h"
 
@@ -15,42 +16,6 @@ using ggml::Op;
 using ggml::Tensor;
 
 namespace {
-
-// Seconds, and how many nodes they were spent on.
-struct Profile {
-    double layers, head, attention;
-    int64_t products, attentions;
-};
-thread_local Profile *profile;
-
-bool is_view(Op op) {
-    return op == Op::RESHAPE || op == Op::VIEW || op == Op::PERMUTE || op == Op::TRANSPOSE;
-}
-
-bool is_product(Op op) { return op == Op::MUL_MAT || op == Op::MUL_MAT_ID; }
-bool uses_a_matrix(Op op) { return is_product(op) || op == Op::GET_ROWS; }
-
-Panels *panels_for(const Tensor &node) {
-    Panels *panels = uses_a_matrix(node.op) ? panels_of(*node.sources[0]) : nullptr;
-    return panels && reads_panels(node) ? panels : nullptr;
-}
-
-Cache *cache_written_by(Tensor &node) {
-    Cache *cache = node.op == Op::SET_ROWS ? cache_of(node.owner()) : nullptr;
-    return cache && cache->can_store(node) ? cache : nullptr;
-}
-
-bool run(const ggml::Thread &thread, Tensor &node) {
-    if (Cache *cache = cache_written_by(node))
-        cache->store_cells(thread, node);
-    else if (can_attend(node))
-        attend(thread, node);
-    else if (const Panels *panels = panels_for(node))
-        (node.op == Op::GET_ROWS ? look_up_rows : multiply)(thread, node, panels->data);
-    else
-        return false;
-    return true;
-}
 
 class Kernels : public ggml::Accelerator, public ggml::Operations {
   public:
@@ -91,18 +56,7 @@ class Kernels : public ggml::Accelerator, public ggml::Operations {
     }
 
     bool compute(ggml::Thread *thread, Tensor *node) override {
-        if (thread->index != 0 || !profile) return run(*thread, *node);
-        const auto started = std::chrono::steady_clock::now();
-        if (!run(*thread, *node)) return false;
-        const std::chrono::duration<double> took = std::chrono::steady_clock::now() - started;
-        if (node->op == Op::FLASH_ATTN_EXT) {
-            profile->attention += took.count(), profile->attentions++;
-        } else if (is_product(node->op)) {
-            const std::string_view weights = node->sources[0]->name;
-            (weights.find("blk.") == 0 ? profile->layers : profile->head) += took.count();
-            profile->products++;
-        }
-        return true;
+        return compute_node({*thread}, *node);
     }
 };
 
@@ -124,7 +78,18 @@ bool find_functions(void *cpu) {
            find(cpu, library.op_name, "ggml_op_name") &&
            find(cpu, library.barrier, "ggml_barrier") &&
            find(cpu, library.set_counter, "ggml_threadpool_chunk_set") &&
-           find(cpu, library.add_to_counter, "ggml_threadpool_chunk_add");
+           find(cpu, library.add_to_counter, "ggml_threadpool_chunk_add") &&
+           find(cpu, library.plan, "ggml_graph_plan");
+}
+
+bool find_row_operations(void *cpu) {
+    for (const Op op : {Op::ADD, Op::MUL, Op::NORM, Op::RMS_NORM, Op::SCALE, Op::GET_ROWS, Op::ROPE,
+                        Op::UNARY, Op::GLU}) {
+        std::string name = std::string("ggml_compute_forward_") + library.op_name(op);
+        for (char &letter : name) letter = std::tolower(letter);
+        if (!find(cpu, library.row_operations[int(op)], name.c_str())) return false;
+    }
+    return true;
 }
 
 bool matches_declarations() {
@@ -132,7 +97,8 @@ bool matches_declarations() {
     const auto named = [](Op op, std::string_view name) { return library.op_name(op) == name; };
     return library.tensor_overhead() == sizeof(Tensor) + OBJECT_HEADER &&
            named(Op::MUL_MAT, "MUL_MAT") && named(Op::SET_ROWS, "SET_ROWS") &&
-           named(Op::FLASH_ATTN_EXT, "FLASH_ATTN_EXT");
+           named(Op::FLASH_ATTN_EXT, "FLASH_ATTN_EXT") && named(Op::CUSTOM, "CUSTOM") &&
+           named(Op::GLU, "GLU");
 }
 
 }  // namespace
@@ -142,10 +108,11 @@ bool matches_declarations() {
 // Call once, before any model loads, with the handle of ggml's processor library. Returns the type
 // of buffer that packs weights, or null if this is not the ggml that the kernels were written for.
 EXPORTED ggml::BufferType *specchat_attach(void *cpu) {
-    if (!find_functions(cpu) || !matches_declarations()) return nullptr;
+    if (!find_functions(cpu) || !matches_declarations() || !find_row_operations(cpu)) return nullptr;
     ggml::BufferType *type = weights_type(new Kernels());  // ggml keeps it for good.
     library.accelerators().insert(library.accelerators().begin(), type);
     intercept_host_buffers();
+    intercept_backends();
     return type;
 }
 

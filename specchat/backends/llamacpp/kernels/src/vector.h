@@ -68,6 +68,8 @@ INLINE void store(void *at, T value) {
 
 INLINE void prefetch(const void *at) { __builtin_prefetch(at, 0, 2); }
 
+INLINE void relax() { _mm_pause(); }  // While spinning.
+
 INLINE Floats splat(float value) { return WIDE(set1_ps)(value); }
 INLINE Ints splat(int32_t value) { return Ints(WIDE(set1_epi32)(value)); }
 INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }

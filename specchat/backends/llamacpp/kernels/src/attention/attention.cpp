@@ -10,7 +10,6 @@
 #include "attention/softmax.h"
 
 using ggml::Tensor;
-using ggml::Thread;
 
 namespace {
 
@@ -241,7 +240,7 @@ void attend(const Thread &thread, const Tensor &node) {
     static thread_local Workspace space;
     const std::vector<Group> &groups = groups_of(node, *cache_of(*node.sources[1]->viewed));
     const std::vector<Task> tasks = split_work(node, groups, thread.count);
-    ggml::begin_tasks(thread);
-    for (size_t task = thread.index; task < tasks.size(); task = ggml::next_task(thread))
+    thread.begin_tasks();
+    for (size_t task = thread.index; task < tasks.size(); task = thread.next_task())
         TaskRunner(node, tasks[task], space).run();
 }

@@ -7,7 +7,6 @@
 
 using ggml::Op;
 using ggml::Tensor;
-using ggml::Thread;
 
 namespace {
 
@@ -136,7 +135,7 @@ void sweep_all(const Thread &thread, const Tensor &weights, const Share *shares,
     for (int64_t panel = run.first, next; panel < panels; panel = next) {
         // The next run is taken one panel early, so that its start can be fetched in time.
         if ((next = panel + 1) == run.end) {
-            run = run_of(ggml::next_task(thread), panels, thread.count);
+            run = run_of(thread.next_task(), panels, thread.count);
             next = run.first;
         }
         const int64_t fetched = next < panels ? next : panel;
@@ -161,15 +160,21 @@ size_t shared_size_for(const Tensor &node) {
     return input.rows() * blocks_in_row(input) * sizeof(InputBlock) + CACHE_LINE;
 }
 
+void prepare_input(const Thread &thread, const Tensor &node) {
+    Formats::with(node.sources[0]->type, [&](auto tag) {
+        using Format = typename decltype(tag)::Is;
+        if constexpr (Format::QUANTISED)
+            quantise_share<Format::SPAN, Format::BIAS>(thread, *node.sources[1]);
+    });
+}
+
 void multiply(const Thread &thread, const Tensor &node, const uint8_t *panels) {
     static thread_local std::vector<Share> shares;
     const Tensor &weights = *node.sources[0];
     Formats::with(weights.type, [&](auto tag) {
         using Format = typename decltype(tag)::Is;
-        if constexpr (Format::QUANTISED)
-            quantise_share<Format::SPAN, Format::BIAS>(thread, *node.sources[1]);
         const int count = deal_tokens(thread, node, panels, Format::QUANTISED, shares);
-        ggml::begin_tasks(thread);
+        thread.begin_tasks();
         sweep_all(thread, weights, shares.data(), count, sweep_panel<Format>);
     });
 }

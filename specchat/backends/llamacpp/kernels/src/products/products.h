@@ -1,7 +1,7 @@
 // Operations on a matrix in panels: products with any number of tokens, and looking rows up.
 #pragma once
 
-#include "ggml.h"
+#include "team.h"
 
 // Whether the kernels can run this product or look-up, whose first source is in panels.
 bool reads_panels(const ggml::Tensor &node);
@@ -9,5 +9,7 @@ bool reads_panels(const ggml::Tensor &node);
 // The working memory that the threads of such a node share.
 size_t shared_size_for(const ggml::Tensor &node);
 
-void multiply(const ggml::Thread &thread, const ggml::Tensor &node, const uint8_t *panels);
-void look_up_rows(const ggml::Thread &thread, const ggml::Tensor &node, const uint8_t *panels);
+// Call before `multiply`, on all threads or on one alone.
+void prepare_input(const Thread &thread, const ggml::Tensor &node);
+void multiply(const Thread &thread, const ggml::Tensor &node, const uint8_t *panels);
+void look_up_rows(const Thread &thread, const ggml::Tensor &node, const uint8_t *panels);

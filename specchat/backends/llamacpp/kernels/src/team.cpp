@@ -1,0 +1,53 @@
+#include "team.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <climits>
+
+#include "vector.h"
+
+namespace {
+
+// A longer wait means that a thread has lost its processor. Sleeping lets it have this one. Waking
+// takes up to a fifth of this in a virtual machine, and must not send the other thread to sleep.
+constexpr std::chrono::microseconds LONGEST_SPIN(1000);
+constexpr int SPINS_BETWEEN_CHECKS = 128;
+
+void futex(std::atomic<int> &word, int operation, int value) {
+    syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
+}
+
+}  // namespace
+
+void Team::wait(int index, int count) {
+    if (count == 1) return;
+    if (const int here = sched_getcpu() + 1; processors[index] != here) processors[index] = here;
+    const int this_round = round;
+    if (++arrived == count) {
+        arrived.store(0, std::memory_order_relaxed);
+        round++;
+        if (sleepers) futex(round, FUTEX_WAKE_PRIVATE, INT_MAX);
+        return;
+    }
+    using Clock = std::chrono::steady_clock;
+    for (Clock::time_point since;;) {
+        for (int spin = 0; spin < SPINS_BETWEEN_CHECKS; spin++, relax())
+            if (round != this_round) return;
+        if (since == Clock::time_point()) since = Clock::now();
+        if (shares_a_processor(index, count) || Clock::now() - since > LONGEST_SPIN) break;
+    }
+    sleepers++;
+    while (round == this_round) futex(round, FUTEX_WAIT_PRIVATE, this_round);
+    sleepers--;
+}
+
+// If so, this thread's spinning is what keeps the other from arriving.
+bool Team::shares_a_processor(int index, int count) const {
+    for (int other = 0; other < count; other++)
+        if (other != index && processors[other] == processors[index]) return true;
+    return false;
+}

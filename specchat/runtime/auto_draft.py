@@ -1,0 +1,60 @@
+"""Settles what `--draft auto` stands for, and says what that fetches or why there is none."""
+
+import hashlib
+
+from specchat.errors import UserError
+from specchat.models.drafts import suitable_drafts, traits_of
+from specchat.models.registry import Registry
+from specchat.reporting import Reporter, size_text
+from specchat.runtime.loading import Loader, Weights
+from specchat.storage.cache import read_checked, write_checked
+from specchat.storage.home import cache_dir
+
+_TOO_QUICK_TO_MATTER = 50e6  # Bytes in a pass. Such a model outruns any reader with no draft.
+
+
+def auto_drafts(target: Weights, loader: Loader, registry: Registry) -> list[str]:
+    """For a target whose registry entry names no draft: its head, or else small models."""
+    if head := loader.head(target):
+        return ["mtp" if head.path == target.path else str(head.path)]
+    return suitable_drafts(traits_of(target.path), registry)
+
+
+def obtain_draft(
+    names: list[str], target: Weights, loader: Loader, reporter: Reporter
+) -> tuple[str, Weights] | None:
+    """The first of these drafts that can be had. Any failure takes one line."""
+    failures = []
+    for name in names:
+        preface = (
+            f"{name} is a small model that will draft for {target.name}, to make it faster. "
+            "It is set up once. To do without it, use --draft lookup."
+        )
+        try:
+            draft = loader.draft(name, target, preface)
+        except UserError as error:
+            failures.append(error)
+            continue
+        if failures and is_first_time(f"{name} stands in", target):
+            reporter.notice(f"{name} drafts in place of {names[0]}. {failures[0]}")
+        return name, draft
+    reporter.notice(f"Lookup drafts alone. {failures[-1]}")
+    return None
+
+
+def explain_no_draft(target: Weights, reporter: Reporter) -> None:
+    pass_bytes = traits_of(target.path).pass_bytes
+    if pass_bytes > _TOO_QUICK_TO_MATTER and is_first_time("no draft", target):
+        reporter.notice(
+            f"Lookup drafts alone: {target.name} reads only {size_text(pass_bytes)} for a token, "
+            "so a draft model would cost more than it saves. A head would help: --draft FILE."
+        )
+
+
+def is_first_time(advice: str, target: Weights) -> bool:
+    """True once for each piece of advice about a model, so that no one is told at every run."""
+    name = hashlib.sha256(ascii((advice, target.path.resolve())).encode()).hexdigest()[:16]
+    if read_checked(path := cache_dir() / "advised" / f"{name}.json"):
+        return False
+    write_checked(path, {"advice": advice})
+    return True

@@ -1,0 +1,137 @@
+"""Drafting across vocabularies, with real tokenizers and a draft that knows the whole text."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from tokenizers import Tokenizer as Trained
+from tokenizers import models, normalizers, pre_tokenizers, trainers
+
+from specchat.backends.cache import PrefixCache
+from specchat.decoding.contracts import Ask
+from specchat.decoding.sampling import Sampler, Sampling
+from specchat.decoding.tokens import as_tokens
+from specchat.drafters.foreign import ForeignDrafter
+from specchat.runtime.pair import Pair
+from specchat.runtime.scheduler import Job, Scheduler
+from specchat.settings.options import Choice, Settings
+from specchat.tasks.chat import one_reply
+from specchat.text.tokenizer import Tokenizer
+from tests.support.models.vocabulary import ALPHABET, BYTES
+from tests.support.simulation import run
+
+TEXTS = {
+    "prose": "The lighthouse keeper counted 1024 ships. The keepers light the house.\n\nThey count.",
+    "code": "def count(ships):\n    for ship in ships:\n        light(ship)\n    return ships\n",
+    "characters": "灯台守は船を数えた。 Il a compté 🚢🚢 navires, 灯台の船。",
+}
+GREEDY = Sampler(Sampling(), seed=0)
+
+
+@cache
+def trained(kind, merges):
+    """A BPE tokenizer for `TEXTS`. With few merges it cuts words and characters apart."""
+    inner = Trained(models.BPE())
+    if kind == "bytes":
+        inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        alphabet = list(ALPHABET.values())
+    else:  # As SentencePiece: whole characters, and a space in front of the text.
+        inner.normalizer = normalizers.Prepend(" ")
+        inner.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
+        alphabet = sorted({*"".join(TEXTS.values()).replace(" ", "▁")})
+    size = len(alphabet) + merges
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, initial_alphabet=alphabet, max_token_length=6, show_progress=False
+    )
+    inner.train_from_iterator(TEXTS.values(), trainer)
+    byte_of = {letter: byte for byte, letter in ALPHABET.items()}
+    pieces = [
+        bytes(map(byte_of.get, text)) if kind == "bytes" else text.replace("▁", " ").encode()
+        for text in map(inner.id_to_token, range(inner.get_vocab_size()))
+    ]
+    spare = [] if kind == "bytes" else BYTES[128:]
+    return Tokenizer(lambda text, _: inner.encode(text).ids, pieces + spare, {}, frozenset())
+
+
+class Knowing(PrefixCache):
+    """A model that has seen its text only as its own tokenizer cuts it. Elsewhere it is lost."""
+
+    def __init__(self, tokenizer, texts):
+        super().__init__(512, len(texts), 512, recurrent=False)
+        self._size = len(tokenizer.pieces)
+        self._known = [tokenizer.started(tokenizer.encode_inner(text)) for text in texts]
+        self.widest = 0
+
+    def _run(self, runs):
+        self.widest = max(self.widest, len(runs))
+        return [np.array([self._row(r, back) for back in range(r.rows)][::-1]) for r in runs]
+
+    def _row(self, run, back):
+        read = [*self._slots[run.slot].held, *run.tokens][: run.start + len(run.tokens) - back]
+        known, row = self._known[run.slot], np.zeros(self._size, np.float32)
+        row[known[len(read)] if known[: len(read)] == read != known else -1] = 20
+        return row
+
+    def _truncate(self, slot, length):
+        return True
+
+
+def agreement(own, target, text):
+    drafter = ForeignDrafter("draft", Knowing(own, [text]), 0.1, own, target)
+    tokens = as_tokens(target.encode_inner(text))
+    assert target.decode(tokens) == text
+    chains = [
+        drafter.propose([Ask(tokens[:n], (), GREEDY)])[0].chain for n in range(1, len(tokens))
+    ]
+    return np.mean([bool(c) and c[0].token == t for c, t in zip(chains, tokens[1:], strict=True)])
+
+
+@pytest.mark.parametrize("text", TEXTS)
+@pytest.mark.parametrize("kinds", [("bytes", "bytes"), ("bytes", "spaces"), ("spaces", "bytes")])
+@pytest.mark.parametrize("merges", [(45, 90), (90, 45)], ids=["finer draft", "coarser draft"])
+def test_a_draft_that_knows_the_text_is_right_however_either_cuts_it(text, kinds, merges):
+    own, target = map(trained, kinds, merges)
+    assert own.pieces != target.pieces
+    assert agreement(own, target, TEXTS[text]) > 0.85
+
+
+def test_a_word_in_two_pieces_is_one_guess_and_a_batch_shares_its_passes():
+    def vocabulary(*words):
+        pieces = [*BYTES, *words]
+
+        def split(text, _):
+            data, tokens = text.encode(), []
+            while data:
+                tokens.append(pieces.index(max(filter(data.startswith, pieces), key=len)))
+                data = data[len(pieces[tokens[-1]]) :]
+            return tokens
+
+        return Tokenizer(split, pieces, {"<|think|>": len(pieces)}, frozenset())
+
+    own = vocabulary(b" light", b"house", b"\n  ")
+    target = vocabulary(b" light", b" lighthouse", b":\n", b"  ", b"<think>")
+    texts = ["a lighthouse.", "if:\n  x", "<think> light."]
+    context = Knowing(own, texts)
+    drafter = ForeignDrafter("draft", context, 0.1, own, target)
+    starts = [as_tokens(target.encode_inner(start)) for start in ("a", "if:\n", "<think>")]
+    asks = [Ask(start, (), GREEDY, slot) for slot, start in enumerate(starts)]
+    firsts = [target.pieces[proposal.chain[0].token] for proposal in drafter.propose(asks)]
+    assert firsts == [b" lighthouse", b"  ", b" light"] and context.widest == 3
+
+
+def test_real_vocabularies_give_plain_replies_with_a_grammar_and_in_a_batch(real_models):
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    prompts = ("Name the planets.", "Repeat this: 灯台 🚢 灯台 🚢", "Where is Big Ben? Use JSON.")
+    with Pair(Choice("smollm2-135m:q4_0", "gpt2", 3, False, ctx_size=256, slots=3)) as pair:
+        settings = Settings(temp=0.7, seed=1, max_tokens=24)
+        shaped = settings.with_value("schema", schema, "schema")
+        requests = [*map(one_reply, [pair] * 3, (settings, settings, shaped), prompts)]
+        plain = [run(pair.engine("none"), request).tokens for request in requests]
+        scheduler = Scheduler(pair, queue_limit=0)
+        jobs = [Job(request, "", lambda _: None) for request in requests]
+        for job in jobs:
+            scheduler.submit(job)
+        while scheduler.load() != ([], 0):
+            scheduler.step()
+    assert [job.tally.tokens for job in jobs] == plain
+    assert all(job.tally.accepted for job in jobs)
