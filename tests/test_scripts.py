@@ -48,6 +48,7 @@ def test_the_peer_script_races_llama_cpp_python(parrot):
     means = {name.strip("*"): float(mean) for name, mean in rows}
     (peer,) = (mean for name, mean in means.items() if "python lookup 3" in name)
     assert means["auto / the best peer"] == pytest.approx(means["specchat auto"] / peer, abs=0.02)
+    assert re.search(r"\b(\d+) of \1 replies equalled", result.stdout)
 
 
 def test_a_recording_replays_against_the_oracle_and_without_a_rule(parrot, tmp_path):

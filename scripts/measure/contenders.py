@@ -73,22 +73,25 @@ def take_turns(work: Mapping[str, Iterator[int]], turn: float = _TURN) -> dict[s
     return timings
 
 
-def specchat(engine: Engine, request: Request) -> Iterator[int]:
-    events = engine.generate(request)
-    return (len(event.spans) if isinstance(event, Round) else 0 for event in events)
+def specchat(engine: Engine, request: Request, written: list[int] | None = None) -> Iterator[int]:
+    """The reply's tokens are added to `written`."""
+    for event in engine.generate(request):
+        if isinstance(event, Round) and written is not None:
+            written += event.tokens
+        yield len(event.spans) if isinstance(event, Round) else 0
 
 
-def from_pair(pair: "Pair", request: Request) -> Iterator[int]:
+def from_pair(pair: "Pair", request: Request, written: list[int] | None = None) -> Iterator[int]:
     pair.clear_caches(target=False)  # The draft model's reading of the prompt is part of our time.
-    return specchat(pair.engine(), request)
+    return specchat(pair.engine(), request, written)
 
 
-def beside(pair: "Pair", draft: str) -> Contender:
+def beside(pair: "Pair", draft: str, written: list[int] | None = None) -> Contender:
     """On the pair's own weights: two copies in memory can differ in speed by several per cent."""
     twin = copy.copy(pair)
     twin.context, twin.pacer = pair.target.open(pair.context.capacity), copy.deepcopy(pair.pacer)
     twin.draft = draft
-    return partial(from_pair, twin)
+    return partial(from_pair, twin, written=written)
 
 
 def llama_server(server: Server, request: Request, **more: Any) -> Iterator[int]:

@@ -34,6 +34,7 @@ from specchat.settings.options import Choice, Settings
 
 Field: TypeAlias = Iterator[tuple[str, Contender]]
 _SHORTEST = 12  # Tokens. A shorter reply cannot be timed.
+_LONG = 32  # Tokens. A reply this long should never be slower for its draft.
 NONE, AUTO = "specchat none", "specchat auto"
 
 
@@ -169,18 +170,21 @@ def main() -> None:
     parser.add_argument("--prompts", type=Path)
     parser.add_argument("--max-tokens", type=int, default=128)
     parser.add_argument("--temp", type=float, default=0)
+    parser.add_argument("--think", choices=["on", "off"])
     parser.add_argument("--ctx-size", type=int, default=1024)
     parser.add_argument("--only", default="", help="Run the peer settings that match this pattern.")
     options = parser.parse_args()
     choice = Choice(
         options.model, backend=options.backend, dtype=options.dtype, ctx_size=options.ctx_size
     )
-    settings = Settings(temp=options.temp, max_tokens=options.max_tokens)
+    settings = Settings(temp=options.temp, max_tokens=options.max_tokens, think=options.think)
     rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    written: dict[str, list[int]] = {NONE: [], AUTO: []}
+    same, gains = [], []
 
     with Pair(choice) as pair, contextlib.ExitStack() as stack:
-        field = {NONE: contenders.beside(pair, "none")}
-        field[AUTO] = partial(contenders.from_pair, pair)
+        field = {NONE: contenders.beside(pair, "none", written[NONE])}
+        field[AUTO] = partial(contenders.from_pair, pair, written=written[AUTO])
         whole = {}
         if options.backend == "pytorch":
             folder = str(describe(pair.name, load_registry(), "pytorch").draft_path)
@@ -190,19 +194,31 @@ def main() -> None:
             field.update(llamacpp_peers(pair, stack, options.only, options.ik_server))
 
         def timed(request: Request) -> dict[str, Timing]:
+            for tokens in written.values():
+                tokens.clear()
             peers = {name: whole[name](request) for name in random.sample(list(whole), len(whole))}
             return contenders.race(field, request) | dict(sorted(peers.items()))
 
         timed(Request(pair.tokenizer.encode("One, two, three,"), max_tokens=4))
         print(f"{pair.description}, on {processor_name()}")
-        for case in read_cases(options.prompts) if options.prompts else own_cases():
+        for seed, case in enumerate(
+            read_cases(options.prompts) if options.prompts else own_cases()
+        ):
+            request = case.request(pair, replace(settings, seed=seed))
             # No peer heals a token, and all stop at the same length or at the end token.
-            timings = timed(replace(case.request(pair, settings), heal=b"", stop=()))
+            timings = timed(replace(request, heal=b"", stop=()))
+            same.append(written[AUTO] == written[NONE])
+            if len(timings[AUTO].arrivals) >= _LONG:
+                gains.append((timings[AUTO].rate / timings[NONE].rate, case.kind))
             if min(len(timing.arrivals) for timing in timings.values()) >= _SHORTEST:
                 for name, timing in timings.items():
                     rates[case.kind][name].append(timing.rate)
                     print(case.kind, name, len(timing.arrivals), timing.rate, file=sys.stderr)
     report(rates)
+    print(f"{sum(same)} of {len(same)} replies equalled plain decoding's, token for token.")
+    if gains:
+        gain, kind = min(gains)
+        print(f"The slowest of the {len(gains)} with {_LONG} tokens or more: {gain:.2f}× ({kind})")
 
 
 if __name__ == "__main__":

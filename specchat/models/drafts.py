@@ -6,6 +6,7 @@ from pathlib import Path
 
 from specchat.models.formats import folder as folders
 from specchat.models.formats.gguf_file import read_header, token_texts
+from specchat.models.heads import find_head
 from specchat.models.registry import Registry
 from specchat.models.store import estimated_size
 
@@ -25,6 +26,13 @@ class Traits:
     """A digest."""
     pass_bytes: float
     """Of weights that a pass reads for one token."""
+
+
+def auto_drafts(target: Path, registry: Registry) -> list[str]:
+    """For a target whose registry entry names no draft: its head, or else small models."""
+    if head := target.is_file() and find_head(target):
+        return ["mtp" if head == target else str(head)]
+    return suitable_drafts(traits_of(target), registry)
 
 
 def traits_of(path: Path) -> Traits:

@@ -1,23 +1,15 @@
-"""Settles what `--draft auto` stands for, and says what that fetches or why there is none."""
+"""Fetches the draft that `--draft auto` stands for, and says so, or why there is none."""
 
 import hashlib
 
 from specchat.errors import UserError
-from specchat.models.drafts import suitable_drafts, traits_of
-from specchat.models.registry import Registry
+from specchat.models.drafts import traits_of
 from specchat.reporting import Reporter, size_text
 from specchat.runtime.loading import Loader, Weights
 from specchat.storage.cache import read_checked, write_checked
 from specchat.storage.home import cache_dir
 
 _TOO_QUICK_TO_MATTER = 50e6  # Bytes in a pass. Such a model outruns any reader with no draft.
-
-
-def auto_drafts(target: Weights, loader: Loader, registry: Registry) -> list[str]:
-    """For a target whose registry entry names no draft: its head, or else small models."""
-    if head := loader.head(target):
-        return ["mtp" if head.path == target.path else str(head.path)]
-    return suitable_drafts(traits_of(target.path), registry)
 
 
 def obtain_draft(

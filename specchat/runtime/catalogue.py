@@ -1,10 +1,12 @@
 """What is known of the registry's pairs without loading or downloading anything."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 from pathlib import Path
 
 from specchat.errors import UserError
+from specchat.models.drafts import auto_drafts
 from specchat.models.formats import folder as folders
 from specchat.models.formats.gguf_file import first_part, read_header
 from specchat.models.heads import find_head
@@ -37,8 +39,13 @@ class Listing:
 
 def describe(name: str, registry: Registry, backend: Backend | None = None) -> Listing:
     target, draft_name = resolve_pair(name, registry)
-    sources = _sources(name, registry)
-    paths = [Store(offline=True).ready(s, backend, draft=n > 0) for n, s in enumerate(sources)]
+    sources, store = _sources(name, registry), Store(offline=True)
+    path = store.ready(target, backend)
+    if path and not (draft_name or target.head):
+        with contextlib.suppress(UserError):  # A damaged file is listed too.
+            draft_name = next(iter(auto_drafts(first_part(path), registry)), None)
+        sources += [registry.models[draft_name]] if draft_name in registry.models else []
+    paths = [path, *(store.ready(source, backend, draft=True) for source in sources[1:])]
     paths = [path and first_part(path) for path in paths]
     sizes = [
         _size(path) if path else estimated_size(sources[n], n > 0) for n, path in enumerate(paths)

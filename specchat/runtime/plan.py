@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from specchat.errors import UserError
+from specchat.models.drafts import auto_drafts
 from specchat.models.names import names_weights, resolve, resolve_pair, split_type
 from specchat.models.registry import Registry, Source, load_registry
 from specchat.reporting import Reporter
 from specchat.runtime import memory
 from specchat.runtime.advice import stronger_pair
-from specchat.runtime.auto_draft import auto_drafts, explain_no_draft, obtain_draft
+from specchat.runtime.auto_draft import explain_no_draft, obtain_draft
 from specchat.runtime.fitting import fit_pair
 from specchat.runtime.heads import check_head
 from specchat.runtime.loading import Loader, Weights
@@ -62,7 +63,7 @@ def obtain_pair(
     optional = chosen == "auto" and own and names_weights(own) and not resolve(own, registry).path
     needed = None if optional else model_behind(chosen, own)
     target, draft = loader.pair(source, split_type(name)[1], needed, fetch_head=own is None)
-    names = [own] if own else auto_drafts(target, loader, registry)
+    names = [own] if own else auto_drafts(target.path, registry)
     if chosen == "auto" and not names:
         explain_no_draft(target, reporter)
     elif optional or (chosen == "auto" and not own and names[0] in registry.models):

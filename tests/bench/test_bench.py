@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -53,7 +54,8 @@ def test_check_tells_a_sibling_from_a_stranger(parrot, tmp_path):
 
 def test_check_with_no_draft_named_tries_lookup_and_the_shallow_target(parrot):
     report = output("models", "check", parrot("la di da ", endless=True), *QUICK)
-    assert "\nlookup: " in report and "\nshallow: " in report
+    verdicts = report.partition("Each draft alone")[0]  # They come before the table.
+    assert re.findall(r"(?m)^(\S+), [\d.]+×: ", verdicts) == ["lookup", "shallow"]
 
 
 def test_the_verdict_follows_the_figures():

@@ -1,6 +1,9 @@
 """Drafting across vocabularies, with real tokenizers and a draft that knows the whole text."""
 
+import re
 from functools import cache
+from itertools import permutations
+from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
@@ -12,6 +15,8 @@ from specchat.decoding.contracts import Ask
 from specchat.decoding.sampling import Sampler, Sampling
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.foreign import ForeignDrafter
+from specchat.models.registry import load_registry
+from specchat.models.store import Store
 from specchat.runtime.pair import Pair
 from specchat.runtime.scheduler import Job, Scheduler
 from specchat.settings.options import Choice, Settings
@@ -21,7 +26,7 @@ from tests.support.models.vocabulary import ALPHABET, BYTES
 from tests.support.simulation import run
 
 TEXTS = {
-    "prose": "The lighthouse keeper counted 1024 ships. The keepers light the house.\n\nThey count.",
+    "prose": "The lighthouse keeper counted 1024 ships. She lights the lamp.\n\nThey don't count.",
     "code": "def count(ships):\n    for ship in ships:\n        light(ship)\n    return ships\n",
     "characters": "灯台守は船を数えた。 Il a compté 🚢🚢 navires, 灯台の船。",
 }
@@ -29,28 +34,31 @@ GREEDY = Sampler(Sampling(), seed=0)
 
 
 @cache
-def trained(kind, merges):
-    """A BPE tokenizer for `TEXTS`. With few merges it cuts words and characters apart."""
-    inner = Trained(models.BPE())
-    if kind == "bytes":
-        inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-        alphabet = list(ALPHABET.values())
-    else:  # As SentencePiece: whole characters, and a space in front of the text.
-        inner.normalizer = normalizers.Prepend(" ")
-        inner.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
-        alphabet = sorted({*"".join(TEXTS.values()).replace(" ", "▁")})
-    size = len(alphabet) + merges
-    trainer = trainers.BpeTrainer(
-        vocab_size=size, initial_alphabet=alphabet, max_token_length=6, show_progress=False
+def sentencepiece():
+    """As Llama 2's: a space in front of the text, and single bytes for characters that it lacks."""
+    inner = Trained(models.BPE(byte_fallback=True))
+    inner.normalizer = normalizers.Prepend(" ")
+    inner.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
+    spare = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
+    trainer = trainers.BpeTrainer(vocab_size=3000, special_tokens=[*spare], show_progress=False)
+    words = (word for topic in topics.values() for word in re.findall(r" ?\w+| ?[^\w\s]+", topic))
+    inner.train_from_iterator(words, trainer)
+    texts = map(inner.id_to_token, range(inner.get_vocab_size()))
+    pieces = [spare.get(text) or text.replace("▁", " ").encode() for text in texts]
+    return Tokenizer(lambda text, _: inner.encode(text).ids, pieces, {}, frozenset())
+
+
+@cache
+def tokenizer_of(name):
+    if name == "sentencepiece":
+        return sentencepiece()
+    inner = Trained.from_file(
+        f"{Store().obtain(load_registry().models[name], 'pytorch')}/tokenizer.json"
     )
-    inner.train_from_iterator(TEXTS.values(), trainer)
     byte_of = {letter: byte for byte, letter in ALPHABET.items()}
-    pieces = [
-        bytes(map(byte_of.get, text)) if kind == "bytes" else text.replace("▁", " ").encode()
-        for text in map(inner.id_to_token, range(inner.get_vocab_size()))
-    ]
-    spare = [] if kind == "bytes" else BYTES[128:]
-    return Tokenizer(lambda text, _: inner.encode(text).ids, pieces + spare, {}, frozenset())
+    texts = map(inner.id_to_token, range(inner.get_vocab_size()))
+    pieces = [bytes(map(byte_of.get, text)) for text in texts]
+    return Tokenizer(lambda text, _: inner.encode(text).ids, pieces, {}, frozenset())
 
 
 class Knowing(PrefixCache):
@@ -87,11 +95,11 @@ def agreement(own, target, text):
 
 
 @pytest.mark.parametrize("text", TEXTS)
-@pytest.mark.parametrize("kinds", [("bytes", "bytes"), ("bytes", "spaces"), ("spaces", "bytes")])
-@pytest.mark.parametrize("merges", [(45, 90), (90, 45)], ids=["finer draft", "coarser draft"])
-def test_a_draft_that_knows_the_text_is_right_however_either_cuts_it(text, kinds, merges):
-    own, target = map(trained, kinds, merges)
-    assert own.pieces != target.pieces
+@pytest.mark.parametrize(
+    "names", [*permutations(["smollm2-135m", "gpt2", "sentencepiece"], 2)], ids=" for ".join
+)
+def test_a_draft_that_knows_the_text_is_right_however_either_cuts_it(real_models, text, names):
+    own, target = map(tokenizer_of, names)
     assert agreement(own, target, TEXTS[text]) > 0.85
 
 
@@ -121,7 +129,7 @@ def test_a_word_in_two_pieces_is_one_guess_and_a_batch_shares_its_passes():
 
 def test_real_vocabularies_give_plain_replies_with_a_grammar_and_in_a_batch(real_models):
     schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-    prompts = ("Name the planets.", "Repeat this: 灯台 🚢 灯台 🚢", "Where is Big Ben? Use JSON.")
+    prompts = ("Why is Mars red?", "Repeat this: 灯台 🚢 灯台 🚢", "Where is Big Ben? Use JSON.")
     with Pair(Choice("smollm2-135m:q4_0", "gpt2", 3, False, ctx_size=256, slots=3)) as pair:
         settings = Settings(temp=0.7, seed=1, max_tokens=24)
         shaped = settings.with_value("schema", schema, "schema")

@@ -90,8 +90,11 @@ def test_without_the_hub_the_reply_goes_on_after_one_line(bare_file, hub, paired
     assert reply("-m", model)[0]
 
 
-def test_pull_fetches_the_draft_of_a_bare_file(bare_file):
+def test_show_names_and_pull_fetches_the_draft_of_a_bare_file(bare_file):
+    before = command.as_json("models", "show", bare_file)
     command.output("models", "pull", bare_file)
+    after = command.as_json("models", "show", bare_file)
+    assert (before["draft"], before["draft_path"]) == ("chick", None) and after["downloaded"]
     assert reply("-m", bare_file, "--offline") == (True, [])
 
 

@@ -76,6 +76,13 @@ def test_sources_are_told_apart(terminal, parrot):
     assert not row[0].underscore and any(row[x].underscore for x in range(10, 40))
 
 
+def test_a_draft_that_stays_paused_is_explained_once(terminal, parrot):
+    models = "-m", parrot("la di da ", endless=True), "--draft", parrot("fee fi ", endless=True)
+    for told in (True, False):
+        screen = terminal("generate", *models, "--no-lookup", "--max-tokens", 400, "hi")
+        assert screen.finish() == 0 and ("was paused" in screen.text) == told
+
+
 def test_no_color_a_dumb_terminal_and_no_panel(shown):
     assert COLOUR.search(shown(MARKDOWN).raw)
     assert not COLOUR.search(shown(MARKDOWN, NO_COLOR="1").raw)

@@ -1,6 +1,6 @@
 """Record the target's replies, the drafters' guesses along them, and this machine's costs.
 
-python scripts/measure/pacer/record.py FILE [--model smollm2] [--prompts FILE] [--max-tokens N]
+python scripts/measure/pacer/record.py FILE [--model smollm2] [--prompts FILE] [--temp 0]
 
 `limits.py` and `ablation.py` replay the file, with no model loaded.
 """
@@ -8,11 +8,11 @@ python scripts/measure/pacer/record.py FILE [--model smollm2] [--prompts FILE] [
 import argparse
 import pickle
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 from replay import Machine, Recording, Trace
 
 from specchat.backends.cache import PrefixCache
@@ -23,6 +23,7 @@ from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.lookup import LookupDrafter
+from specchat.runtime.drafts import LoadedDraft
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Choice, Settings
 
@@ -37,19 +38,28 @@ def record(kind: str, request: Request, reply: list[int], model: Drafter) -> Tra
     return Trace(kind, replace(request, stop=(), rules=(), heal=b""), reply, modelled, looked_up)
 
 
-def measure(pair: Pair, prompt: Sequence[int]) -> Machine:
-    draft = pair.load_draft(pair.draft)
-    assert draft is not None and isinstance(draft.context, PrefixCache)
-    passes, tokens = pass_costs(pair, prompt, repeats=5), as_tokens(prompt)
-    times: dict[int, list[float]] = {1: [], 32: []}
-    for width in [1] * 15 + [32] * 5:
+def measure(pair: Pair, trace: Trace, draft: LoadedDraft) -> Machine:
+    """Steps are timed along a reply, between plain passes, so the caches are as cold as in use."""
+    request, origin = trace.request, len(trace.request.prompt)
+    sequence = as_tokens([*request.prompt, *trace.reply])
+    sampler, clocks = Sampler(request.sampling, request.seed, origin), []
+    for end in range(origin, len(sequence)):
         started = time.perf_counter()
-        draft.context.score([Feed(tokens, [prompt[len(times[width])]] * (width - 1), rows=1)])
-        times[width].append((time.perf_counter() - started) / passes[1])
-    step = median(times[1])
-    return Machine(
-        {n: s / passes[1] for n, s in passes.items()}, step, (median(times[32]) - step) / 31
-    )
+        pair.context.score([Feed(sequence[:end])])
+        between = time.perf_counter()
+        draft.drafter.propose([Ask(sequence[:end], (), sampler)])
+        clocks.append((between - started, time.perf_counter() - between))
+    # The mean, since a step across vocabularies may take several passes of the draft model.
+    plain, step = np.mean(clocks[1:], axis=0).tolist()
+    assert isinstance(draft.context, PrefixCache)
+    reading = []
+    for width in [1, 32] * 5:
+        started = time.perf_counter()
+        draft.context.score([Feed(as_tokens([1] * 32), [2] * (width - 1), rows=1)])
+        reading.append(time.perf_counter() - started)
+    read = (median(reading[1::2]) - median(reading[::2])) / 31
+    passes = pass_costs(pair, request.prompt, repeats=5)
+    return Machine({n: s / passes[1] for n, s in passes.items()}, step / plain, read / plain)
 
 
 def main() -> None:
@@ -62,17 +72,22 @@ def main() -> None:
     parser.add_argument("--backend", choices=["llamacpp", "pytorch"])
     parser.add_argument("--prompts", type=Path)
     parser.add_argument("--max-tokens", type=int)
+    parser.add_argument("--temp", type=float, default=0)
+    parser.add_argument("--think", choices=["on", "off"])
     options = parser.parse_args()
     with Pair(Choice(options.model, options.draft, backend=options.backend)) as pair:
         draft, traces = pair.load_draft(pair.draft), []
         if draft is None or not isinstance(draft.context, PrefixCache):
             raise SystemExit("Name a draft model. A head's guesses cannot be recorded this way.")
-        for case in read_cases(options.prompts) if options.prompts else own_cases():
-            request = case.request(pair, Settings(max_tokens=options.max_tokens))
+        settings = Settings(max_tokens=options.max_tokens, temp=options.temp, think=options.think)
+        for seed, case in enumerate(
+            read_cases(options.prompts) if options.prompts else own_cases()
+        ):
+            request = case.request(pair, replace(settings, seed=seed))
             reply = run_once(pair, request, Mode(pair.draft), cold=False).tally.tokens
             traces += [record(case.kind, request, reply, draft.drafter)] if len(reply) > 1 else []
-        prompts = sorted((trace.request.prompt for trace in traces), key=len)
-        machine = measure(pair, prompts[len(prompts) // 2])
+        typical = sorted(traces, key=lambda trace: len(trace.request.prompt) + len(trace.reply))
+        machine = measure(pair, typical[len(typical) // 2], draft)
         recording = Recording(traces, machine, pair.tokenizer.pieces, pair.tokenizer.ends)
     options.file.write_bytes(pickle.dumps(recording))
 
