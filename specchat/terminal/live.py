@@ -64,8 +64,8 @@ class Live:
 
         def leave() -> None:
             erase, self._drawn = self._erasure, False
+            modes.close()  # First, so that whoever sees the cursor can type.
             os.write(self._stream.fileno(), (erase + _WRAP + _SHOW_CURSOR).encode())
-            modes.close()
 
         with around_suspension(leave, enter):
             try:

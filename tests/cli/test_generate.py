@@ -45,6 +45,8 @@ def test_a_prediction_is_drafted_from(real_models, tmp_path):
     options = (
         "-m",
         "smollm2-135m:f32",
+        "--draft",
+        "lookup",
         "--temp",
         0,
         "--max-tokens",

@@ -85,7 +85,7 @@ def test_regen_compare_draft_and_stats(terminal, real_models):
     assert "×, measured" in compared and "The texts are the same." in compared
     assert chat.enter("/draft none").endswith("no draft")
     assert "nothing drafted" in chat.enter("Go on.")
-    assert chat.enter("/draft auto").endswith("by lookup")
+    assert chat.enter("/draft auto").endswith("by smollm2-135m and lookup")
 
 
 def test_commands_that_change_the_conversation(chat, parrot, tmp_path):
