@@ -101,17 +101,19 @@ def edits():
 
 def test_no_edit_task_is_done_by_leaving_the_file_alone(edits):
     tasks = [task for half in ("development", "held_back") for task in edits["read_tasks"](half)]
-    assert len(tasks) == 45 and not any(task.done_by(task.text) for task in tasks)
+    assert len(tasks) == 81 and not any(task.done_by(task.text) for task in tasks)
+    assert not any(task.harmed_by(task.text) for task in tasks)
 
 
 @pytest.mark.parametrize(
     ("reply", "outcome"),
     [
-        ("b = 1\nprint(b)\n```", "right"),
-        ("b = 1\nprint(a)\n```", "wrong, undone"),
-        ("b = 1\nprint(b\n```", "refused"),
+        ("a = 2\nb = 1\n```", "right"),
+        ("a = 3\nb = 1\n```", "wrong"),
+        ("a = 2\nb = 2\n```", "harmful"),
+        ("a = (2\nb = 1\n```", "not written"),
     ],
 )
 def test_the_edit_script_says_what_became_of_the_file(edits, parrot, reply, outcome):
-    task = edits["Task"]("a.py", "a = 1\nprint(a)\n", "Rename a.", {"a =": "b =", "(a)": r"\(b\)"})
+    task = edits["Task"]("a.py", "a = 1\nb = 1\n", "Raise it.", {"a = 1": "a = 2"})
     assert edits["attempt"](task, ["--model", str(parrot(reply))])[0] == outcome

@@ -4,19 +4,26 @@ python scripts/measure/edits.py development|held_back [OPTION FOR specchat edit 
 
 A task in edit_tasks/ is an instruction and its `changes`: pairs of a text that stands in
 the file, and a regular expression for what must stand there afterwards. All else must stay as it
-was, but for blank lines and spaces at the ends of lines. The tasks are model-labelled.
-Tune on the development tasks only.
+was, but for blank lines and spaces at the ends of lines. A file is given as `text`, or is one that
+is `installed` with Python or a package. The tasks are model-labelled. Tune on the development
+tasks only.
+
+A write is "wrong" if it misses the pattern, and "harmful" if it also loses or changes a line that
+none of the `changes` touches. The diff of either is printed.
 """
 
+import difflib
 import re
 import subprocess
 import sys
 import tempfile
 import time
 import tomllib
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 SPECCHAT = [sys.executable, "-m", "specchat"]
 
@@ -29,21 +36,40 @@ class Task:
     changes: dict[str, str]
 
     def done_by(self, result: str) -> bool:
-        parts = re.split(f"({'|'.join(map(re.escape, self.changes))})", _tidy(self.text))
         pattern = "".join(
             f"(?:{self.changes[part]})" if changed % 2 else re.escape(part)
-            for changed, part in enumerate(parts)
+            for changed, part in enumerate(self._parts)
         )
         return bool(re.fullmatch(pattern, _tidy(result)))
+
+    def harmed_by(self, result: str) -> bool:
+        marked = "".join(
+            re.sub(".+", "\0", part) if changed % 2 else part
+            for changed, part in enumerate(self._parts)
+        )
+        left = iter(_tidy(result).split("\n"))
+        return not all(line in left for line in marked.split("\n") if "\0" not in line)
+
+    @property
+    def _parts(self) -> list[str]:
+        """Text that must stay and text that must change, in turns."""
+        return re.split(f"({'|'.join(map(re.escape, self.changes))})", _tidy(self.text))
 
 
 def read_tasks(half: str) -> list[Task]:
     path = Path(__file__).with_name("edit_tasks") / f"{half}.toml"
     return [
-        Task(file["name"], file["text"], task["instruction"], dict(task["changes"]))
+        Task(*_name_and_text(file), task["instruction"], dict(task["changes"]))
         for file in tomllib.loads(path.read_text("utf-8"))["files"]
         for task in file["tasks"]
     ]
+
+
+def _name_and_text(file: dict[str, Any]) -> tuple[str, str]:
+    if "installed" not in file:
+        return file["name"], file["text"]
+    path = next(filter(Path.is_file, (Path(folder, file["installed"]) for folder in sys.path)))
+    return path.name, path.read_text("utf-8")
 
 
 def _tidy(text: str) -> str:
@@ -57,14 +83,19 @@ def attempt(task: Task, options: list[str]) -> tuple[str, float]:
         path.write_text(task.text, "utf-8")
         started = time.perf_counter()
         edit = [*SPECCHAT, "edit", str(path), task.instruction, "--write", *options]
-        failed = subprocess.run(edit, capture_output=True).returncode
+        ended = subprocess.run(edit, capture_output=True, text=True)
         seconds, result = time.perf_counter() - started, path.read_text("utf-8")
         if result == task.text:
-            return "refused" if failed else "unchanged", seconds
+            print(ended.stderr, end="", file=sys.stderr)
+            return "not written" if ended.returncode == 1 else f"exit {ended.returncode}", seconds
         subprocess.run([*SPECCHAT, "undo", str(path)], capture_output=True)
+        if path.read_text("utf-8") != task.text:
+            return "not undone", seconds
         if task.done_by(result):
             return "right", seconds
-        return "wrong, undone" if path.read_text("utf-8") == task.text else "wrong, lost", seconds
+        diff = difflib.unified_diff(task.text.splitlines(True), result.splitlines(True), n=1)
+        sys.stderr.writelines([*diff][2:])
+        return "harmful" if task.harmed_by(result) else "wrong", seconds
 
 
 def main() -> None:
@@ -74,11 +105,10 @@ def main() -> None:
     for task in read_tasks(sys.argv[1]):
         outcome, seconds = attempt(task, sys.argv[2:])
         results.append((outcome, seconds))
-        print(f"{outcome:14} {seconds:5.1f} s  {task.name}: {task.instruction}", flush=True)
+        print(f"{outcome:12} {seconds:5.1f} s  {task.name}: {task.instruction}", flush=True)
     outcomes, times = zip(*results, strict=True)
-    print(
-        f"{outcomes.count('right')} of {len(results)} right, in a median of {median(times):.1f} s"
-    )
+    print(*(f"{count} {outcome}" for outcome, count in Counter(outcomes).most_common()), sep=", ")
+    print(f"A median of {median(times):.1f} s, and {sum(times):.0f} s in all")
 
 
 if __name__ == "__main__":
