@@ -1,16 +1,19 @@
 """Streams whose reply belongs in a file: a completion, and an edit."""
 
 from functools import cached_property
+from typing import Unpack
 
+from specchat.api.options import DraftOptions
 from specchat.api.stream import Stream
-from specchat.decoding.events import Request
+from specchat.decoding.events import Request, Round, Span, Status
+from specchat.decoding.tally import Tally
 from specchat.errors import UsageError, UserError
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
 from specchat.tasks.completion import Completion
-from specchat.tasks.edit import Edit, patch, respelled_lines, rewritten
-from specchat.tasks.syntax.harm import syntax_broken, text_lost
+from specchat.tasks.edit import Edit, patch, respelled_lines, written_body
+from specchat.tasks.editing.rewrite import Rewrite
 
 
 class CompletionStream(Stream):
@@ -50,21 +53,31 @@ class EditStream(Stream):
         self._originals = respelled_lines(pair.tokenizer, edit.selection.body)
 
     @cached_property
-    def new_text(self) -> str:
-        """The whole text after the edit. A rewrite that was cut short raises `UserError`."""
+    def rewrite(self) -> Rewrite:
+        """One that was cut short raises `UserError`."""
         self.result()
         edit = self._edit
-        return rewritten(self.pair, edit.selection, self.tally, edit, self._originals)
+        return edit.judged(written_body(self.pair, edit.selection, self.tally, self._originals))
+
+    @property
+    def new_text(self) -> str:
+        """The whole text after the edit, without the changes that are held back."""
+        return self.rewrite.new_text
+
+    @property
+    def held_back(self) -> list[str]:
+        """Which of the model's changes were not asked for, in sentences for the user."""
+        return self.rewrite.held_back
 
     @property
     def text_lost(self) -> str | None:
-        """Why the rewrite looks like a fragment or a remark, if it does."""
-        return text_lost(self._edit.selection.body, self.text)
+        """Why the rewrite should not be written, as when it is a fragment or a remark."""
+        return self.rewrite.harm
 
     @property
     def syntax_broken(self) -> str | None:
-        """Why the text no longer parses, if it is Python, JSON or TOML and did before."""
-        return syntax_broken(self._edit.name, self._edit.text, self.new_text)
+        """Why the text no longer parses, if it did before."""
+        return self.rewrite.syntax_broken
 
     def patch(self) -> bytes:
         """The change to the file, as `git apply` takes it in the current folder."""
@@ -72,13 +85,38 @@ class EditStream(Stream):
 
     def write(self, force: bool = False) -> None:
         """Apply the edit, unless it does harm and is not forced. `specchat undo` takes it back."""
-        file, text = _on_disk(self._file), self.new_text
-        if not force and (harm := self.text_lost or self.syntax_broken):
-            raise UserError(
-                f"The rewrite {harm}, so {file.path} was not changed. "
-                "Reword the instruction, or add --force."
-            )
-        file.rewrite(text)
+        file = _on_disk(self._file)
+        if not force:
+            refuse_harm(self.rewrite, file)
+        file.rewrite(self.new_text)
+
+
+class RenameStream(EditStream):
+    """An edit that the parser has made. It has one round, with the text and no tokens."""
+
+    def __init__(self, pair: Pair, settings: Settings, edit: Edit, file: TextFile | None) -> None:
+        assert edit.renamed is not None
+        self.pair, self.settings, self.request = pair, settings, Request(())
+        self.tally, self.rewrite = Tally(self.request), edit.renamed
+        self._edit, self._file, self._events = edit, file, iter([renaming_round(edit)])
+
+    def again(self, **options: Unpack[DraftOptions]) -> "RenameStream":
+        return RenameStream(self.pair, self.settings, self._edit, self._file)
+
+
+def renaming_round(edit: Edit) -> Round:
+    assert edit.renamed is not None
+    rows, margin = edit.renamed.new_text.split("\n"), edit.selection.margin
+    text = "\n".join(rows[n].removeprefix(margin) for n in edit.selection.rows)
+    return Round((), (Span(text, None),), (), Status.PLAIN, 0, 0, 0, 0, finish_reason="stop")
+
+
+def refuse_harm(rewrite: Rewrite, file: TextFile) -> None:
+    if harm := rewrite.harm or rewrite.syntax_broken:
+        raise UserError(
+            f"The rewrite {harm}, so {file.path} was not changed. "
+            "Reword the instruction, or add --force."
+        )
 
 
 def _on_disk(file: TextFile | None) -> TextFile:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Self, TypeAlias, Unpack
 
-from specchat.api.files import CompletionStream, EditStream
+from specchat.api.files import CompletionStream, EditStream, RenameStream
 from specchat.api.options import FilePath, LoadOptions, ReplyOptions, with_options
 from specchat.api.stream import Stream
 from specchat.decoding.events import Request
@@ -143,6 +143,8 @@ class LLM:
         old, file = self._text_of(text, settings)
         edit = Edit.of(old, instruction, name or (file.path.name if file else ""), lines)
         others = self._files(context, settings)
+        if edit.renamed:
+            return RenameStream(self.pair, settings, edit, file)
         request = edit_request(self.pair, settings, edit.selection, instruction, edit.name, others)
         return EditStream(self.pair, settings, request, edit, file)
 

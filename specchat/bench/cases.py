@@ -12,6 +12,7 @@ from specchat.errors import UserError
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Settings
 from specchat.storage.files import Notice, read_file
+from specchat.tasks.edit import edit_request, select
 
 DEFAULT_LENGTH = 96
 
@@ -32,8 +33,8 @@ class Case:
         llm = LLM(pair, settings)
         if self.task == "complete":  # A block can be too short to time.
             return llm.complete(self.text, whole_block=False).request
-        if self.task == "edit":
-            return llm.edit(self.text, self.instruction, lines=":", name="code.py").request
+        if self.task == "edit":  # `llm.edit` would give a renaming to the parser.
+            return edit_request(pair, settings, select(self.text), self.instruction, "code.py")
         return llm.generate(self.text).request
 
 

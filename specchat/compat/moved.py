@@ -44,7 +44,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tasks.settings": ("settings.options", "settings.sources"),
     "tasks.values": ("settings.values",),
     "terminal.dashboard": ("cli.actions.dashboard",),
-    "terminal.diff": ("cli.actions.edit",),
+    "terminal.diff": ("terminal.hunks",),
     "terminal.display": ("compat.adapters:show_reply",),
     "terminal.editor": ("terminal.editor.editor",),
     "terminal.library": ("cli.actions.models",),

@@ -16,16 +16,12 @@ from specchat.settings.defaults import CODE_TEMP
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile, lines_of
 from specchat.tasks.chat import reply_request, with_system
-from specchat.tasks.edit_prompt import (
-    example_turns,
-    fence_for,
-    known_start,
-    opening_line,
-    task_turn,
-)
-from specchat.tasks.syntax.definitions import Definition, named_definition
-from specchat.tasks.syntax.harm import text_lost
-from specchat.tasks.syntax.unasked import without_unasked
+from specchat.tasks.edit_prompt import example_turns, fence_for, opening_line, task_turn
+from specchat.tasks.editing.instruction import Intent, Renaming, named_definition
+from specchat.tasks.editing.judge import judge
+from specchat.tasks.editing.rename import renamed
+from specchat.tasks.editing.rewrite import Rewrite
+from specchat.tasks.syntax.definitions import Definition, definitions
 from specchat.text.tokenizer import Tokenizer
 
 _ROOM_TO_GROW = 256  # Tokens that a rewrite may add, beyond any share of the original.
@@ -47,6 +43,11 @@ class Selection:
     @property
     def fence(self) -> str:
         return fence_for(self.body)
+
+    @property
+    def rows(self) -> range:
+        first = self.above.count("\n")
+        return range(first, first + self.body.count("\n") + 1)
 
 
 def select(text: str, lines: str | None = None) -> Selection:
@@ -82,6 +83,8 @@ class Edit:
     selection: Selection
     named: Definition | None
     """Set if the instruction, and not the user's `lines`, picked the selection."""
+    renamed: Rewrite | None = None
+    """Set if the instruction is a renaming, which needs no model."""
 
     @classmethod
     def of(cls, text: str, instruction: str, name: str, lines: str | None = None) -> "Edit":
@@ -89,9 +92,31 @@ class Edit:
             raise UsageError(
                 'The instruction is empty. Say what to change, as in "Add type hints."'
             )
-        named = None if lines else named_definition(text, instruction, name)
+        every = definitions(name, text)
+        asked = Renaming.of(instruction, name, every)
+        named = asked.inside if asked else named_definition(instruction, every)
+        named = None if lines else named
         selection = select(text, f"{named.first}:{named.last}" if named else lines)
-        return cls(text, instruction, name, selection, named)
+        done = renamed(name, text, asked, selection.rows) if asked else None
+        return cls(text, instruction, name, selection, named, done)
+
+    def judged(self, body: str) -> Rewrite:
+        """`body` is a model's rewrite of the selection."""
+        selection = self.selection
+        if not Intent.of(self.instruction).about_layout:
+            body = _with_tabs_of(selection.body, body)
+        rows = slice(selection.rows.start, -selection.below.count("\n") or None)
+        return judge(self.name, self.text, selection.replaced_by(body), self.instruction, rows)
+
+
+def _with_tabs_of(old: str, new: str) -> str:
+    """A file keeps its tabs as it keeps its line ends. Models tend to indent with spaces."""
+    indents = re.findall(r"(?m)^ +(?=[^\s*])", new)
+    had_only_tabs = set(re.findall(r"(?m)^(\t|  )", old)) == {"\t"}
+    if not (had_only_tabs and indents) or re.search(r"(?m)^\t", new):
+        return new
+    unit = min(indents)
+    return re.sub(rf"(?m)^(?:{unit})+", lambda indent: indent[0].replace(unit, "\t"), new)
 
 
 def edit_request(
@@ -110,8 +135,7 @@ def edit_request(
         settings = replace(settings, temp=CODE_TEMP)
     settings = replace(settings, schema=None, regex=None, format="text")
     reference = pair.tokenizer.encode_inner(f"{selection.body}\n{selection.fence}")
-    start = known_start(selection.body, instruction)
-    opening = opening_line(name, selection.body) + start
+    opening = opening_line(name, selection.body)
     for examples in (example_turns(), []):  # Where room is short, the user's text comes first.
         messages = with_system(settings.system_prompt, [*examples, task])
         request = reply_request(pair, settings, messages, opening, enable_thinking=False)
@@ -123,7 +147,7 @@ def edit_request(
     return replace(
         request,
         reference=reference,
-        rules=[*request.rules, partial(_ClosingFence, selection.fence, start)],
+        rules=[*request.rules, partial(_ClosingFence, selection.fence)],
         max_tokens=settings.max_tokens or _longest_rewrite(reference),
     )
 
@@ -136,31 +160,26 @@ def respelled_lines(tokenizer: Tokenizer, text: str) -> dict[str, str]:
     return {new: old for new, old in spelled.items() if new not in rows}
 
 
-def rewritten(
-    pair: Pair,
-    selection: Selection,
-    tally: Tally,
-    edit: Edit | None = None,
-    originals: Mapping[str, str] | None = None,
-) -> str:
-    """The whole file's new text. Only the closing fence shows that a rewrite is complete.
+def rewritten(pair: Pair, selection: Selection, tally: Tally) -> str:
+    """The whole file, with the model's text in the place of the selection."""
+    originals = respelled_lines(pair.tokenizer, selection.body)
+    return selection.replaced_by(written_body(pair, selection, tally, originals))
 
-    Given the selection's `respelled_lines` as `originals`, this works after the pair has closed.
+
+def written_body(
+    pair: Pair, selection: Selection, tally: Tally, originals: Mapping[str, str]
+) -> str:
+    """The model's text. Only the closing fence shows that it is complete.
+
+    `originals` are the selection's `respelled_lines`, so this works after the pair has closed.
     """
-    tokenizer = pair.tokenizer
-    if originals is None:
-        originals = respelled_lines(tokenizer, selection.body)
-    start = known_start(selection.body, edit.instruction) if edit else ""
-    after = (start + tokenizer.decode(tally.tokens)).removeprefix(tally.text)
+    after = pair.tokenizer.decode(tally.tokens).removeprefix(tally.text)
     if not re.match(rf"\n{selection.fence}`*[ \t]*(\n|$)", after):
         raise UserError(
             f"The rewrite was cut short after {len(tally.tokens)} tokens, so nothing was changed. "
             + _why_cut_short(pair, tally, after)
         )
-    body = "\n".join(originals.get(row, row) for row in tally.text.split("\n"))
-    if edit and not text_lost(selection.body, body):  # A fragment is shown for what it is.
-        body = without_unasked(selection.body, body, edit.instruction, edit.name)
-    return selection.replaced_by(body)
+    return "\n".join(originals.get(row, row) for row in tally.text.split("\n"))
 
 
 def _too_long(tokens: str, capacity: int, with_context: bool) -> UserError:
@@ -191,12 +210,11 @@ def _longest_rewrite(original: Sequence[int]) -> int:
 class _ClosingFence:
     """Ends before the fence that closes the rewrite. Blocks that open inside it close first."""
 
-    def __init__(self, fence: str, start: str = "") -> None:
-        """`start` is the part of the rewrite that the prompt has given."""
-        self._fence, self._start, self._held, self._inner_blocks = fence, start, "", 0
+    def __init__(self, fence: str) -> None:
+        self._fence, self._held, self._inner_blocks = fence, "", 0
 
     def feed(self, text: str) -> tuple[str, bool]:
-        shown, text, self._start = "", self._start + text, ""
+        shown = ""
         for char in text:
             if char == "\n":
                 if self._closes() and not self._inner_blocks:

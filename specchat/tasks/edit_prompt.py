@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from specchat.storage.files import TextFile
-from specchat.tasks.syntax.definitions import renaming
 from specchat.text.template import Message
 
 _LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rust", "txt": "text"}
@@ -16,9 +15,9 @@ _LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rus
 _EXAMPLES = (
     (
         "a.py",
-        "def area(w, h):\n    tmp = w * h\n    print(tmp)\n    return tmp",
-        "Rename tmp to size.",
-        "def area(w, h):\n    size = w * h\n    print(size)\n    return size",
+        "def area(w, h):\n    size = w * h\n    log(size)\n    return size\n\n\nshow(area(2, 3))",
+        "Remove the log call.",
+        "def area(w, h):\n    size = w * h\n    return size\n\n\nshow(area(2, 3))",
     ),
     (
         "a.py",
@@ -44,8 +43,6 @@ def example_turns() -> list[Message]:
 
 
 def task_turn(name: str, text: str, instruction: str, context: Sequence[TextFile] = ()) -> Message:
-    if names := renaming(instruction):
-        instruction = f"Replace every `{names[0]}` with `{names[1]}`."
     others = "".join(
         f"{file.path.name}, for reference only:\n{_block(file.path.name, file.text.rstrip())}\n\n"
         for file in context
@@ -55,22 +52,6 @@ def task_turn(name: str, text: str, instruction: str, context: Sequence[TextFile
         f"{others}Code before the commit:\n{_block(name, text)}\n\n"
         f"Commit message: {instruction.strip()}\n\nShow the code after the commit.",
     )
-
-
-def known_start(text: str, instruction: str) -> str:
-    """How a renaming's rewrite must begin: with the text up to the new name's definition.
-
-    Left to itself, a small model often copies past the definition, and renames only the uses.
-    """
-    names = renaming(instruction)
-    first = names and re.search(rf"\b{names[0]}\b", text)
-    if not (names and first):
-        return ""
-    line = text[: first.start()].rpartition("\n")[2]
-    # In a string, a comment, an import or an attribute, the word may be another thing's name.
-    if re.search(r"""["'`/*]|#(?!define)|\b(?:import|from|use)\b|\.$""", line):
-        return ""
-    return text[: first.start()] + names[1]
 
 
 def fence_for(text: str) -> str:

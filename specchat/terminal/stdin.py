@@ -1,4 +1,4 @@
-"""Reads from stdin: piped text, and a yes or a no."""
+"""Reads from stdin: piped text, and answers to questions."""
 
 import os
 import stat
@@ -42,16 +42,21 @@ def can_ask() -> bool:
 
 
 def confirmed(question: str) -> bool:
-    """Anything but a yes is a no. Keys typed before the question do not answer it."""
+    """Anything but a yes is a no."""
+    return answer_to(f"{question} [y/N]") in ("y", "yes")
+
+
+def answer_to(question: str) -> str | None:
+    """In lower case, or None after Ctrl-D. Keys typed before the question do not answer it."""
     if sys.platform != "win32":
         import termios
 
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    print(f"{one_line(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    print(f"{one_line(question)} ", end="", file=sys.stderr, flush=True)
     answer = b""
     try:
         answer = sys.stdin.buffer.readline()
     finally:
         if not answer.endswith(b"\n"):
             print(file=sys.stderr)
-    return answer.strip().lower() in (b"y", b"yes")
+    return answer.decode(errors="replace").strip().lower() if answer else None

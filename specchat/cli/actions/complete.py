@@ -11,7 +11,7 @@ from specchat.settings.options import Settings
 from specchat.storage.files import new_file
 from specchat.tasks.completion import cursor_offset
 from specchat.tasks.recall import remember_completion
-from specchat.tasks.syntax.harm import syntax_broken
+from specchat.tasks.syntax.parsing import syntax_broken
 from specchat.terminal.output import can_redraw, say
 from specchat.terminal.stdin import piped_text
 

@@ -1,21 +1,22 @@
 """`specchat edit`. Input is checked before any model is loaded."""
 
-import difflib
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from rich.text import Text
-
-from specchat.api.files import EditStream
+from specchat.api.files import refuse_harm, renaming_round
 from specchat.cli.actions.steps import load, read, reply, report_written
+from specchat.decoding.events import Request
+from specchat.decoding.tally import Tally
+from specchat.errors import UserError
 from specchat.settings.options import Settings
-from specchat.tasks.edit import Edit, select
-from specchat.terminal.output import console_for, print_json, say
-from specchat.terminal.stdin import can_ask, confirmed
-from specchat.text.visible import one_line
-
-_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+from specchat.storage.files import TextFile
+from specchat.tasks.edit import Edit, patch, select
+from specchat.tasks.editing.rewrite import Rewrite
+from specchat.terminal.hunks import chosen_text, print_diff
+from specchat.terminal.output import print_json, say
+from specchat.terminal.stdin import can_ask
 
 
 def edit(
@@ -34,46 +35,60 @@ def edit(
     plan = Edit.of(file.text, instruction, path.name, lines)
     if (named := plan.named) and sys.stderr.isatty() and plan.selection != select(file.text):
         say(f"Editing {named.name}, lines {named.first} to {named.last}. --lines : takes all.")
-    with load(settings, one_reply=True) as llm:
-        llm.keep_prompts(save)
-        stream = llm.edit(file, instruction, lines=lines, context=context)
-        reply(stream, "hidden", as_json=False)
-        if as_json:  # Its text stands for all that the user named, whatever the model was shown.
-            whole = plan.selection.replaced_by(stream.text)
-            text = {"text": select(whole).body} if named and whole.strip() else {}
-            print_json(stream.tally.as_json() | text)
-        if stream.new_text == file.text:
-            say("The model changed nothing.", "")
-            return
-        if sys.stdout.isatty() and not as_json:
-            print_diff(str(path), file.text, stream.new_text)
-        elif not as_json:
-            sys.stdout.buffer.write(stream.patch())
-            sys.stdout.flush()
+    if rewrite := plan.renamed:
+        count = len(rewrite.hunks)
+        say(f"Renamed by whole words, with no model: {count} line{'s' * (count != 1)}.")
+        if as_json:
+            (tally := Tally(Request(()))).add(renaming_round(plan))
+            _print_json(plan, tally)
+    else:
+        with load(settings, one_reply=True) as llm:
+            llm.keep_prompts(save)
+            stream = llm.edit(file, instruction, lines=lines, context=context)
+            reply(stream, "hidden", as_json=False)
+            if as_json:
+                _print_json(plan, stream.tally)
+            rewrite = stream.rewrite
 
-    if write:
-        stream.write(force)
-    if harm := " and ".join(filter(None, (stream.text_lost, stream.syntax_broken))):
-        say(f"The rewrite {harm}.", "yellow")
-    if write or (not as_json and _offer(stream, path, force)):
+    if not rewrite.hunks:
+        raise UserError(f"The edit changed nothing in {path}. Reword the instruction.")
+    if force:
+        rewrite = replace(rewrite, hunks=[replace(hunk, doubt=None) for hunk in rewrite.hunks])
+    harm = " and ".join(filter(None, (rewrite.harm, rewrite.syntax_broken)))
+    asking = not (write or as_json) and can_ask()
+    if asking and (force or not rewrite.syntax_broken):
+        text = chosen_text(rewrite, str(path), force)
+    else:
+        _show(rewrite, file, as_json)
+        if write and not force:
+            refuse_harm(rewrite, file)
+        if harm:
+            say(f"The rewrite {harm}.{' To apply it even so, add --force.' * asking}", "yellow")
+        text = rewrite.new_text if write else file.text
+    if text != file.text:
+        file.rewrite(text)
         report_written(path)
 
 
-def _offer(stream: EditStream, path: Path, force: bool) -> bool:
-    """Write the edit if the user agrees to it, and say whether that happened."""
-    if not can_ask():
-        return False
-    if stream.syntax_broken and not force:
-        say("To apply it even so, add --force.", "")
-        return False
-    if agreed := confirmed(f"Apply this to {path}?"):
-        stream.write(force=True)
-    return agreed
+def _print_json(plan: Edit, tally: Tally) -> None:
+    """Its text stands for all that the user named, whatever the model was shown."""
+    whole = plan.selection.replaced_by(tally.text)
+    text = {"text": select(whole).body} if plan.named and whole.strip() else {}
+    print_json(tally.as_json() | text)
 
 
-def print_diff(name: str, old: str, new: str) -> None:
-    console = console_for(sys.stdout)
-    before, after = (text.removesuffix("\n").split("\n") for text in (old, new))
-    for number, line in enumerate(difflib.unified_diff(before, after, name, name, lineterm="")):
-        style = "bold" if number < 2 else _STYLES.get(line[0], "")
-        console.print(Text(one_line(line), style), soft_wrap=True)
+def _show(rewrite: Rewrite, file: TextFile, as_json: bool) -> None:
+    if sys.stdout.isatty() and not as_json:
+        print_diff(str(file.path), file.text, rewrite.new_text)
+    elif not as_json:
+        sys.stdout.buffer.write(patch(file, rewrite.new_text))
+        sys.stdout.flush()
+    for sentence in rewrite.held_back:
+        say(sentence, "yellow")
+    if rewrite.new_text == file.text:
+        raise UserError(
+            f"That leaves no change to {file.path}. Reword the instruction, or add --force "
+            "for all that the model wrote."
+        )
+    if rewrite.held_back:
+        say("--force takes all that the model wrote.")

@@ -26,7 +26,10 @@ def edit(
     write: Annotated[bool, typer.Option("--write", help="Apply the change unasked.")] = False,
     as_json: AsJson = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Allow a rewrite that drops text or does not parse.")
+        bool,
+        typer.Option(
+            "--force", help="Take the whole rewrite, even if it drops lines or does not parse."
+        ),
     ] = False,
     context: Annotated[
         list[Path] | None,

@@ -1,1 +1,1 @@
-"""What completions and edits know of source code: blocks, brackets, definitions and parsing."""
+"""What completions and edits know of source code. Only unfinished code is read without a parser."""

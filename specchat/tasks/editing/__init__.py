@@ -1,0 +1,1 @@
+"""What an edit may change: reading its instruction, renaming, and judging a model's rewrite."""

@@ -1,0 +1,119 @@
+"""Lines up a rewrite with its original: runs of changed lines, and the parts of each run."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from specchat.tasks.syntax.blocks import CLOSER
+from specchat.tasks.syntax.lines import Line
+
+_ALIKE = 0.5  # The share of their tokens by which two lines are versions of one.
+
+
+@dataclass(frozen=True)
+class Change:
+    """Old lines, and what stands in their place. Neither has blank lines."""
+
+    old: Sequence[Line]
+    new: Sequence[Line]
+
+    @property
+    def has_code(self) -> bool:
+        return any(line.code for line in (*self.old, *self.new))
+
+
+@dataclass(frozen=True)
+class Run(Change):
+    """All that lies between two unchanged lines. The ranges take in blank lines that changed."""
+
+    old_rows: range
+    new_rows: range
+
+
+def tokens(lines: Iterable[Line]) -> list[str]:
+    return [token for line in lines for token in re.findall(r"\w+|\S", line.text)]
+
+
+def changed_runs(old: Sequence[Line], new: Sequence[Line], first: int = 0) -> Iterator[Run]:
+    """Both start at line `first` of their files."""
+    before, after = ([line for line in side if line.text.strip()] for side in (old, new))
+    a = b = row_a = row_b = 0
+    for i, j in [*_unchanged(before, after), (len(before), len(after))]:
+        end_a = before[i].number - first if i < len(before) else len(old)
+        end_b = after[j].number - first if j < len(after) else len(new)
+        rows, others = range(row_a, end_a), range(row_b, end_b)
+        for at, rest in ((-1, slice(-1)), (0, slice(1, None))):
+            while rows and others and old[rows[at]].text == new[others[at]].text:
+                if old[rows[at]].text.strip():
+                    break
+                rows, others = rows[rest], others[rest]
+        if rows or others:
+            shifted = (range(r.start + first, r.stop + first) for r in (rows, others))
+            yield Run(before[a:i], after[b:j], *shifted)
+        a, b, row_a, row_b = i + 1, j + 1, end_a + 1, end_b + 1
+
+
+def _unchanged(old: Sequence[Line], new: Sequence[Line]) -> list[tuple[int, int]]:
+    """The places of each line that both have. A line that has become a comment is another."""
+    keys = [[(line.text, line.code) for line in side] for side in (old, new)]
+    blocks = difflib.SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks()
+    pairs = [(a + n, b + n) for a, b, size in blocks for n in range(size)]
+    # Where a dropped definition starts or ends as its neighbour does, the diff can cut it in two.
+    for at in range(1, len(pairs)):
+        (a, b), (i, j) = pairs[at - 1 : at + 1]
+        if i > a + 1 and j == b + 1 and old[a + 1].text == old[i].text:
+            pairs[at] = (a + 1, j) if CLOSER.match(old[i].text) else (i, j)
+    for at in range(len(pairs) - 1, 0, -1):
+        (a, b), (i, j) = pairs[at - 1 : at + 1]
+        if i > a + 1 and j == b + 1 and old[a].text == old[i - 1].text:
+            opens = old[i - 1].end > old[i].number or not old[a].code
+            pairs[at - 1] = (i - 1, b) if opens else (a, b)
+    return pairs
+
+
+def parts_of(change: Change) -> Iterator[Change]:
+    """Each line that has a new version, with that; and the lines between those, in groups."""
+    old, new = change.old, change.new
+    spelled, respelled = ([tokens([line]) for line in side] for side in (old, new))
+    likeness = {
+        (i, j): difflib.SequenceMatcher(None, spelled[i], respelled[j], autojunk=False).ratio()
+        for i in range(len(old))
+        for j in range(len(new))
+        if bool(old[i].code) == bool(new[j].code) and {*spelled[i]} & {*respelled[j]}
+    }
+    pairs: list[tuple[int, int]] = []
+    for (i, j), share in sorted(likeness.items(), key=lambda item: -item[1]):
+        if share >= _ALIKE and all((i - a) * (j - b) > 0 for a, b in pairs):
+            pairs.append((i, j))
+    a = b = 0
+    for i, j in [*sorted(pairs), (len(old), len(new))]:
+        parts = [*_unpaired(old[a:i], new[b:j]), Change(old[i : i + 1], new[j : j + 1])]
+        yield from (part for part in parts if part.old or part.new)
+        a, b = i + 1, j + 1
+
+
+def _unpaired(old: Sequence[Line], new: Sequence[Line]) -> Iterator[Change]:
+    """The comments that come first, the code that is replaced, and what is only dropped."""
+    a, b = (len([*takewhile(lambda line: not line.code, side)]) for side in (old, new))
+    if not a and b == len(new) and tokens(new)[:1] not in (["'"], ['"']):
+        yield from _statements(old)  # A comment is about the line below it, unlike a docstring.
+        old = ()
+    yield from [Change(old[:a], new[:b])] if b else _statements(old[:a])
+    old, new = old[a:], new[b:]
+    # New lines cannot stand for old ones that lie outside their block.
+    least = min(line.indent for line in (*old[:1], *new)) if new else None
+    kept = len([*takewhile(lambda line: least is not None and line.indent >= least, old)])
+    yield Change(old[:kept], new)
+    yield from _statements(old[kept:])
+
+
+def _statements(lines: Sequence[Line]) -> Iterator[Change]:
+    """The dropping of each. Comments that stand together count as one."""
+    while lines:
+        head = lines[0]
+        own = (line.number < head.end or not (head.code or line.code) for line in lines)
+        count = len([*takewhile(bool, own)])
+        yield Change(lines[:count], ())
+        lines = lines[count:]

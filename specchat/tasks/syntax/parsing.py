@@ -1,0 +1,121 @@
+"""Parses source code with tree-sitter, and tells whether a change has broken a file's syntax."""
+
+import importlib
+import json
+import re
+import tomllib
+import warnings
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from tree_sitter import Language, Node, Parser
+
+from specchat.errors import first_line
+
+_SUFFIXES = {
+    "Python": ".py .pyi .pyw",
+    "JavaScript": ".js .mjs .cjs .jsx",
+    "TypeScript": ".ts .mts .cts",
+    "TSX": ".tsx",
+    "C": ".c",
+    "C++": ".h .cc .cpp .cxx .hh .hpp .hxx",
+    "Go": ".go",
+    "Rust": ".rs",
+    "Java": ".java",
+    "JSON": ".json .ipynb",
+    "TOML": ".toml",
+}
+# The package of each language's grammar, and the function there that gives it.
+_GRAMMARS = {
+    **{name: (name.lower(), "language") for name in ("Python", "JavaScript", "C", "Go", "Rust")},
+    "Java": ("java", "language"),
+    "C++": ("cpp", "language"),
+    "TypeScript": ("typescript", "language_typescript"),
+    "TSX": ("typescript", "language_tsx"),
+}
+# These are exact, where tree-sitter is lenient. `compile` refuses a `return` outside a function.
+_CHECKERS: dict[str, Callable[[str], object]] = {
+    "Python": lambda code: compile(code, "<rewrite>", "exec", dont_inherit=True),
+    "JSON": json.loads,
+    "TOML": tomllib.loads,
+}
+
+
+def language_of(name: str, text: str) -> str:
+    """Empty if it is none that specchat can parse."""
+    suffix = ".py" if re.match(r"#!.*\bpython", text) else Path(name).suffix.lower()
+    return next((language for language, own in _SUFFIXES.items() if suffix in own.split()), "")
+
+
+@lru_cache(4)
+def parse(name: str, text: str) -> Node | None:
+    """The root of the syntax tree, whose offsets are into `encoded(text)`."""
+    if not (grammar := _GRAMMARS.get(language_of(name, text))):
+        return None
+    language = getattr(importlib.import_module(f"tree_sitter_{grammar[0]}"), grammar[1])()
+    return Parser(Language(language)).parse(encoded(text)).root_node
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def text_of(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def rows_of(node: Node) -> range:
+    """Counted from 0. Some nodes take in their line's end."""
+    (first, _), (last, column) = node.start_point, node.end_point
+    return range(first, max(last + bool(column), first + 1))
+
+
+def walk(root: Node) -> Iterator[Node]:
+    """Parents come before their children, and all in the order of the text."""
+    stack = [root]
+    while stack:
+        yield (node := stack.pop())
+        stack += reversed(node.children)
+
+
+def ancestors(node: Node) -> Iterator[Node]:
+    """The nearest first."""
+    parent = node.parent
+    while parent:
+        yield parent
+        parent = parent.parent
+
+
+def is_comment(node: Node) -> bool:
+    """Docstrings count: strings that stand first in a Python module, class or function."""
+    if node.type != "string":
+        return node.type in ("comment", "line_comment", "block_comment")
+    statement = node.parent
+    if not (statement and statement.type == "expression_statement" and statement.parent):
+        return False
+    first = next(child for child in statement.parent.named_children if child.type != "comment")
+    return first == statement and statement.parent.type in ("module", "block")
+
+
+def syntax_broken(name: str, old: str, new: str) -> str | None:
+    """Why `new` does not parse, if it has more errors than `old`."""
+    errors = _errors(name, new)
+    if len(errors) <= len(_errors(name, old)):
+        return None
+    return f"is not valid {language_of(name, old)} ({errors[0]})"
+
+
+def _errors(name: str, text: str) -> list[str]:
+    if check := _CHECKERS.get(language_of(name, text)):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                check(text)
+        except SyntaxError as error:
+            return [f"line {error.lineno}: {error.msg}"]
+        except (ValueError, RecursionError, MemoryError) as error:
+            return [first_line(error)]
+        return []
+    root = parse(name, text)
+    nodes = walk(root) if root and root.has_error else ()
+    return [f"line {rows_of(node)[0] + 1}" for node in nodes if node.is_error or node.is_missing]
