@@ -42,6 +42,8 @@ class Result:
 class Stream:
     """Iterate it for text, or `events()` for rounds. The model runs only while it is being read."""
 
+    _failure: Exception | None = None
+
     def __init__(self, pair: Pair, settings: Settings, request: Request) -> None:
         check_prompt(request.prompt, pair.context.capacity)
         self.pair, self.settings, self.request = pair, settings, request
@@ -90,13 +92,15 @@ class Stream:
 
     def close(self) -> None:
         """End the reply here. The result holds what was written so far."""
-        self._events = iter(())
+        self._events, self._failure = iter(()), None
 
     def again(self, **options: Unpack[DraftOptions]) -> "Stream":
         """The same reply, with the same seed, to be drafted in another way."""
         return Stream(self.pair, with_options(self.settings, options, DraftOptions), self.request)
 
     def _next_event(self) -> Event | None:
+        if self._failure:  # The part that was written must not pass for the reply.
+            raise self._failure
         if self._events is None:
             chosen = self.settings
             with self.pair.exclusive():
@@ -118,7 +122,8 @@ class Stream:
             with self.pair.exclusive():
                 try:
                     event = next(events, None)
-                except BaseException:  # Such as Ctrl-C, which may leave a pass half recorded.
+                except BaseException as error:  # Even Ctrl-C may leave a pass half recorded.
+                    self._failure = error if isinstance(error, Exception) else None
                     self.pair.clear_caches()
                     raise
             if event is None:

@@ -9,7 +9,7 @@ from specchat.errors import UsageError
 
 # Commands of other tools, and what does their work here.
 _ELSEWHERE = {
-    **dict.fromkeys(("list", "ls"), "models list"),
+    **dict.fromkeys(("list", "ls", "ps"), "models list"),
     **{name: f"models {name}" for name in ("pull", "show", "rm")},
     "run": "chat -m",
     "server": "serve",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specchat.errors import UsageError, UserError
-from specchat.text.grammar import Grammar, reason_in
+from specchat.text.grammar import Grammar, new_matcher, reason_in
 from specchat.text.tokenizer import Tokenizer
 
 Mask: TypeAlias = NDArray[np.bool_]
@@ -86,6 +86,11 @@ class Guided:
             if not self._go(self._settled):
                 raise UsageError("The reply's opening does not have the shape that is asked for.")
 
+    @property
+    def is_binding(self) -> bool:
+        """Whether the reply would be incomplete if it ended before the grammar lets it."""
+        return self._settled is not None or not self._grammar.optional
+
     def advance(self, token: int) -> None:
         self._masks = {path[1:]: m for path, m in self._masks.items() if path[:1] == (token,)}
         self._settled = self._taken([token])
@@ -161,9 +166,7 @@ class Guided:
         return shared == len(tokens)
 
     def _start(self) -> None:
-        from llguidance import LLMatcher
-
-        self._matcher = LLMatcher(self._tokenizer.for_grammars, self._grammar.lark, log_level=0)
+        self._matcher = new_matcher(self._grammar.lark, self._tokenizer)
         self._consumed = []
 
     def _spell(self, token: int) -> bytes:

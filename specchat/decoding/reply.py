@@ -59,7 +59,8 @@ class Reply:
         self._length = length
         self._tokenizer = tokenizer
         self._decoder = text_decoder()
-        self._rules = Rules([*(make() for make in request.rules), StopStrings(request.stop)])
+        self._stops = StopStrings(request.stop)
+        self._rules = Rules([*(make() for make in request.rules), self._stops])
         self._unhealed = request.heal
         self._opening = b""
 
@@ -99,6 +100,8 @@ class Reply:
         piece = self._names.get(token) or self._tokenizer.pieces[token]
         if constraint := self.sampler.constraint:
             constraint.advance(token)
+        if isinstance(constraint, Guided) and constraint.is_binding:
+            self._stops.lift()  # Or half of a shape or a call would pass for the whole.
         if self.pacing.may_be_brief:
             self._opening += piece
             self.pacing.past_first_sentence = bool(_SENTENCE_END.search(self._opening))

@@ -21,6 +21,10 @@ class StopStrings:
         self._stops = stops
         self._held = ""
 
+    def lift(self) -> None:
+        """Let all further text pass."""
+        self._stops = ()
+
     def feed(self, text: str) -> tuple[str, bool]:
         text, self._held = self._held + text, ""
         found = [at for stop in self._stops if (at := text.find(stop)) >= 0]

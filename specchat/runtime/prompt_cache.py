@@ -40,6 +40,7 @@ class PromptCache:
         """Whether `store` stores anything."""
         self._expected: dict[int, _Expected] = {}
         self._writer = ThreadPoolExecutor(1)
+        prompts.trim(limit)  # It may be lower than when they were stored.
 
     @property
     def has_news(self) -> bool:
@@ -125,9 +126,7 @@ class PromptCache:
     def _write(
         self, key: str, about: Description, tokens: Tokens, state: State, outdated: Sequence[Entry]
     ) -> None:
-        for entry in outdated:  # First, so that nothing of use has to make room.
-            prompts.delete(entry)
-        if prompts.write(key, about, tokens, state, self._limit):
+        if prompts.write(key, about, tokens, state, self._limit, outdated):
             _log.info("%s has put %d tokens in the prompt cache", about.model, len(tokens))
 
     @staticmethod

@@ -77,7 +77,8 @@ class Scheduler:
     def check_room(self) -> None:
         with self._changed:
             self._drop_cancelled()
-            if len(self._waiting) + len(self._live) >= self._places:
+            requests = {job.leader or job for job in (*self._waiting, *self._live.values())}
+            if len(requests) >= self._places:
                 self.totals.endings["refused"] += 1
                 raise QueueFullError("The server's queue is full. Try again shortly.")
 

@@ -32,7 +32,7 @@ class ChatChoice:
         if self._calls:
             answer = self._calls.feed(answer)
             if finish_reason:
-                rest, calls = self._calls.finish()
+                rest, calls = self._calls.finish(cut_short=finish_reason == "length")
                 answer += rest
         self.finish_reason = "tool_calls" if calls and finish_reason == "stop" else finish_reason
         worded = [

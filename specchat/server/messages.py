@@ -4,10 +4,12 @@ import contextlib
 import json
 from typing import Any
 
+from specchat.server.access import LOG
 from specchat.server.bodies import ChatBody, MessageBody
 from specchat.server.refusals import RefusalError
 from specchat.tasks.tools.forms import Form
 from specchat.tasks.tools.offer import ToolOffer
+from specchat.text.schemas import enforceable
 from specchat.text.template import DetailedMessage, Message
 
 
@@ -22,7 +24,7 @@ def messages_of(body: ChatBody) -> tuple[list[Message], str]:
 
 def tools_of(body: ChatBody, form: Form) -> ToolOffer | None:
     choice = body.tool_choice or "auto"
-    tools = [
+    tools: list[dict[str, Any]] = [
         {
             "name": tool.function.name,
             "description": tool.function.description or "",
@@ -37,7 +39,16 @@ def tools_of(body: ChatBody, form: Form) -> ToolOffer | None:
         message = "'tool_choice' asks for a tool that 'tools' does not have. Add it there."
         raise RefusalError(400, message, "tool_choice")
     parallel = body.parallel_tool_calls is not False and only is None
-    return ToolOffer(form, tools, choice != "auto", only, parallel)
+    schemas = {t["name"]: _enforced(t) for t in tools if only in (None, t["name"])}
+    return ToolOffer(form, tools, schemas, choice != "auto", parallel)
+
+
+def _enforced(tool: dict[str, Any]) -> dict[str, Any]:
+    """A client cannot mend its tools' schemas, so one keyword must not cost it the request."""
+    schema, dropped = enforceable(tool["parameters"], f"The tool '{tool['name']}'")
+    if dropped:
+        LOG.warning("Not enforced for the tool %s: %s", tool["name"], ", ".join(dropped))
+    return schema
 
 
 _NO_PARAMETERS: dict[str, Any] = {"properties": {}, "additionalProperties": False}

@@ -114,7 +114,7 @@ def schema(value: object) -> str:
     import json
 
     from specchat.storage.files import read_file
-    from specchat.text.grammar import check_grammar, json_rule
+    from specchat.text.schemas import check_schema
 
     if hasattr(value, "model_json_schema"):
         value = value.model_json_schema()
@@ -128,7 +128,7 @@ def schema(value: object) -> str:
     if not isinstance(value, dict):
         raise ValueError('a JSON Schema, such as {"type": "object"}')
     try:
-        check_grammar(f"start: {json_rule(value)}", "The schema")
+        check_schema(value, "The schema")
     except TypeError:
         raise ValueError("made of JSON's types") from None
     return json.dumps(value)

@@ -81,9 +81,14 @@ def entries(key: str | None = None) -> Iterator[Entry]:
 
 
 def write(
-    key: str, about: Description, tokens: NDArray[np.int32], state: Sequence[Bytes], limit: float
+    key: str,
+    about: Description,
+    tokens: NDArray[np.int32],
+    state: Sequence[Bytes],
+    limit: float,
+    outdated: Sequence[Entry] = (),
 ) -> Path | None:
-    """Store an entry, if it fits. Those used least lately make room, to keep within `limit`."""
+    """Store an entry, if it fits. The `outdated` make room, and then those used least lately."""
     header = {"version": VERSION, "tokens": len(tokens), "parts": [len(part) for part in state]}
     line = json.dumps(header | {"about": asdict(about)}).encode() + b"\n"
     pieces = [np.frombuffer(line, np.uint8), tokens.view(np.uint8), *state]
@@ -95,6 +100,8 @@ def write(
         folder().chmod(0o700)
         if size > min(limit, shutil.disk_usage(folder()).free / 2):
             return None
+        for entry in outdated:
+            _delete(entry.path)
         trim(limit - size)
         with replacing(path, durable=False) as scratch, scratch.open("wb") as file:
             scratch.chmod(0o600)
@@ -121,10 +128,6 @@ def trim(limit: float) -> int:
         if (total := total + stats[path].st_size) > limit or not limit:
             freed += stats[path].st_size * _delete(path)
     return freed
-
-
-def delete(entry: Entry) -> None:
-    _delete(entry.path)
 
 
 def delete_owned(owner: str) -> None:

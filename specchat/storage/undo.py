@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shlex
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -64,8 +65,11 @@ def undoable(path: Path, before: bytes, after: bytes) -> Iterator[None]:
         _drop_oldest()
 
 
-def undo(path: Path | None = None) -> Write:
-    """Take back the latest write to `path`, or to any file. Again, it takes the one before."""
+def undo(path: Path | None = None) -> tuple[Write, bool]:
+    """Take back the latest write to `path`, or to any file. Again, it takes the one before.
+
+    Also returns whether the file needed that, since it may be back already.
+    """
     with locked(folder() / "undo"):
         wanted = path and Path(os.path.realpath(path))
         write = next((write for write in _writes() if wanted in (None, write.path)), None)
@@ -77,13 +81,15 @@ def undo(path: Path | None = None) -> Write:
         now = _digest(write.path.read_bytes()) if write.path.is_file() else None
         if now == write.after:
             _restore(write)
-        elif now != (None if write.created else write.before):  # Or it is back already.
+        elif now != (None if write.created else write.before):
+            other = next((w.path for w in _writes() if not path and w.path != write.path), None)
+            onward = f" To go on with another file, run `specchat undo {shlex.quote(str(other))}`."
             raise UserError(
                 f"{write.path} has {'changed' if now else 'gone'} since specchat wrote it, so it "
-                f"was left alone. Its earlier text is in {write.copy}."
+                f"was left alone.{onward if other else ''} Its earlier text is in {write.copy}."
             )
         _forget(write.copy)
-    return write
+    return write, now == write.after
 
 
 def _restore(write: Write) -> None:

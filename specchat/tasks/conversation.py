@@ -1,10 +1,14 @@
 """Saved conversations: one versioned JSON file each, replaced whole after every change."""
 
+import contextlib
 import json
 import os
+import re
 import secrets
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 
 from specchat.errors import UserError
@@ -16,6 +20,7 @@ from specchat.text.encoding import decode_text
 from specchat.text.template import Message
 
 VERSION = 1
+_OPENING = b'{\n "version": %d,\n "name": ' % VERSION
 _NONE_SAVED = "No conversation has been saved yet. Start one with `specchat chat`."
 
 
@@ -118,17 +123,20 @@ def latest_conversation() -> Conversation:
 
 def find_conversation(key: str) -> Conversation:
     """By its name, its id, its number in the list, or the path of an exported file."""
-    saved, _ = saved_conversations()
-    for conversation in saved:
+    files = saved_files()
+    # Only the start of a file is needed to rule it out, as long as it is as specchat wrote it.
+    named = json.dumps(key, ensure_ascii=False).encode(errors="replace")
+    likely = (path for path in files if path.stem == key or _may_have_name(path, named))
+    for conversation in _readable(likely):
         if key in (conversation.name, conversation.id):
             return conversation
-    for number, conversation in enumerate(saved, 1):
-        if key.lstrip("0") == str(number):
+    if re.fullmatch(r"0*[1-9][0-9]{0,8}", key) and int(key) <= len(files):
+        for conversation in islice(_readable(files), int(key) - 1, None):
             return conversation
     for path in (folder() / f"{Path(key).name}.json", Path(os.path.expanduser(key))):
         if os.path.isfile(path):
             return read_conversation(path)
-    if not saved:
+    if not files:
         raise UserError(_NONE_SAVED)
     raise UserError(
         f"No conversation is called '{key}'. `specchat conversations list` shows them all."
@@ -154,6 +162,20 @@ def saved_files() -> list[Path]:
             return 0
 
     return sorted(folder().glob("*.json"), key=changed, reverse=True)
+
+
+def _readable(paths: Iterable[Path]) -> Iterator[Conversation]:
+    for path in paths:
+        with contextlib.suppress(UserError):
+            yield read_conversation(path)
+
+
+def _may_have_name(path: Path, name: bytes) -> bool:
+    """`name` is in JSON."""
+    with contextlib.suppress(OSError), path.open("rb", buffering=0) as file:
+        start = file.read(len(_OPENING) + len(name))
+        return not start.startswith(_OPENING) or start.endswith(name) or b"\\u" in start
+    return False
 
 
 def _text(value: object) -> str:

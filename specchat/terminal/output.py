@@ -37,6 +37,11 @@ def say_labelled(label: str, width: int, text: str) -> None:
     _print(Text(one_line(text)), f"{label:<{width - 1}} ")
 
 
+def screen() -> TextIO:
+    """Where a chat shows all but its replies, which alone go down a pipe."""
+    return sys.stdout if sys.stdout.isatty() else sys.stderr
+
+
 def complain(text: str) -> None:
     _print(Text.assemble(("Error: ", "bold red"), one_line(text)))
 

@@ -49,6 +49,8 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> Decoded:
     except UnicodeError:
         raw = None
     if raw is None or "\0" in raw:
+        if _is_image(data):
+            raise UserError(f"{name} is an image. Images are not supported, so give text.")
         raise UserError(
             f"{name} is binary, or text in {'another' if encoding else 'an unknown'} encoding. "
             "Save it as UTF-8 text, or name its encoding with --encoding."
@@ -80,6 +82,12 @@ def _detected(data: bytes) -> str | None:
         exclude_encodings=None if re.search(rb"\B[\xc0-\xff]{2,}\B", data) else ["cp1251"],
         compat_names=False,
     )["encoding"]
+
+
+def _is_image(data: bytes) -> bool:
+    import chardet
+
+    return (chardet.detect(data)["mime_type"] or "").startswith("image/")
 
 
 def _for_writing_back(encoding: str, data: bytes) -> str:

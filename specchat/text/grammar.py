@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from specchat.errors import UsageError
 
 if TYPE_CHECKING:
-    from llguidance import LLTokenizer
+    from llguidance import LLMatcher, LLTokenizer
 
     from specchat.text.tokenizer import Tokenizer
 
+MOST_OPTIONAL_KEYS = 1000
+"""Of one object. The parser holds four items for each while it chooses the next."""
 # With one way to space it, all of JSON's punctuation is forced, and so drafted for free.
 _ONE_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 # A tool's arguments are spaced as the model was trained to, and its author cannot mend its schema.
@@ -74,6 +76,14 @@ def check_grammar(lark: str, name: str, tokenizer: "Tokenizer | None" = None) ->
         raise UsageError(
             f"{name} cannot be enforced: {reason_in(messages[0])}. Change or remove that."
         )
+
+
+def new_matcher(lark: str, tokenizer: "Tokenizer") -> "LLMatcher":
+    from llguidance import LLMatcher, LLParserLimits
+
+    items = 8 * MOST_OPTIONAL_KEYS
+    limits = LLParserLimits(max_items_in_row=items, step_max_items=25 * items)
+    return LLMatcher(tokenizer.for_grammars, lark, log_level=0, limits=limits)
 
 
 def reason_in(message: str) -> str:

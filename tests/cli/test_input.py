@@ -62,6 +62,7 @@ def test_a_sentence_at_a_terminal_is_answered(terminal, parrot, words):
     ("words", "hint"),
     [
         ("list", "models list"),
+        ("ps", "models list"),
         ("modles list", "models"),
         ("run smollm2", "chat -m smollm2"),
         ("pull llama3:8b", "models pull llama3:8b"),
@@ -109,3 +110,15 @@ def test_a_wrong_value_is_refused_with_its_true_cause(parrot, monkeypatch, optio
 def test_a_wrong_version_is_told_from_a_newer_one(home, version, cause):
     (home / "settings.toml").write_text(f"version = {version}")
     assert cause in error("hi")
+
+
+def test_an_image_is_refused_as_one(parrot, tmp_path):
+    from matplotlib.image import imsave
+
+    imsave(tmp_path / "x.png", [[0, 1], [1, 0]])
+    assert "Images are not supported" in error("-f", "x.png", "What?", "-m", parrot("ok"))
+
+
+@pytest.mark.parametrize("command", [("list",), ("show", "smollm2")])
+def test_commands_that_need_no_network_accept_offline(command):
+    assert "smollm2" in output("models", *command, "--offline")

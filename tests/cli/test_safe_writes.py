@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from specchat import load
 from specchat.storage import undo
 from specchat.storage.files import new_file, read_file
 from tests.support.command import as_json, error, output, specchat
@@ -64,7 +65,7 @@ def test_a_rewrite_that_stops_a_file_parsing_needs_force(parrot, tmp_path, name,
     (path := tmp_path / name).write_text(old)
     command = ("edit", path, "Two.", "--write", "-m", parrot(new + "\n```"))
     assert "is not valid" in refusal(*command) and path.read_text() == old
-    path.write_text(new + " ?")  # What did not parse before has nothing to lose.
+    path.write_text(old + " ?")  # What did not parse before has nothing to lose.
     output(*command)
     assert path.read_text() == new
 
@@ -200,3 +201,62 @@ def test_the_next_write_clears_what_a_killed_one_left_and_spares_a_live_one(parr
         writer.send_signal(signal.SIGKILL)
     output(*write)
     assert not list(tmp_path.glob(".*.partial"))
+
+
+def test_undo_names_the_way_past_a_changed_file_and_says_what_it_did(cart, tmp_path):
+    (other := tmp_path / "y.py").write_text("y = 1\n")
+    read_file(cart).rewrite("ours")
+    read_file(other).rewrite("ours")
+    other.write_text("theirs")
+    assert f"`specchat undo {cart}`" in error("undo")
+    cart.write_text(CART)  # As after a kill that came before the write.
+    assert b"Nothing was changed" in specchat("undo", cart).stderr
+
+
+def test_a_renaming_needs_no_model_and_keeps_the_code_that_follows(tmp_path):
+    old = "def get_user_name(u):\r\n    return u.name\r\n\r\n\r\nprint(get_user_name(me))\r\n"
+    (path := tmp_path / "t.py").write_bytes(old.encode())
+    command = ("edit", path, "Rename get_user_name to name_of.", "-m", "missing.gguf")
+    assert as_json(*command)["text"].endswith("print(name_of(me))")
+    assert b"no model" in specchat(*command, "--write").stderr
+    assert path.read_bytes().decode() == old.replace("get_user_name", "name_of")
+
+
+def test_the_model_gets_the_users_own_words(parrot):
+    instruction = "Rename total to amount in comments."
+    with load(parrot("Unused.")) as llm:
+        prompt = llm.edit("# total\ntotal = 1\n", instruction, name="a.py").request.prompt
+        assert instruction in llm.pair.tokenizer.decode(prompt)
+
+
+def test_an_edit_that_changes_nothing_fails(parrot, cart):
+    assert "changed nothing" in refusal("edit", cart, "Fix.", "--write", "-m", parrot(CART + "```"))
+
+
+def test_lines_that_the_model_drops_stay_unless_forced(parrot, cart):
+    short = GOOD.partition("\n\n\ndef with_tax")[0] + "\n"
+    command = ("edit", cart, "Raise the tax.", "--write", "-m", parrot(short + "```"))
+    result = specchat(*command)
+    assert result.returncode == 0 and cart.read_text() == GOOD
+    assert b"Kept the original at lines 6 to 9" in result.stderr
+    assert "leaves no change" in refusal(*command) and cart.read_text() == GOOD
+    output(*command, "--force")
+    assert cart.read_text() == short
+
+
+@pytest.mark.parametrize(
+    ("answers", "left"),
+    [("nyn", "1 5 3 4"), ("?yq", "9 2 3 4"), ("a", "9 5 3 4"), ("nny", "1 2 3")],
+)
+def test_at_a_terminal_each_hunk_is_taken_or_left(terminal, parrot, tmp_path, answers, left):
+    def code(values):
+        first, second, *rest = values.split()
+        return f"a = {first}\nf()\nb = {second}\n" + "".join(f"g({n})\n" for n in rest)
+
+    (path := tmp_path / "a.py").write_text(code("1 2 3 4"))
+    edit = terminal("edit", path, "Raise them.", "-m", parrot(code("9 5 3") + "```"), columns=200)
+    for count, answer in enumerate(answers, 1):
+        edit.wait(lambda text, count=count: text.count("[y/N/a/q/?]") == count)
+        edit.press(answer + "\r")
+    assert edit.finish() == 0 and path.read_text() == code(left)
+    assert ("drops lines" in edit.text) == ("q" not in answers)

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 import specchat as package
-from specchat.tasks.conversation import find_conversation, folder
+from specchat.tasks import conversation
+from specchat.tasks.conversation import Conversation, find_conversation, folder
+from specchat.text.template import Message
 from tests.support.command import error, output, specchat
 from tests.support.models.parrot import parrot_folder
 
@@ -70,3 +72,16 @@ def test_a_dangling_link_among_the_conversations_is_named_and_spares_the_others(
     listing = specchat("conversations", "list")
     assert b"first" in listing.stdout and b"gone.json" in listing.stderr
     assert output("chat", "--continue", stdin="more") == "ok"
+
+
+def test_finding_a_conversation_reads_only_those_that_are_needed(monkeypatch):
+    for number in range(30):
+        name = {7: "3", 8: "été"}.get(number)
+        (saved := Conversation("m", None, [Message("user", str(number))], name)).save()
+        os.utime(saved.path, (100 - number, 100 - number))
+    opened, read = [], conversation.read_conversation
+    monkeypatch.setattr(conversation, "read_conversation", lambda p: opened.append(p) or read(p))
+    for key, text, count in (("2", "1", 2), ("3", "7", 1), ("été", "8", 1), (saved.id, "29", 1)):
+        opened.clear()
+        found = conversation.find_conversation(key)
+        assert (found.messages[0].content, len(opened)) == (text, count)

@@ -172,3 +172,19 @@ def test_a_retired_pair_keeps_its_state_without_its_weights_and_runs_nothing(tin
         with pytest.raises(specchat.UserError, match="has been closed"):
             llm.generate("Why?", raw=True).result()
         assert not np.array_equal(logits, context.score([feed])[0])
+
+
+def test_a_lower_bound_holds_at_once(tiny):
+    ask(tiny(), TEXT)
+    assert list(prompts.entries())
+    specchat.load(tiny(), prompt_cache=True, prompt_cache_size=1e-6).close()
+    assert not list(prompts.entries())
+
+
+def test_an_entry_stays_if_the_longer_one_proves_too_large(tiny, monkeypatch):
+    ask(tiny(), TEXT[:200], raw=True)
+    (entry,) = prompts.entries()
+    nearly_full = prompts.shutil.disk_usage(".")._replace(free=entry.size)
+    monkeypatch.setattr(prompts.shutil, "disk_usage", lambda _: nearly_full)
+    ask(tiny(), TEXT, raw=True)
+    assert [other.path for other in prompts.entries()] == [entry.path]

@@ -82,3 +82,11 @@ def test_a_failing_request_harms_no_other(pair):
     drain(scheduler)
     assert all(isinstance(job.events[-1], Exception) for job in (rule, token))
     assert first.tally.tokens == run(pair.engine("none"), first.tally.request).tokens
+
+
+def test_the_queue_counts_requests_and_not_their_replies(pair):
+    scheduler = Scheduler(pair, 2)
+    for _ in range(pair.choice.slots + 2):
+        scheduler.submit(*(Job(Request([1, 2]), "", print) for _ in range(16)))
+    with pytest.raises(QueueFullError):
+        submit(scheduler, b"hi")

@@ -3,8 +3,10 @@
 import contextlib
 import signal
 import socket
+import subprocess
+import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import llama_cpp
 import numpy as np
@@ -13,11 +15,14 @@ import pytest
 
 import specchat
 from specchat.backends.llamacpp import INSTALLED, remote
+from specchat.cli.actions import worker as action
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.head import HeadDrafter
 from specchat.errors import UserError
 from specchat.runtime.memory import WORKING_MEMORY
+from specchat.runtime.worker import RunningWorker
+from specchat.settings.options import Settings
 from tests.support.command import error, output
 from tests.support.models.architectures import KINDS
 from tests.support.models.head_models import assistant, gemma4, pair_files
@@ -196,7 +201,30 @@ def test_a_server_that_loses_a_worker_answers_and_then_ends_with_one_line(tmp_pa
     assert said.splitlines()[-1].startswith(f"Error: The connection to {worker.address} was lost")
 
 
-def test_a_worker_beyond_loopback_warns(terminal):
-    assert "no authentication" in terminal("worker", "--host", "0.0.0.0", "--port", 0).wait(
-        "Listening"
-    )
+def test_a_process_that_has_lost_a_worker_says_so_each_time(parrot):
+    program = """
+import os, signal, sys, specchat
+model, pid, dying, healthy = sys.argv[1:]
+stream = specchat.load(model, rpc=dying).generate("Sing")
+next(iter(stream))
+os.kill(int(pid), signal.SIGKILL)
+for use in (stream.result, lambda: stream.text, lambda: specchat.load(model, rpc=healthy)):
+    try:
+        use()
+    except specchat.UserError as error:
+        print(error)
+"""
+    with workers(2) as (first, second):
+        arguments = (parrot("la di da ", endless=True), first.pid, first.address, second.address)
+        said = subprocess.check_output([sys.executable, "-c", program, *map(str, arguments)])
+    lost, again, later = said.decode().splitlines()
+    assert "was lost" in lost and again == lost and "Restart the process" in later
+
+
+@pytest.mark.parametrize(("host", "warns"), [("0.0.0.0", True), ("127.0.0.1", False)])
+def test_a_worker_beyond_loopback_warns(monkeypatch, capsys, host, warns):
+    """Nothing listens here, since anyone who reached such a worker could run code."""
+    (ended := Future()).set_result(None)
+    monkeypatch.setattr(action, "start_worker", lambda *_: RunningWorker(host, 1, "", ended))
+    action.worker(Settings(), host, 0)
+    assert ("no authentication" in capsys.readouterr().err) == warns

@@ -158,3 +158,41 @@ def test_a_family_s_markers_in_a_message_stay_text(llm):
         return [token for token in prompt if not llm.pair.tokenizer.pieces[token]]
 
     assert controls(f"a {llm.family.markers}") == controls("a")
+
+
+def test_a_stop_string_cannot_end_a_call(llm, ask):
+    reply, _ = ask(llm.family.thinks + llm.family.call, tools=TOOLS, stop=["Oslo", "days"])
+    assert calls_in(reply) == [("weather", {"city": "Oslo", "days": 2})]
+    reply, _ = ask("No.", tools=TOOLS, tool_choice=TOOLS[1], stop=["{", "now"])
+    assert calls_in(reply) == [("now", {})] and not reply["message"]["content"]
+
+
+def test_a_stop_string_ends_text_beside_tools_and_cannot_end_a_shape(llm, ask):
+    script = f"{llm.family.thinks}{llm.family.answers}Sleet, then hail."
+    assert ask(script, tools=TOOLS, stop=",")[0]["message"]["content"] == "Sleet"
+    schema = {"type": "json_schema", "json_schema": {"schema": {"const": {"a": 1, "b": 2}}}}
+    reply, _ = ask("No JSON.", response_format=schema, stop=",")
+    assert json.loads(reply["message"]["content"]) == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize("limit", [2, 5, 14, 22])
+def test_no_part_of_a_call_is_ever_content(llm, ask, limit):
+    reply, _ = ask(llm.family.call, tools=TOOLS[:1], tool_choice="required", max_tokens=limit)
+    assert (reply["message"]["content"], reply["finish_reason"]) == ("", "length")
+
+
+@pytest.mark.parametrize(
+    ("keywords", "dropped"),
+    [
+        ({"type": "string", "pattern": r"^(?!\.)[a-z]{1,5}$", "maxLength": 9}, "pattern"),
+        ({"type": "string", "pattern": r"\bx"}, "pattern"),
+        ({"type": "integer", "minimum": -(2**63), "maximum": 2**63}, "minimum"),
+        ({"$ref": "#/properties/odd"}, "$ref"),
+    ],
+)
+def test_a_keyword_that_cannot_be_enforced_costs_only_itself(llm, ask, caplog, keywords, dropped):
+    odd = {"name": "odd", "parameters": {"properties": {"odd": keywords}}}
+    tools = [*TOOLS, {"type": "function", "function": odd}]
+    reply, _ = ask(llm.family.thinks + llm.family.call, tools=tools)
+    assert calls_in(reply) == [("weather", {"city": "Oslo", "days": 2})]
+    assert f"tool odd: {dropped}" in caplog.text and "maxLength" not in caplog.text

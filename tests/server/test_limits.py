@@ -163,3 +163,33 @@ def test_a_failure_of_the_servers_own_is_logged(model, stream):
         server.call("/v1/completions", {"prompt": "a", "stream": stream})
         server.process.terminate()
         assert "A request failed: ZeroDivisionError" in server.process.stderr.read()
+
+
+def optional_strings(count):
+    keys = {f"key{n}": {"type": "string", "maxLength": 2} for n in range(count)}
+    return {"type": "object", "properties": keys}
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"$ref": "#"}, "leads only back to itself"),
+        ({"items": {"$ref": "#/$defs/a"}, "$defs": {"a": {"$ref": "#/items"}}}, "back to itself"),
+        ({"type": "array", "items": optional_strings(2000)}, "the limit is 1000"),
+        (optional_strings(499), None),
+        (optional_strings(1000), None),
+        ({"type": "array", "items": {"$ref": "#"}}, None),
+    ],
+)
+def test_a_schema_is_served_or_refused_with_its_cause(server, schema, cause):
+    status, reply = server.call(ROUTE, {"prompt": "hi", "max_tokens": 12, "json_schema": schema})
+    assert status == (400 if cause else 200), reply
+    assert not cause or cause in reply["error"]["message"]
+
+
+def test_an_image_is_refused_in_plain_words(server):
+    parts = [{"type": "text", "text": "What?"}, {"type": "image_url", "image_url": {"url": "x"}}]
+    body = {"messages": [{"role": "user", "content": parts}]}
+    status, reply = server.call("/v1/chat/completions", body)
+    assert (status, reply["error"]["param"]) == (400, "messages.0.content.1")
+    assert reply["error"]["message"].startswith("Images are not supported")

@@ -94,6 +94,9 @@ def test_binary_input_is_refused_by_name(tmp_path):
     (path := tmp_path / "logo.png").write_bytes(
         b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256))
     )
+    with pytest.raises(UserError, match=r"logo\.png is an image"):
+        read_file(path)
+    path.write_bytes(b"\x7fELF" + bytes(range(256)))
     with pytest.raises(UserError, match=r"logo\.png is binary"):
         read_file(path)
 

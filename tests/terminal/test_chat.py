@@ -2,12 +2,13 @@
 
 import re
 import resource
+import shlex
 
 import psutil
 import pytest
 
 from specchat.tasks.conversation import find_conversation, saved_conversations
-from tests.support.command import FAULTY, error, output
+from tests.support.command import FAULTY, SPECCHAT, error, output
 
 REAL = ("chat", "-m", "smollm2-small", "--temp", 0)
 STORY = "Write a very long story about a lighthouse."
@@ -229,3 +230,21 @@ def test_a_model_that_fails_to_load_is_let_go_and_the_old_one_answers(terminal, 
     assert "3 tokens" in chat.enter("hi")
     mapped = [region.path for region in psutil.Process(chat.process.pid).memory_maps()]
     assert str(shallower) not in mapped and str(tiny()) in mapped
+
+
+def test_a_chat_that_is_piped_sends_only_its_replies(terminal, parrot, tmp_path):
+    command = shlex.join(map(str, [*SPECCHAT, "chat", "-m", parrot("Fine.\n"), "first"]))
+    chat = terminal(command=["sh", "-c", f"{command} | cat > log"])
+    for line in ("second", "/load", "/help"):
+        chat.wait(lambda text: text.endswith(">>>"))
+        chat.enter(line)
+    chat.press("\x04")
+    assert chat.finish() == 0 and (tmp_path / "log").read_text() == "Fine.\n" * 2
+
+
+def test_a_chat_that_cannot_be_saved_says_so_once(terminal, parrot, home):
+    (home / "conversations").write_text("in the way")
+    chat = terminal("chat", "-m", parrot("Fine."))
+    chat.enter("one")
+    chat.enter("two")
+    assert chat.text.count("Fine.") == 2 and chat.text.count("Error") == 1

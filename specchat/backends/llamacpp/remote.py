@@ -51,6 +51,11 @@ def directly(work: Callable[[], Result]) -> Result:
 
 class Workers:
     def __init__(self, addresses: Sequence[str]) -> None:
+        if _lost.done():
+            raise WorkerLostError(
+                "This process has lost a worker, and llama.cpp cannot connect to any after that. "
+                "Restart the process."
+            )
         self.addresses = addresses
         self._add = rpc_function("ggml_backend_rpc_add_server", ggml.ADDRESS, ctypes.c_char_p)
         _intercept_aborts()

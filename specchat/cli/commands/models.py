@@ -14,7 +14,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=pair_names)]
 
 
 @app.command("list")
-@with_settings("backend")
+@with_settings("backend", "offline")
 def list_(settings: Settings, as_json: AsJson = False) -> None:
     """List the pairs."""
     from specchat.cli.actions.models import list_pairs
@@ -23,7 +23,7 @@ def list_(settings: Settings, as_json: AsJson = False) -> None:
 
 
 @app.command()
-@with_settings("backend")
+@with_settings("backend", "offline")
 def show(settings: Settings, name: Name, as_json: AsJson = False) -> None:
     """Show a pair and its files."""
     from specchat.cli.actions.models import show

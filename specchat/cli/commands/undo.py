@@ -15,5 +15,8 @@ def undo(
     from specchat.storage.undo import undo
     from specchat.terminal.output import say
 
-    write = undo(file)
-    say(f"{'Removed' if write.created else 'Restored'} {write.path}.", "")
+    write, needed = undo(file)
+    if needed:
+        say(f"{'Removed' if write.created else 'Restored'} {write.path}.", "")
+    else:
+        say(f"Nothing was changed: {write.path} is as it was before that write.", "")

@@ -26,14 +26,10 @@ class ToolOffer:
     form: Form
     tools: Sequence[Mapping[str, Any]]
     """Each has a `name`, a `description` and `parameters`."""
+    schemas: Schemas
+    """What the arguments are held to, for each tool that may be called."""
     required: bool = False
-    only: str | None = None
-    """The name of the one tool that may be called."""
     parallel: bool = True
-
-    @property
-    def schemas(self) -> Schemas:
-        return {t["name"]: t["parameters"] for t in self.tools if self.only in (None, t["name"])}
 
     def rules(self, tokenizer: Tokenizer) -> tuple[str, str]:
         """An expression for what follows the first call's opening, and the rules that it uses."""
@@ -89,8 +85,8 @@ class CallSplitter:
             return text
         return ""
 
-    def finish(self) -> tuple[str, list[Call]]:
-        """The rest of the text, and the calls. What cannot be read as a call is text."""
+    def finish(self, cut_short: bool = False) -> tuple[str, list[Call]]:
+        """The rest of the text, and the calls. A call that is cut short is neither."""
         calls: list[Call] = []
         text, opening = self._held, self._opening
         with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
@@ -98,7 +94,8 @@ class CallSplitter:
                 read = list(self._form.read(text, self._offer.schemas))
                 calls += [call for call, _ in read]
                 _, opening, text = read[-1][1].partition(self._form.shown)
-        return opening + text, calls
+        unfinished = cut_short and (opening or self._offer.required)
+        return "" if unfinished else opening + text, calls
 
 
 def _calls(message: Message) -> list[dict[str, Any]]:

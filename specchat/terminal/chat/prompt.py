@@ -9,9 +9,11 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.filters import is_searching
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import create_output
 from prompt_toolkit.shortcuts import CompleteStyle
 
 from specchat.storage.home import data_dir
+from specchat.terminal.output import screen
 
 _QUOTES = '"""'
 Choices = Callable[[str], Iterable[str]]
@@ -38,6 +40,7 @@ class Prompt:
             [("bold", ">>> ")],
             prompt_continuation="... ",
             multiline=True,
+            output=create_output(screen()),
             enable_suspend=True,
             key_bindings=keys,
             history=_history(remember),

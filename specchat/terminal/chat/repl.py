@@ -15,7 +15,7 @@ from specchat.terminal.chat.ahead import reading_ahead
 from specchat.terminal.chat.prompt import Prompt
 from specchat.terminal.chat.session import Session
 from specchat.terminal.chat.slash import COMMANDS, Leave, is_command, run_command
-from specchat.terminal.output import TerminalReporter, complain, say
+from specchat.terminal.output import TerminalReporter, complain, say, screen
 from specchat.terminal.stdin import piped_text
 from specchat.text.visible import visible
 
@@ -66,7 +66,7 @@ def _converse(session: Session, first: str) -> None:
         session.recap()
     prompt = Prompt({name: command.choices for name, command in COMMANDS.items()}, session.saving)
     if first:
-        print(f">>> {visible(first)}")
+        print(f">>> {visible(first)}", file=screen())
     for text in chain([first], iter(lambda: _next_line(session, prompt), None)):
         if not text.strip():
             continue

@@ -13,7 +13,7 @@ from specchat.tasks.chat import Chat, next_turn
 from specchat.tasks.conversation import Conversation
 from specchat.tasks.recall import remembered_texts
 from specchat.terminal.display import cut_short, show
-from specchat.terminal.output import TerminalReporter, complain, print_json, say
+from specchat.terminal.output import TerminalReporter, complain, print_json, say, screen
 from specchat.text.template import Message
 from specchat.text.visible import visible
 
@@ -24,6 +24,7 @@ class Session:
     ) -> None:
         self._chat, self._loaded = Chat(self._open(settings), settings, conversation), True
         self.saving, self._as_json = saving, as_json
+        self._unsaved = False
         self.last: Tally | None = None
         self.attachments: list[str] = []
         """Files that go in front of the next message."""
@@ -104,7 +105,11 @@ class Session:
                     "",
                 )
         except UserError as error:
-            complain(f"{error} The chat goes on, and is saved once that works.")
+            if not self._unsaved:
+                complain(f"{error} The chat goes on, and is saved once that works.")
+            self._unsaved = True
+        else:
+            self._unsaved = False
 
     def switch_to(self, conversation: Conversation) -> None:
         chat = self.chat
@@ -125,7 +130,9 @@ class Session:
         messages = self.conversation.messages
         say(f"Resuming “{self.conversation.title}”, {len(messages)} messages. The last were:")
         for message in messages[-2:]:
-            print((">>> " if message.role == "user" else "") + visible(message.content))
+            print(
+                (">>> " if message.role == "user" else "") + visible(message.content), file=screen()
+            )
 
     def _next_turn(self, text: str) -> tuple[list[Message], str]:
         messages, text = next_turn(self.conversation.messages, text)

@@ -1,5 +1,6 @@
 """The chat's slash commands."""
 
+import contextlib
 import glob
 import os
 import re
@@ -22,7 +23,7 @@ from specchat.terminal.chat.desktop import copy, written_in_editor
 from specchat.terminal.chat.explain import explain_panel
 from specchat.terminal.chat.prompt import Choices, paths
 from specchat.terminal.chat.session import Session
-from specchat.terminal.output import say, say_labelled
+from specchat.terminal.output import say, say_labelled, screen
 from specchat.terminal.stats import say_stats
 from specchat.terminal.tables import print_conversations
 from specchat.text.visible import visible
@@ -249,7 +250,7 @@ def _edit(session: Session, start: str) -> None:
     if not (text := written_in_editor(start, session.chat.settings.encoding)).strip():
         say("The message is empty, so nothing was sent.")
         return
-    print(f">>> {visible(text)}")
+    print(f">>> {visible(text)}", file=screen())
     session.send(text)
 
 
@@ -292,7 +293,8 @@ def _load(session: Session, key: str) -> None:
         session.switch_to(find_conversation(key))
         session.recap()
     else:
-        print_conversations()
+        with contextlib.redirect_stdout(screen()):
+            print_conversations()
 
 
 @_command("/stats")
