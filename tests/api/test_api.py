@@ -139,3 +139,11 @@ def test_verbose_logs_on_stderr_and_leaves_stdout_alone(parrot):
     assert quiet.stdout == verbose.stdout == TEXT.encode() and not quiet.stderr
     assert b"specchat.llamacpp: llama_model_loader" in verbose.stderr
     assert b"ended by stop" in verbose.stderr
+
+
+def test_a_renaming_is_a_stream_of_one_round_that_the_model_has_no_part_in(parrot):
+    with specchat.load(parrot("Unused.")) as llm:
+        edit = llm.edit("a = 1\nf(a, 'a')\n", "Rename a to b.", name="x.py")
+        assert list(edit.again(draft="none")) == [edit.text] == ["b = 1\nf(b, 'a')"]
+    assert (edit.new_text, edit.result().tokens) == (edit.text + "\n", ())
+    assert (edit.text_lost, edit.syntax_broken, edit.held_back) == (None, None, [])

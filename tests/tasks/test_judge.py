@@ -127,6 +127,26 @@ def test_a_guard_changes_nothing_else():
     assert judged(PRICE, "Raise TypeError if item is None.", new).new_text == guarded
 
 
+@pytest.mark.parametrize(
+    ("body", "kept"),
+    [
+        ("if not a:\n  return 0\n return sum(a) / len(a)", True),
+        ("if not a:\n  return 0\n t = sum(a)\n return t / len(a)", True),
+        ("n = len(a)\n if n == 0:\n  return 0\n return total(a) / n", False),
+        ("if not a:\n  return 0\n else:\n  return sum(a) / len(a)", False),
+    ],
+)
+def test_a_guard_is_taken_without_the_change_beside_it_only_if_it_can_stand_alone(body, kept):
+    old = "def f(a):\n return total(a) / len(a)"
+    guarded = old.replace(":\n", ":\n if not a:\n  return 0\n")
+    rewrite = judged(old, "Return 0 if a is empty.", f"def f(a):\n {body}")
+    assert rewrite.new_text == (guarded if kept else old)
+
+
+def test_a_comment_with_nothing_below_it_is_not_what_was_asked_for():
+    assert judged("fn f() {}", "Add a comment to f.", "fn f() {}\n// Runs.", "a.rs").held_back
+
+
 FILES = {
     "a.py": '''\
 import os

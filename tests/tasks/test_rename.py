@@ -60,7 +60,7 @@ def test_a_name_that_begins_with_the_new_one_is_renamed_in_a_real_file():
     assert rewrite.new_text == old.replace("_compile_pattern", "_compile") != old
 
 
-def test_renaming_any_function_of_a_real_module_and_back_gives_the_module():
+def test_renaming_a_function_of_a_real_module_leaves_no_use_behind():
     old = inspect.getsource(ast)
     for node in ast.parse(old).body[:20]:
         if isinstance(node, ast.FunctionDef):
@@ -75,6 +75,9 @@ def test_renaming_any_function_of_a_real_module_and_back_gives_the_module():
         ("def f(a, b):\n    return a - b\n", "Rename a to b.", "clashes with the b on line 1"),
         ("def add(a):\n    pass\ndef g():\n    sum([])\n", "Rename add to sum.", "line 4"),
         ("def f(a):\n    pass\ndef g(b):\n    pass\n", "Rename a to b.", None),
+        ("def f(id):\n    pass\ndef g(a):\n    id(a)\n", "Rename id to key.", "Python's own id"),
+        ("def f(id):\n    return id\n", "Rename id to key.", None),
+        ("class A:\n    def poll(self):\n        self.s.poll()\n", "Rename poll to ask.", "line 3"),
         (
             "class A:\n    def add(self, x):\n        self.s.add(x)\n",
             "Rename add to put.",

@@ -37,7 +37,7 @@ def edit(
         say(f"Editing {named.name}, lines {named.first} to {named.last}. --lines : takes all.")
     if rewrite := plan.renamed:
         count = len(rewrite.hunks)
-        say(f"Renamed by whole words, with no model: {count} line{'s' * (count != 1)}.")
+        say(f"A renaming needs no model. It changes {count} line{'s' * (count != 1)}.")
         if as_json:
             (tally := Tally(Request(()))).add(renaming_round(plan))
             _print_json(plan, tally)

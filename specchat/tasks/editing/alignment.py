@@ -95,25 +95,32 @@ def parts_of(change: Change) -> Iterator[Change]:
 
 
 def _unpaired(old: Sequence[Line], new: Sequence[Line]) -> Iterator[Change]:
-    """The comments that come first, the code that is replaced, and what is only dropped."""
+    """The comments that come first, and then the code: what is added, replaced or dropped."""
     a, b = (len([*takewhile(lambda line: not line.code, side)]) for side in (old, new))
     if not a and b == len(new) and tokens(new)[:1] not in (["'"], ['"']):
-        yield from _statements(old)  # A comment is about the line below it, unlike a docstring.
+        yield from _drops(old)  # A comment is about the line below it, unlike a docstring.
         old = ()
-    yield from [Change(old[:a], new[:b])] if b else _statements(old[:a])
+    yield from [Change(old[:a], new[:b])] if b else _drops(old[:a])
     old, new = old[a:], new[b:]
-    # New lines cannot stand for old ones that lie outside their block.
-    least = min(line.indent for line in (*old[:1], *new)) if new else None
-    kept = len([*takewhile(lambda line: least is not None and line.indent >= least, old)])
-    yield Change(old[:kept], new)
-    yield from _statements(old[kept:])
+    if not old:
+        yield from (Change((), statement) for statement in _statements(new))
+    elif new:  # New lines cannot stand for old ones that lie outside their block.
+        least = min(line.indent for line in (old[0], *new))
+        count = len([*takewhile(lambda line: line.indent >= least, old)])
+        yield Change(old[:count], new)
+        old = old[count:]
+    yield from _drops(old)
 
 
-def _statements(lines: Sequence[Line]) -> Iterator[Change]:
-    """The dropping of each. Comments that stand together count as one."""
+def _drops(lines: Sequence[Line]) -> Iterator[Change]:
+    return (Change(statement, ()) for statement in _statements(lines))
+
+
+def _statements(lines: Sequence[Line]) -> Iterator[Sequence[Line]]:
+    """Comments that stand together count as one."""
     while lines:
         head = lines[0]
         own = (line.number < head.end or not (head.code or line.code) for line in lines)
         count = len([*takewhile(bool, own)])
-        yield Change(lines[:count], ())
+        yield lines[:count]
         lines = lines[count:]

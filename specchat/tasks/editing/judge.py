@@ -25,7 +25,19 @@ JOINS = "joins lines"
 UNASKED = "is not what was asked for"
 LAYOUT = "is only one of layout"
 _FEW_WORDS = 8  # A shorter text has too little in it to tell a fragment by.
-_GUARDING = {"if", "unless", "?", "else", "or", "raise", "throw", "return", "import", "include"}
+_GUARDING = {
+    "if",
+    "unless",
+    "?",
+    "else",
+    "or",
+    "raise",
+    "throw",
+    "return",
+    "import",
+    "include",
+    "exit",
+}
 _HINTING = {":", ">", "import"}
 _PLACEHOLDER = re.compile(r"\s*(?:pass|\.\.\.)")
 
@@ -39,7 +51,7 @@ def judge(name: str, old: str, new: str, instruction: str, rows: slice = slice(0
     intent = Intent.of(instruction, defined)
     heads = {d.first - 1 for d in defined}, {d.first - 1 for d in definitions(name, new)}
     runs = [*changed_runs(before[rows], after[rows], rows.start)]
-    verdicts = _Judge(intent, before[rows], runs, *heads).verdicts()
+    verdicts = _Judge(intent, before[rows], after[rows], runs, *heads).verdicts()
     hunks = [hunk for each in zip(runs, verdicts, strict=True) for hunk in _hunks(*each, after)]
 
     harm = None if Kind.REMOVAL in intent.kinds else _fragment(before[rows], after[rows], *heads)
@@ -59,6 +71,7 @@ class _Judge:
         self,
         intent: Intent,
         old: Sequence[Line],
+        new: Sequence[Line],
         runs: Sequence[Run],
         old_heads: set[int],
         new_heads: set[int],
@@ -67,6 +80,7 @@ class _Judge:
         self._intent, self._runs, self._heads = intent, runs, (old_heads, new_heads)
         self._parts = [[*parts_of(run)] for run in runs]
         self._removal = Removal(intent, old, self._parts)
+        self._last_code = max((line.number for line in new if line.code), default=len(new))
         dropped = (part.old for parts in self._parts for part in parts if not part.new)
         self._dropped = {_squeezed([line]) for lines in dropped for line in lines}
 
@@ -98,6 +112,10 @@ class _Judge:
         tied = [doubt == LAYOUT or part.has_code for part, doubt in zip(parts, doubts, strict=True)]
         may_indent = real and (intent.is_open or intent.kinds & {Kind.GUARD, Kind.REMOVAL})
         excused = {LAYOUT if may_indent else None, None if LAYOUT in doubts else DROPS, None}
+        if not intent.is_open:
+            spoilt = [part for part, doubt in zip(parts, doubts, strict=True) if doubt]
+            for at, part in enumerate(parts):
+                tied[at] &= bool(doubts[at]) or not _is_guard_apart_from(spoilt, part)
         fault = next((d for d, t in zip(doubts, tied, strict=True) if t and d not in excused), None)
         return [
             (part, (fault or (None if doubt == LAYOUT else doubt)) if is_tied else doubt)
@@ -143,8 +161,11 @@ class _Judge:
             words = (("".join(old[a:i]), "".join(new[b:j])) for _, a, i, b, j in steps)
             return all(difflib.SequenceMatcher(None, *pair).ratio() > 0.5 for pair in words)
         if kind in (Kind.COMMENTS, Kind.NEW_COMMENTS):
-            return same_code and (only_adds or kind is Kind.COMMENTS)
+            dangles = not part.old and part.new[0].number > self._last_code
+            return same_code and (kind is Kind.COMMENTS or (only_adds and not dangles))
         moves = any(_squeezed([line]) in self._dropped for line in part.new if len(line.code) > 8)
+        if kind is Kind.GUARD and not part.old and new in (["}"], ["end"], ["fi"]):
+            return True
         signs = {Kind.GUARD: _GUARDING, Kind.TYPE_HINTS: _HINTING}.get(kind, set())
         is_import = bool(part.new) and "import" in new
         fits = kind is Kind.GUARD or bool(part.old) or is_import
@@ -163,6 +184,15 @@ class _Judge:
         if self._intent.may_shrink:
             return bool(names & (gained | lost))
         return len(names & gained) > len(names) / 2
+
+
+def _is_guard_apart_from(others: Sequence[Change], part: Change) -> bool:
+    """Whether `part` adds a whole `if` statement, which needs no name that the others bring in."""
+    if part.old or tokens(part.new)[:1] != ["if"] or part.new[0].end != part.new[-1].number + 1:
+        return False
+    brought = {name for other in others for name in _names(other.new) - _names(other.old)}
+    known = {name for other in others for name in _names(other.old)}
+    return len(part.new) > 1 and not (brought - known) & _names(part.new)
 
 
 def _hunks(run: Run, verdicts: Sequence[Verdict], new: Sequence[Line]) -> Iterator[Hunk]:

@@ -3,7 +3,10 @@
 It knows no types and no scopes, so it says where it cannot be sure.
 """
 
+import builtins
+import io
 import re
+import symtable
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -26,11 +29,10 @@ from specchat.tasks.syntax.parsing import (
 
 _SELF = ("self", "this", "cls", "Self", "super", "super()")
 _IMPORTS = ("import_statement", "import_from_statement", "import_declaration", "use_declaration")
-# Methods that the languages' own containers and strings have too.
+# Methods that the languages' own containers, strings and files have too.
 _COMMON = {
-    *(name for kind in (list, dict, set, str) for name in dir(kind) if name[0] != "_"),
+    *(name for kind in (list, dict, set, str, io.StringIO) for name in dir(kind) if name[0] != "_"),
     *("push", "put", "size", "length", "len", "map", "filter", "has", "delete", "next"),
-    *("read", "write", "close"),
 }
 
 
@@ -70,8 +72,11 @@ def renamed(name: str, text: str, asked: Renaming, rows: range) -> Rewrite | Non
         result[use.start : use.start + len(encoded(asked.old))] = encoded(
             _written(use, asked, roles)
         )
-    harm = _clash(names, [*_uses(root, data, asked.new)], asked) or _unsure(names, asked)
-    return _rewrite(name, text, result.decode(errors="surrogatepass").split("\n"), harm)
+    new_text = result.decode(errors="surrogatepass")
+    harm = _clash(names, [*_uses(root, data, asked.new)], asked) or _other_type(names, asked.old)
+    if language_of(name, text) == "Python" and hasattr(builtins, asked.old):
+        harm = harm or _hidden_builtin(new_text, asked)
+    return _rewrite(name, text, new_text.split("\n"), harm)
 
 
 def _rewrite(name: str, text: str, new: Sequence[str], harm: str | None) -> Rewrite:
@@ -207,10 +212,31 @@ def _clash(names: Sequence[_Use], others: Sequence[_Use], asked: Renaming) -> st
     return None
 
 
-def _unsure(names: Sequence[_Use], asked: Renaming) -> str | None:
+def _other_type(names: Sequence[_Use], word: str) -> str | None:
+    """A member may be another type's if it has a common name, or if its namesake hands on to it."""
     is_ours = any(use.declares or use.receiver in _SELF for use in names)
-    for use in names if is_ours and asked.old in _COMMON else ():
-        if use.receiver and use.receiver not in _SELF and use.role != "keyword":
+    for use in names if is_ours else ():
+        if (
+            use.role != "keyword"
+            and use.receiver not in ("", *_SELF)
+            and (word in _COMMON or word in map(defined_name, ancestors(use.node)))
+        ):
             line = use.node.start_point[0] + 1
-            return f"also renames the {asked.old} on line {line}, which may be another type's"
+            return f"also renames the {word} on line {line}, which may be another type's"
+    return None
+
+
+def _hidden_builtin(new: str, asked: Renaming) -> str | None:
+    """Python code may have a variable called `id` in one function, and call `id` in another."""
+    try:
+        tables = [module := symtable.symtable(new, "<rewrite>", "exec")]
+    except (SyntaxError, ValueError):
+        return None
+    for table in tables:
+        tables += table.get_children()
+    found = [table.lookup(asked.new) for table in tables if asked.new in table.get_identifiers()]
+    at_top = asked.new in module.get_identifiers() and module.lookup(asked.new).is_local()
+    is_bound = any(symbol.is_local() for symbol in found)
+    if is_bound and not at_top and any(symbol.is_global() for symbol in found):
+        return f"also renames Python's own {asked.old}"
     return None
