@@ -88,6 +88,10 @@ def test_a_string_that_the_model_joins_into_one_line_stays():
         ("Remove the print.", "def f():\n  print(1)", "def f():\n  pass"),
         ("Remove the try.", "try:\n  f()\n  g()\nfinally:\n  pass", "f()\ng()"),
         ("Remove the dead code.", "def f():\n  return 1\n  g()\n  h()", "def f():\n  return 1"),
+        ("In f remove the print.", "def f():\n  print(1)\n  g()", "def f():\n  g()"),
+        ("The print should be removed.", "print(1)\ng()", "g()"),
+        ("Don't raise if a is None.", "if not a:\n  raise E(a)", "if not a:\n  a = []"),
+        ("Remove the hints.", "a: int = 1\nf()\nb: int = 2", "a = 1\nf()\nb = 2"),
         ("Comment out the print.", "print(a)\nf()", "# print(a)\nf()"),
         ("Remove the comments.", "# One.\nf()  # Two.\ng()", "f()\ng()"),
     ],
@@ -145,6 +149,29 @@ def test_a_guard_is_taken_without_the_change_beside_it_only_if_it_can_stand_alon
 
 def test_a_comment_with_nothing_below_it_is_not_what_was_asked_for():
     assert judged("fn f() {}", "Add a comment to f.", "fn f() {}\n// Runs.", "a.rs").held_back
+
+
+@pytest.mark.parametrize("instruction", ["Throw if a is null.", "Check a."])
+def test_a_change_does_not_bring_a_new_indent_with_it(instruction):
+    old = "function f(a) {\n    if (a.b) {\n        g();\n    }\n}"
+    new = old.replace("{\n", "{\n    if (!a) throw 1;\n", 1)
+    assert judged(old, instruction, new, "a.js").new_text == new
+    assert judged(old, instruction, new.replace("    ", "  "), "a.js").new_text == old
+
+
+@pytest.mark.parametrize("instruction", ["In f, throw if a is null.", "In f, check a."])
+def test_a_model_that_sees_one_function_does_not_write_another_anew(instruction):
+    helper, body = "function g() {\n  return 1;\n}", "function f(a) {\n  return g();\n}"
+    guarded = body.replace("{\n", "{\n  if (!a) throw 1;\n")
+    edit = Edit.of(f"{helper}\n\n{body}", instruction, "a.js")
+    rewrite = edit.judged(f"{guarded}\n\n{helper.replace('1', '2')}")
+    assert rewrite.new_text == f"{helper}\n\n{guarded}"
+
+
+@pytest.mark.parametrize("written", ["log(a)", 'logger.info("It is %s.", a)'])
+def test_replacing_one_statement_does_not_excuse_dropping_the_next(written):
+    rewrite = judged("print(a)\nprint(b)\nf()", "Replace print with logging.", f"{written}\nf()")
+    assert "print(b)" in rewrite.new_text and rewrite.held_back
 
 
 FILES = {

@@ -101,3 +101,9 @@ def test_a_renaming_that_could_change_the_meaning_says_where(code, instruction, 
 )
 def test_any_other_instruction_is_the_models(instruction):
     assert Edit.of('# total\ntotal = a["price"]\n', instruction, "a.py").renamed is None
+
+
+def test_a_namesake_of_another_type_is_not_renamed_unasked():
+    code = "impl S {\n  fn new() -> S { S { v: Vec::new() } }\n}\nfn f() { S::new(); }\n"
+    assert "line 2" in Edit.of(code, "Rename new to make.", "a.rs").renamed.harm
+    assert not Edit.of(code.replace("Vec::new()", "1"), "Rename new to make.", "a.rs").renamed.harm

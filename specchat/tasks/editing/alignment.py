@@ -36,6 +36,11 @@ def tokens(lines: Iterable[Line]) -> list[str]:
     return [token for line in lines for token in re.findall(r"\w+|\S", line.text)]
 
 
+def squeezed(lines: Iterable[Line], code: bool = False) -> str:
+    """Their text, or only their code, with no white space."""
+    return "".join("".join((line.code if code else line.text).split()) for line in lines)
+
+
 def changed_runs(old: Sequence[Line], new: Sequence[Line], first: int = 0) -> Iterator[Run]:
     """Both start at line `first` of their files."""
     before, after = ([line for line in side if line.text.strip()] for side in (old, new))
@@ -60,16 +65,24 @@ def _unchanged(old: Sequence[Line], new: Sequence[Line]) -> list[tuple[int, int]
     keys = [[(line.text, line.code) for line in side] for side in (old, new)]
     blocks = difflib.SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks()
     pairs = [(a + n, b + n) for a, b, size in blocks for n in range(size)]
-    # Where a dropped definition starts or ends as its neighbour does, the diff can cut it in two.
+    return [(a, b) for b, a in _slid([(b, a) for a, b in _slid(pairs, old)], new)]
+
+
+def _slid(pairs: list[tuple[int, int]], lines: Sequence[Line]) -> list[tuple[int, int]]:
+    """Moves each gap in `lines`, the first of each pair, so that it holds whole statements.
+
+    A diff can cut a definition in two if it starts or ends as its neighbour does.
+    """
     for at in range(1, len(pairs)):
         (a, b), (i, j) = pairs[at - 1 : at + 1]
-        if i > a + 1 and j == b + 1 and old[a + 1].text == old[i].text:
-            pairs[at] = (a + 1, j) if CLOSER.match(old[i].text) else (i, j)
+        is_gap = i > a + 1 and j == b + 1
+        if is_gap and lines[a + 1].text == lines[i].text and CLOSER.match(lines[i].text):
+            pairs[at] = (a + 1, j)
     for at in range(len(pairs) - 1, 0, -1):
         (a, b), (i, j) = pairs[at - 1 : at + 1]
-        if i > a + 1 and j == b + 1 and old[a].text == old[i - 1].text:
-            opens = old[i - 1].end > old[i].number or not old[a].code
-            pairs[at - 1] = (i - 1, b) if opens else (a, b)
+        is_gap, last = i > a + 1 and j == b + 1, lines[i - 1]
+        if is_gap and lines[a].text == last.text and (last.end > lines[i].number or not last.code):
+            pairs[at - 1] = (i - 1, b)
     return pairs
 
 

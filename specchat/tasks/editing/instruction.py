@@ -30,7 +30,9 @@ _FEW_WORDS = r"(?: (?!(?:to|for|that|which|with)\b)[\w-]+){0,3}"
 _LITERAL = r"(?:early|none|null|nil|undefined|true|false|zero|-?[\d.]+|an? empty \w+)"
 _QUOTED = re.compile(r"""(?<!\w)(["'`]).*?\1(?!\w)""")
 _CLAUSE_END = re.compile(r"\b(?:and|then|also|but)\b|[.;!](?:\s|$)")
-_OPENING = re.compile(r"\W*(?:(?:in|inside|within) [^,]+, )?(?:please |(?:can|could) you )*")
+_OPENING = re.compile(
+    r"\W*(?:(?:in|inside|within) (?:[^,]+,|\S+) )?(?:please |(?:can|could) you )*"
+)
 _FILLER = (
     "a all an and any as at by call delete drop each every for from function in is it its line "
     "method no not of on or out please remove says statement that the this to which with"
@@ -40,14 +42,17 @@ _FILLER = (
 class Kind(Enum):
     """Requests whose limits are known, each with the pattern of a clause that makes one."""
 
-    REMOVAL = r"(?:remove|delete|drop|strip|erase|get rid of|take out|comment out) \S.*"
+    REMOVAL = (
+        r"(?:remove|delete|drop|strip|erase|get rid of|take out|comment out) \S.*"
+        r"|.* (?:should|must|can) be (?:removed|deleted)"
+    )
     NEW_COMMENTS = rf"(?:(?:add|write|insert|put|give \S+)?{_FEW_WORDS} ?{_NOTE}|document\b).*"
     TYPE_HINTS = rf"(?:add|give \S+)?{_FEW_WORDS} ?type (?:hint|annotation)s?\b.*"
     TYPOS = r".*\b(?:typos?|spelling|misspel\w+)\b.*"
     COMMENTS = rf"(?:\w+|.* in) (?:(?:the|all|every) )*{_NOTE}(?: (?:in|of|above) .*)?"
     GUARD = (
-        r"(?!.*\b(?:instead|rather|change|replace|fix|not|never|longer)\b.*\b(?:raise|throw|return))"
-        rf"(?!.*\binstead\b).*\b(?:guard\b|(?:raise|throw|returns? {_LITERAL}).* (?:if|when) ).*"
+        r"(?!.*\b(?:instead|rather)\b)(?!(?:do ?n|never|only|catch|change|replace|fix))"
+        rf".*\b(?:guard\b|(?:raises?|throws?|returns? {_LITERAL})\b.* (?:if|when) ).*"
     )
 
 
@@ -59,8 +64,9 @@ class Intent:
     words: frozenset[str]
     """By which the lines that it is about can be recognised."""
     about_layout: bool
-    may_shrink: bool
-    """Whether it asks for code to be put in another way, which may take fewer lines."""
+    shortens: bool
+    recasts: bool
+    """Whether it asks for a thing to be put in another way, as a loop may be in one line."""
     removes_one: bool
 
     @classmethod
@@ -87,7 +93,8 @@ class Intent:
                 r"(?:re|un|de)?(?:indent|format|flow|wrap)|tabs?\b|(?:white)?spac|blank|empty line"
             )
             or says("translate|convert|pep ?8|tidy|align|(?:one|single|separate|own) line"),
-            says("re(?:write|factor|place)|simplif|short|summar|inline|merge|conver|transl|us[ei]"),
+            says("rewrite|refactor|simplif|shorte|summar|condens|inline|merge"),
+            says(r"replace|convert|translate|use\b|using"),
             says(r"the (?:\S+ ){0,2}(?:print|call|line|statement|import)\b(?! \w+s\b)")
             and not says("and|all|every|each"),
         )

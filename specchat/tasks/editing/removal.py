@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations, pairwise
 
-from specchat.tasks.editing.alignment import Change, tokens
+from specchat.tasks.editing.alignment import Change, squeezed, tokens
 from specchat.tasks.editing.instruction import Intent, Kind, stems
 from specchat.tasks.syntax.lines import Line
 
@@ -32,9 +32,10 @@ class Removal:
         parts = [part for run in runs for part in run if part.old and _only_removes(part)]
         if any(matches):
             self._covered = [*filter(is_meant, parts)]
-        else:  # As for "Remove the dead code". It is taken on trust, if it is in one place.
+        else:  # As for "Remove the dead code". It is taken on trust in one place, or inside lines.
             places = [run for run in runs if any(part in parts for part in run)]
-            self._covered = parts if len(places) == 1 else []
+            inner = [p for p in parts if not squeezed(p.old).startswith(squeezed(p.new))]
+            self._covered = parts if len(places) == 1 else inner
         if intent.removes_one and len(self._covered) > 1:
             self._covered = []
         for run in runs:
@@ -74,7 +75,7 @@ def _goes_with(above: Change, removed: Change) -> bool:
     if removed.new or above.new:
         return False
     is_next = above.old[-1].number + 1 == removed.old[0].number
-    return is_next and (not above.has_code or _spelling(above.old).startswith("#["))
+    return is_next and (not above.has_code or squeezed(above.old).startswith("#["))
 
 
 def _is_rest_of(part: Change, removed: Change) -> bool:
@@ -82,10 +83,6 @@ def _is_rest_of(part: Change, removed: Change) -> bool:
     if not removed.old or (part.old and part.new):
         return False
     if part.new:
-        return not part.has_code and _spelling(part.new).endswith(_spelling(removed.old[-1:]))
+        return not part.has_code and squeezed(part.new).endswith(squeezed(removed.old[-1:]))
     line, head = part.old[0], removed.old[0]
     return line.number < head.end and line.indent == head.indent
-
-
-def _spelling(lines: Sequence[Line]) -> str:
-    return "".join(tokens(lines))

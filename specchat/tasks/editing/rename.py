@@ -213,14 +213,21 @@ def _clash(names: Sequence[_Use], others: Sequence[_Use], asked: Renaming) -> st
 
 
 def _other_type(names: Sequence[_Use], word: str) -> str | None:
-    """A member may be another type's if it has a common name, or if its namesake hands on to it."""
+    """A member may be another type's: by that type's name, or as a common or a delegated method."""
+    owners = {*_SELF, ""}
+    for use in names:
+        above = [*ancestors(use.node)]
+        for node in (node for node in above if use.declares and has_body(node, CLASS)):
+            owners.add(
+                text_of(node.child_by_field_name("name") or node.child_by_field_name("type"))
+            )
+        if any(node.type == "function_declarator" for node in above[:2]):  # As in `A::run() {`.
+            owners.add(use.receiver)
     is_ours = any(use.declares or use.receiver in _SELF for use in names)
     for use in names if is_ours else ():
-        if (
-            use.role != "keyword"
-            and use.receiver not in ("", *_SELF)
-            and (word in _COMMON or word in map(defined_name, ancestors(use.node)))
-        ):
+        is_delegated = word in map(defined_name, ancestors(use.node))
+        in_doubt = use.role == "scoped" or word in _COMMON or is_delegated
+        if in_doubt and use.role != "keyword" and use.receiver not in owners:
             line = use.node.start_point[0] + 1
             return f"also renames the {word} on line {line}, which may be another type's"
     return None
