@@ -94,7 +94,7 @@ def parts_of(change: Change) -> Iterator[Change]:
         (i, j): difflib.SequenceMatcher(None, spelled[i], respelled[j], autojunk=False).ratio()
         for i in range(len(old))
         for j in range(len(new))
-        if bool(old[i].code) == bool(new[j].code) and {*spelled[i]} & {*respelled[j]}
+        if {*spelled[i]} & {*respelled[j]} and _may_pair(old[i], new[j])
     }
     pairs: list[tuple[int, int]] = []
     for (i, j), share in sorted(likeness.items(), key=lambda item: -item[1]):
@@ -105,6 +105,13 @@ def parts_of(change: Change) -> Iterator[Change]:
         parts = [*_unpaired(old[a:i], new[b:j]), Change(old[i : i + 1], new[j : j + 1])]
         yield from (part for part in parts if part.old or part.new)
         a, b = i + 1, j + 1
+
+
+def _may_pair(old: Line, new: Line) -> bool:
+    """Code is no version of a comment, nor a one-line comprehension of the head of a loop."""
+    is_head, was_head = (line.end > line.number + 1 for line in (new, old))
+    starts_alike = tokens([old])[0] == tokens([new])[0]
+    return bool(old.code) == bool(new.code) and (is_head == was_head or starts_alike)
 
 
 def _unpaired(old: Sequence[Line], new: Sequence[Line]) -> Iterator[Change]:
