@@ -82,6 +82,11 @@ def test_a_string_that_the_model_joins_into_one_line_stays():
             "def f(xs):\n  t = 0\n  for x in xs:\n    t += x.n\n  return t",
             "def f(xs):\n  return sum(x.n for x in xs)",
         ),
+        (
+            "Use sum.",
+            'def f(xs):\n  t = 0\n  for x in xs:\n    t += x["n"]\n  return t',
+            'def f(xs):\n  return sum(x["n"] for x in xs)',
+        ),
         ("Put g first.", "def f():\n  a()\ndef g():\n  b()", "def g():\n  b()\ndef f():\n  a()"),
         ("Reformat it.", "f(a,\n  b)\n\n\n\ng()", "f(a, b)\ng()"),
         ("Remove the flag parameter.", "def f(a, flag):\n  g(a)", "def f(a):\n  g(a)"),
@@ -172,6 +177,27 @@ def test_a_model_that_sees_one_function_does_not_write_another_anew(instruction)
 def test_replacing_one_statement_does_not_excuse_dropping_the_next(written):
     rewrite = judged("print(a)\nprint(b)\nf()", "Replace print with logging.", f"{written}\nf()")
     assert "print(b)" in rewrite.new_text and rewrite.held_back
+
+
+@pytest.mark.parametrize(
+    ("instruction", "new"),
+    [
+        ("Make it safe.", "try:\n  f(path)\nexcept E:\n  g()"),
+        ("Add error handling.", "check(path)\nf(path)"),
+        ("Add error handling.", 'check("there", path)\nf(path)'),
+    ],
+)
+def test_an_addition_does_not_take_the_place_of_a_statement(instruction, new):
+    old = 'print("loading", path)\nf(path)'
+    assert judged(old, instruction, new).new_text == old
+    both = f'print("loading", path)\n{new}'
+    assert judged(old, instruction, both).new_text == both
+
+
+def test_a_change_to_one_function_reaches_its_callers_and_no_other():
+    old = "def f(a):\n  return a\ndef g():\n  return f(1)\ndef h():\n  return 1"
+    right = old.replace("(a)", "(a, b)").replace("(1)", "(1, 0)")
+    assert judged(old, "Add a second parameter to f.", right + " * 100").new_text == right
 
 
 FILES = {

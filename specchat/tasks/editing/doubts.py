@@ -4,6 +4,7 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from os.path import commonprefix
 
 from specchat.tasks.editing.alignment import Change, Run, parts_of, squeezed, tokens
@@ -13,6 +14,7 @@ from specchat.tasks.syntax.lines import Line
 
 DROPS = "drops lines, with nothing in their place"
 SHRINKS = "puts little in the place of much"
+DISPLACES = "puts other code in the place of a statement"
 CUTS = "cuts a line short"
 JOINS = "joins lines"
 REPEATS = "defines again what the file has elsewhere"
@@ -28,6 +30,19 @@ _PLACEHOLDER = re.compile(r"\s*(?:pass|\.\.\.)")
 Verdict = tuple[Change, str | None]
 
 
+@dataclass(frozen=True)
+class Outline:
+    """What the parser knows of the whole file, as sets of line numbers."""
+
+    old_heads: set[int]
+    new_heads: set[int]
+    """Where definitions start."""
+    repeats: set[int]
+    """The new heads of definitions that the file has outside the rewritten lines."""
+    aside: set[int]
+    """The old lines of definitions that the instruction is not about."""
+
+
 class Doubts:
     def __init__(
         self,
@@ -35,11 +50,9 @@ class Doubts:
         old: Sequence[Line],
         new: Sequence[Line],
         runs: Sequence[Run],
-        heads: tuple[set[int], set[int]],
-        repeats: set[int],
+        outline: Outline,
     ) -> None:
-        """`heads` are the old and the new lines that start a definition, as `repeats` do."""
-        self._intent, self._runs, self._heads, self._repeats = intent, runs, heads, repeats
+        self._intent, self._runs, self._outline = intent, runs, outline
         self._parts = [[*parts_of(run)] for run in runs]
         self._removal = Removal(intent, old, self._parts)
         self._last_code = max((line.number for line in new if line.code), default=len(new))
@@ -105,13 +118,26 @@ class Doubts:
             # "Make it 1" may shorten 10.
             changed = stems(" ".join({*tokens(part.new)} - {*tokens(run.old)} or lost))
             return None if intent.is_open and changed and changed <= intent.words else CUTS
-        if any(line.number in self._repeats for line in part.new):
+        rows = [line.number for line in part.old] or [run.old_rows.start - 1, run.old_rows.start]
+        if self._outline.aside.issuperset(rows):
+            return UNASKED
+        if any(line.number in self._outline.repeats for line in part.new):
             return REPEATS
         if any(self._is_of_kind(part, kind) for kind in intent.kinds):
             return None
         if not intent.is_open:
             return UNASKED
-        old, new = self._heads
+        return self._replacement(part) if part.old else None
+
+    def _replacement(self, part: Change) -> str | None:
+        """For an instruction of no known kind: whether new lines can stand for the old ones."""
+        intent, old, new = self._intent, self._outline.old_heads, self._outline.new_heads
+        was_head, is_head = (side[-1].end > side[-1].number + 1 for side in (part.old, part.new))
+        names = _names(part.old)
+        is_other = len(names & _names(part.new)) < len(names) / 2
+        is_empty = all(_PLACEHOLDER.fullmatch(line.code) for line in part.old)
+        if is_other and not is_empty and (intent.only_adds or (is_head and not was_head)):
+            return DISPLACES
         fewer = sum(n.number in old for n in part.old) > sum(n.number in new for n in part.new)
         shrinks = fewer or len(part.new) <= len(part.old) / 2
         has_block = any(line.end > line.number + 1 for line in part.old)
@@ -155,7 +181,7 @@ class Doubts:
         is_block = len(dropped.old) > 1
         if self._intent.shortens or (self._intent.recasts and is_block):
             return bool(names & (gained | lost))
-        return self._intent.recasts and bool(names) and names <= lost
+        return self._intent.recasts and bool(names & lost) and names <= lost | gained
 
 
 def _follows(layout: Change, changes: Sequence[Change], may_wrap: bool) -> bool:

@@ -9,9 +9,10 @@ from specchat.tasks.syntax.definitions import Definition
 
 _INSIDE = r"(?i:\b(?:in|inside|within) )(?:the )?(?:(?:function|method|class) )?`?(?:\w+\.)?{}\b"
 _LISTED = r"\b{0}\W*(?:,| and | or )|(?:,| and| or) \W?{0}\b"
+_EVERYWHERE = "everywhere|throughout|all|every|each|others?|like|file"
 _BEYOND_ONE_DEFINITION = re.compile(
-    r"\b(?:renam\w*|names?(?= (?:of|to)\b)|call(?:s|ers?)?|us(?:es|ages?)|everywhere|throughout"
-    r"|all|every|each|others?|like|file|imports?|move|remove|delete|replace|inline|extract|split"
+    rf"\b(?:renam\w*|names?(?= (?:of|to)\b)|call(?:s|ers?)?|us(?:es|ages?)|{_EVERYWHERE}"
+    r"|imports?|move|remove|delete|replace|inline|extract|split"
     r"|merge|async|signature|(?:add|new|take|accept)s?(?: \w+){0,3} (?:parameter|argument)s?)\b",
     re.IGNORECASE,
 )
@@ -64,6 +65,7 @@ class Intent:
     words: frozenset[str]
     """By which the lines that it is about can be recognised."""
     about_layout: bool
+    only_adds: bool
     shortens: bool
     recasts: bool
     """Whether it asks for a thing to be put in another way, as a loop may be in one line."""
@@ -72,11 +74,11 @@ class Intent:
     @classmethod
     def of(cls, instruction: str, defined: Sequence[Definition] = ()) -> "Intent":
         bare = _QUOTED.sub("x", " ".join(instruction.lower().split()))
-        clauses = (_OPENING.sub("", part, 1).strip() for part in _CLAUSE_END.split(bare))
+        parts = (_OPENING.sub("", part, 1).strip() for part in _CLAUSE_END.split(bare))
+        clauses = [part for part in parts if part not in ("", "fix it", "correct it")]
         kinds = {
             next((kind for kind in Kind if re.fullmatch(kind.value, clause)), None)
             for clause in clauses
-            if clause not in ("", "fix it", "correct it")
         }
         for name in {d.name for d in defined if d.name in instruction}:  # A place is no subject.
             place = rf"(?i)\b(?:in|inside|within|from|of) (?:the )?(?:\w+ )??`?{re.escape(name)}\b"
@@ -93,6 +95,7 @@ class Intent:
                 r"(?:re|un|de)?(?:indent|format|flow|wrap)|tabs?\b|(?:white)?spac|blank|empty line"
             )
             or says("translate|convert|pep ?8|tidy|align|(?:one|single|separate|own) line"),
+            all(re.match(r"(?:add|insert|handle|log|check)\b", clause) for clause in clauses),
             says("rewrite|refactor|simplif|shorte|summar|condens|inline|merge"),
             says(r"replace|convert|translate|use\b|using"),
             says(r"the (?:\S+ ){0,2}(?:print|call|line|statement|import)\b(?! \w+s\b)")
@@ -131,7 +134,7 @@ class Renaming:
 
 def named_definition(instruction: str, every: Sequence[Definition]) -> Definition | None:
     """The one definition that `instruction` is about, if it can be carried out there alone."""
-    every = [d for d in every if d.name in instruction and re.fullmatch(r"\w+", d.name)]
+    every = [d for d in every if d.name in instruction]
     named = [d for d in every if _mentions(instruction, d.name)]
     if _BEYOND_ONE_DEFINITION.search(instruction):
         places = [_INSIDE]
@@ -144,6 +147,21 @@ def named_definition(instruction: str, every: Sequence[Definition]) -> Definitio
         return None
     others = {d.name for d in every} - {found.name}
     return None if any(re.search(_LISTED.format(name), instruction) for name in others) else found
+
+
+def unconcerned(instruction: str, every: Sequence[Definition], rows: Sequence[str]) -> set[int]:
+    """The lines, from 0, of definitions that neither use the named ones nor are used by them."""
+    named = [d for d in every if d.name in instruction and _mentions(instruction, d.name)]
+    if not named or re.search(rf"(?i)\b(?:{_EVERYWHERE})\b", instruction):
+        return set()
+
+    def words(d: Definition) -> set[str]:
+        return {*re.findall(r"\w+", " ".join(rows[d.first - 1 : d.last]))}
+
+    used = {*re.findall(r"\w+", instruction)}.union(*map(words, named))
+    names = {d.name for d in named}
+    aside = (d for d in every if d.name not in used and not names & words(d))
+    return {row for d in aside for row in range(d.first - 1, d.last)}
 
 
 def _innermost(named: Sequence[Definition]) -> Definition | None:

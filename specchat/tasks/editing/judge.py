@@ -9,8 +9,8 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 
 from specchat.tasks.editing.alignment import Run, changed_runs, squeezed, tokens
-from specchat.tasks.editing.doubts import Doubts, Verdict
-from specchat.tasks.editing.instruction import Intent, Kind
+from specchat.tasks.editing.doubts import Doubts, Outline, Verdict
+from specchat.tasks.editing.instruction import Intent, Kind, unconcerned
 from specchat.tasks.editing.rewrite import Hunk, Rewrite
 from specchat.tasks.syntax.definitions import definitions
 from specchat.tasks.syntax.lines import Line, source_lines
@@ -30,8 +30,9 @@ def judge(name: str, old: str, new: str, instruction: str, rows: slice) -> Rewri
     unseen = {(d.name, before[d.first - 1].indent) for d in defined if d.first - 1 not in shown}
     unseen -= {(d.name, before[d.first - 1].indent) for d in defined if d.first - 1 in shown}
     repeats = {d.first - 1 for d in now if (d.name, after[d.first - 1].indent) in unseen}
+    outline = Outline(*heads, repeats, unconcerned(instruction, defined, old.split("\n")))
     runs = [*changed_runs(before[rows], after[rows], rows.start)]
-    verdicts = Doubts(intent, before[rows], after[rows], runs, heads, repeats).verdicts()
+    verdicts = Doubts(intent, before[rows], after[rows], runs, outline).verdicts()
     hunks = [hunk for each in zip(runs, verdicts, strict=True) for hunk in _hunks(*each, after)]
 
     harm = None if Kind.REMOVAL in intent.kinds else _fragment(before[rows], after[rows], *heads)

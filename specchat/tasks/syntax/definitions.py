@@ -52,7 +52,8 @@ def defined_name(node: Node) -> str:
     # C puts a name inside its parameters and pointers. C++ and JavaScript put its owner first.
     while name and name.type.endswith("declarator") and name.named_children:
         name = name.child_by_field_name("declarator") or name.named_children[-1]
-    return re.split(r"\.|::", text_of(name))[-1]
+    last = re.split(r"\.|::", text_of(name))[-1]
+    return last if last.isidentifier() else ""  # Operators and computed names cannot be asked for.
 
 
 def has_body(node: Node, kind: re.Pattern[str]) -> bool:
