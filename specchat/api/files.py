@@ -72,7 +72,10 @@ class EditStream(Stream):
     @property
     def text_lost(self) -> str | None:
         """Why the rewrite should not be written, as when it is a fragment or a remark."""
-        return self.rewrite.harm
+        try:
+            return self.rewrite.harm
+        except UserError:  # One that was cut short is judged as far as it goes.
+            return self._edit.judged(self.text).harm
 
     @property
     def syntax_broken(self) -> str | None:
@@ -88,6 +91,8 @@ class EditStream(Stream):
         file = _on_disk(self._file)
         if not force:
             refuse_harm(self.rewrite, file)
+        for sentence in self.held_back:
+            self.pair.reporter.notice(sentence)
         file.rewrite(self.new_text)
 
 

@@ -281,8 +281,8 @@ def _explained(invalid: ValidationError) -> RefusalError:
     path = [str(step) for step in problem["loc"] if _is_key(step)]
     for error in invalid.errors():
         if error["loc"][-1:] == ("type",) and "image" in str(error["input"])[:20]:
-            field = ".".join(str(step) for step in error["loc"][:-1] if _is_key(step))
-            return RefusalError(400, f"Images are not supported. Leave out '{field}'.", field)
+            field = ".".join(str(step) for step in error["loc"] if _is_key(step))
+            return RefusalError(400, f"Images are not supported, so '{field}' must be text.", field)
     if not path:
         return RefusalError(400, f"The body must be a JSON object: {problem['msg']}.")
     field = ".".join(path)

@@ -191,5 +191,5 @@ def test_an_image_is_refused_in_plain_words(server):
     parts = [{"type": "text", "text": "What?"}, {"type": "image_url", "image_url": {"url": "x"}}]
     body = {"messages": [{"role": "user", "content": parts}]}
     status, reply = server.call("/v1/chat/completions", body)
-    assert (status, reply["error"]["param"]) == (400, "messages.0.content.1")
+    assert (status, reply["error"]["param"]) == (400, "messages.0.content.1.type")
     assert reply["error"]["message"].startswith("Images are not supported")

@@ -290,11 +290,11 @@ def test_a_model_that_drops_joins_and_cuts_lines_at_random_loses_none(name, inst
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_same_holds_for_a_file_that_a_real_engine_writes(parrot, tmp_path, seed):
+def test_the_same_holds_for_a_file_that_a_real_engine_writes(parrot, tmp_path, caplog, seed):
     reply, right = careless("a.js", "Raise LIMIT to 5.", random.Random(seed))
     (path := tmp_path / "a.js").write_text(FILES["a.js"])
     with specchat.load(parrot(reply + "\n```")) as llm:
         edit = llm.edit(path, "Raise LIMIT to 5.")
         edit.write()
-    assert edit.text == reply != right and edit.held_back
+    assert edit.text == reply != right and edit.held_back[0] in caplog.text
     assert filled(path.read_text()) == filled(right)
