@@ -97,6 +97,7 @@ def test_a_string_that_the_model_joins_into_one_line_stays():
         ("The print should be removed.", "print(1)\ng()", "g()"),
         ("Don't raise if a is None.", "if not a:\n  raise E(a)", "if not a:\n  a = []"),
         ("Remove the hints.", "a: int = 1\nf()\nb: int = 2", "a = 1\nf()\nb = 2"),
+        ("Remove port.", 'x = {\n  "host": 1,\n  "port": 2\n}', 'x = {\n  "host": 1\n}'),
         ("Comment out the print.", "print(a)\nf()", "# print(a)\nf()"),
         ("Remove the comments.", "# One.\nf()  # Two.\ng()", "f()\ng()"),
     ],

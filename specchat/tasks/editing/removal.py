@@ -71,9 +71,9 @@ def _only_removes(part: Change) -> bool:
 
 
 def _goes_with(above: Change, removed: Change) -> bool:
-    """A statement's comments and attributes go with it."""
+    """A statement's comments and attributes go with it, as the comma before a last item does."""
     if removed.new or above.new:
-        return False
+        return not removed.new and squeezed(above.old) == squeezed(above.new) + ","
     is_next = above.old[-1].number + 1 == removed.old[0].number
     return is_next and (not above.has_code or squeezed(above.old).startswith("#["))
 
