@@ -55,6 +55,8 @@ def test_an_edit_narrows_only_where_one_definition_can_hold_it(instruction, line
         ("a.go", "// Doc.\nfunc (s *Stack) run(n int) int {\n\treturn n\n}"),
         ("a.js", "/**\n * Doc.\n */\nexport const run = async (n) => {\n  go(`\n}`);\n};"),
         ("a.js", "Task.prototype.run = function () {\n  go();\n};"),
+        ("a.go", "type run struct {\n\tn int\n}"),
+        ("a.tsx", "const run = () => (\n  <b>a</b>\n);"),
         ("a.ts", "interface run {\n  n: number;\n}"),
         ("a.c", "static int *run(int n)\n{\n    while (n) {\n    }\n}"),
         ("a.cpp", "template <class T>\nT &Task::run(T &n) const {\n  return n;\n}"),

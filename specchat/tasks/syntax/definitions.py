@@ -5,7 +5,15 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
-from specchat.tasks.syntax.parsing import ancestors, encoded, parse, rows_of, text_of, walk
+from specchat.tasks.syntax.parsing import (
+    ancestors,
+    encoded,
+    language_of,
+    matching,
+    parse,
+    rows_of,
+    text_of,
+)
 
 FUNCTION = re.compile(r"(?:^|_)(?:function|method|constructor|lambda|func)(?:_|$)")
 CLASS = re.compile(r"(?:^|_)(?:class|struct|union|enum|interface|trait|impl|record)(?:_|$)")
@@ -31,7 +39,11 @@ class Definition:
 def definitions(file_name: str, text: str) -> list[Definition]:
     """None in a language that has no parser."""
     root, rows, found = parse(file_name, text), encoded(text).split(b"\n"), []
-    for node in walk(root) if root else ():
+    pattern = (
+        "[(_ body: (_)) (type_spec)]" if language_of(file_name, text) == "Go" else "(_ body: (_))"
+    )
+    for inner in matching(file_name, text, pattern):
+        node = inner.parent if inner.parent and inner.parent.type in _BINDINGS else inner
         if root and (name := defined_name(node)):
             own = rows_of(node.parent if node.parent and node.parent.type in _WRAPPERS else node)
             found.append(Definition(name, _with_preamble(root, rows, own[0]) + 1, own.stop))

@@ -6,10 +6,10 @@ import re
 import tomllib
 import warnings
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 from specchat.errors import first_line
 
@@ -51,10 +51,25 @@ def language_of(name: str, text: str) -> str:
 @lru_cache(4)
 def parse(name: str, text: str) -> Node | None:
     """The root of the syntax tree, whose offsets are into `encoded(text)`."""
-    if not (grammar := _GRAMMARS.get(language_of(name, text))):
+    grammar = _grammar(language_of(name, text))
+    return Parser(grammar).parse(encoded(text)).root_node if grammar else None
+
+
+def matching(name: str, text: str, pattern: str) -> list[Node]:
+    """The nodes that a tree-sitter pattern matches. That is far quicker than a `walk`."""
+    grammar, root = _grammar(language_of(name, text)), parse(name, text)
+    if not (grammar and root):
+        return []
+    found = QueryCursor(Query(grammar, f"{pattern} @node")).captures(root)
+    return sorted(found.get("node", []), key=lambda node: node.start_byte)
+
+
+@cache
+def _grammar(language: str) -> Language | None:
+    if language not in _GRAMMARS:
         return None
-    language = getattr(importlib.import_module(f"tree_sitter_{grammar[0]}"), grammar[1])()
-    return Parser(Language(language)).parse(encoded(text)).root_node
+    package, function = _GRAMMARS[language]
+    return Language(getattr(importlib.import_module(f"tree_sitter_{package}"), function)())
 
 
 def encoded(text: str) -> bytes:
