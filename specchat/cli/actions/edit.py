@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from specchat.api.files import refuse_harm, renaming_round
@@ -53,7 +52,7 @@ def edit(
     if not rewrite.hunks:
         raise UserError(f"The edit changed nothing in {path}. Reword the instruction.")
     if force:
-        rewrite = replace(rewrite, hunks=[replace(hunk, doubt=None) for hunk in rewrite.hunks])
+        rewrite = rewrite.whole()
     harm = " and ".join(filter(None, (rewrite.harm, rewrite.syntax_broken)))
     asking = not (write or as_json) and can_ask()
     if asking and (force or not rewrite.syntax_broken):

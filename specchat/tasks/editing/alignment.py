@@ -36,6 +36,11 @@ def tokens(lines: Iterable[Line]) -> list[str]:
     return [token for line in lines for token in re.findall(r"\w+|\S", line.text)]
 
 
+def is_subsequence(part: Iterable[str], whole: Iterable[str]) -> bool:
+    rest = iter(whole)
+    return all(token in rest for token in part)
+
+
 def squeezed(lines: Iterable[Line], code: bool = False) -> str:
     """Their text, or only their code, with no white space."""
     return "".join("".join((line.code if code else line.text).split()) for line in lines)

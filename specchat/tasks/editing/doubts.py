@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
 
-from specchat.tasks.editing.alignment import Change, Run, parts_of, squeezed, tokens
+from specchat.tasks.editing.alignment import Change, Run, is_subsequence, parts_of, squeezed, tokens
 from specchat.tasks.editing.instruction import Intent, Kind, stems
 from specchat.tasks.editing.removal import Removal
 from specchat.tasks.syntax.lines import Line
@@ -148,8 +148,7 @@ class Doubts:
         old, new = tokens(part.old), tokens(part.new)
         gained = Counter(new) - Counter(old)
         same_code = [n.code for n in part.old if n.code] == [n.code for n in part.new if n.code]
-        rest = iter(new)
-        only_adds = all(token in rest for token in old)
+        only_adds = is_subsequence(old, new)
         only_adds |= all(_PLACEHOLDER.fullmatch(line.code) for line in part.old)
         if kind is Kind.TYPOS:
             steps = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()

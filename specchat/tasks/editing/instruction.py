@@ -88,17 +88,19 @@ class Intent:
             return bool(re.search(rf"\b(?:{pattern})", bare))
 
         return cls(
-            frozenset(filter(None, kinds)),
-            None in kinds or not kinds,
-            stems(instruction) - stems(_FILLER),
-            says(
+            kinds=frozenset(filter(None, kinds)),
+            is_open=None in kinds or not kinds,
+            words=stems(instruction) - stems(_FILLER),
+            about_layout=says(
                 r"(?:re|un|de)?(?:indent|format|flow|wrap)|tabs?\b|(?:white)?spac|blank|empty line"
             )
             or says("translate|convert|pep ?8|tidy|align|(?:one|single|separate|own) line"),
-            all(re.match(r"(?:add|insert|handle|log|check)\b", clause) for clause in clauses),
-            says("rewrite|refactor|simplif|shorte|summar|condens|inline|merge"),
-            says(r"replace|convert|translate|use\b|using"),
-            says(r"the (?:\S+ ){0,2}(?:print|call|line|statement|import)\b(?! \w+s\b)")
+            only_adds=all(
+                re.match(r"(?:add|insert|handle|log|check)\b", clause) for clause in clauses
+            ),
+            shortens=says("rewrite|refactor|simplif|shorte|summar|condens|inline|merge"),
+            recasts=says(r"replace|convert|translate|use\b|using"),
+            removes_one=says(r"the (?:\S+ ){0,2}(?:print|call|line|statement|import)\b(?! \w+s\b)")
             and not says("and|all|every|each"),
         )
 

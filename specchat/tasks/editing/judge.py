@@ -37,7 +37,7 @@ def judge(name: str, old: str, new: str, instruction: str, rows: slice) -> Rewri
 
     harm = None if Kind.REMOVAL in intent.kinds else _fragment(before[rows], after[rows], *heads)
     if harm:  # It is shown for what it is.
-        return Rewrite(name, old, [replace(hunk, doubt=None) for hunk in hunks], harm)
+        return Rewrite(name, old, hunks, harm).whole()
     rewrite = Rewrite(name, old, hunks)
     # Half of a change could turn code into a comment, or a docstring into code.
     known = {(line.text, line.code) for line in (*before, *after)}

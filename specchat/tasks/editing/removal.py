@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations, pairwise
 
-from specchat.tasks.editing.alignment import Change, squeezed, tokens
+from specchat.tasks.editing.alignment import Change, is_subsequence, squeezed, tokens
 from specchat.tasks.editing.instruction import Intent, Kind, stems
 from specchat.tasks.syntax.lines import Line
 
@@ -66,8 +66,8 @@ def _only_removes(part: Change) -> bool:
     """From one statement. A block that is left empty may get `pass`."""
     if part.new and part.old[-1].number >= part.old[0].end:
         return False
-    rest, new = iter(tokens(part.old)), tokens(part.new)
-    return new == ["pass"] or (new != tokens(part.old) and all(token in rest for token in new))
+    old, new = tokens(part.old), tokens(part.new)
+    return new == ["pass"] or (new != old and is_subsequence(new, old))
 
 
 def _goes_with(above: Change, removed: Change) -> bool:

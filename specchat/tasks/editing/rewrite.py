@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from specchat.tasks.syntax.parsing import syntax_broken
@@ -31,6 +31,10 @@ class Rewrite:
         for hunk in reversed([*taken]):
             rows[hunk.start : hunk.end] = hunk.lines
         return "\n".join(rows)
+
+    def whole(self) -> "Rewrite":
+        """The same, with no hunk held back."""
+        return replace(self, hunks=[replace(hunk, doubt=None) for hunk in self.hunks])
 
     @cached_property
     def new_text(self) -> str:

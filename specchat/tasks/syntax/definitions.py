@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tree_sitter import Node
 
 from specchat.tasks.syntax.parsing import (
+    COMMENTS,
     ancestors,
     encoded,
     language_of,
@@ -25,7 +26,7 @@ _BINDINGS = {
     "public_field_definition": ("name", "value"),
 }
 _WRAPPERS = ("decorated_definition", "template_declaration")
-_PREAMBLES = ("comment", "line_comment", "block_comment", "attribute_item", "decorator")
+_PREAMBLES = (*COMMENTS, "attribute_item", "decorator")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 from specchat.errors import first_line
 
+COMMENTS = ("comment", "line_comment", "block_comment")
 _SUFFIXES = {
     "Python": ".py .pyi .pyw",
     "JavaScript": ".js .mjs .cjs .jsx",
@@ -105,7 +106,7 @@ def ancestors(node: Node) -> Iterator[Node]:
 def is_comment(node: Node) -> bool:
     """Docstrings count: strings that stand first in a Python module, class or function."""
     if node.type != "string":
-        return node.type in ("comment", "line_comment", "block_comment")
+        return node.type in COMMENTS
     statement = node.parent
     if not (statement and statement.type == "expression_statement" and statement.parent):
         return False
