@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from specchat.errors import UnsupportedModelError
 from specchat.models.formats.convert_vocabulary import add_vocabulary, pre_tokenizer
 from specchat.models.formats.folder import Tensor, read_json, tensors
+from specchat.models.formats.sampling import GGUF_PREFIX, KEYS, recommended_sampling
 
 _ARCHITECTURES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
@@ -55,6 +56,9 @@ def convert(
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16 if half else gguf.LlamaFileType.ALL_F32)
     (_add_gpt2_shape if config["model_type"] == "gpt2" else _add_llama_shape)(writer, config)
     add_vocabulary(writer, folder, config)
+    for option, value in recommended_sampling(folder).items():
+        add = writer.add_int32 if isinstance(value, int) else writer.add_float32
+        add(GGUF_PREFIX + KEYS[option][0], value)  # type: ignore[arg-type]
 
     names = gguf.get_tensor_name_map(
         architecture, config.get("num_hidden_layers") or config["n_layer"]
