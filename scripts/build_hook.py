@@ -14,7 +14,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[type-arg]
         if not build["SUPPORTED"]:
             return
         # A checkout stays on its machine, and needs no form that this processor cannot run.
-        forms = build["runnable_forms"]() if version == "editable" else build["FORMS"]
+        forms = build["runnable_sets"]() if version == "editable" else build["INSTRUCTION_SETS"]
         failed = build["build_all"](forms)
         for form, error in failed.items():
             self.app.display_warning(f"The {form.name} kernels were not compiled: {error}")

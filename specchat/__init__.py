@@ -18,12 +18,13 @@ if TYPE_CHECKING:
     from specchat.api.llm import LLM, load
     from specchat.api.stream import Result, Stream
     from specchat.decoding.events import Reading, Round
-    from specchat.text.template import Message
+    from specchat.text.messages import Delta, Message, ToolCall
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "LLM",
     "CompletionStream",
+    "Delta",
     "EditStream",
     "Message",
     "PromptTooLongError",
@@ -31,6 +32,7 @@ __all__ = [
     "Result",
     "Round",
     "Stream",
+    "ToolCall",
     "UsageError",
     "UserError",
     "load",
@@ -41,7 +43,7 @@ _HOMES = {
     "api.stream": ("Result", "Stream"),
     "api.files": ("CompletionStream", "EditStream"),
     "decoding.events": ("Reading", "Round"),
-    "text.template": ("Message",),
+    "text.messages": ("Delta", "Message", "ToolCall"),
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
@@ -56,4 +58,4 @@ if not TYPE_CHECKING:  # Or a type checker would accept any name.
         return sorted({*globals(), *__all__})
 
 
-compat.install()
+compat.keep_old_modules()

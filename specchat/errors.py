@@ -30,6 +30,10 @@ class WorkerLostError(UserError):
     """A worker went away with its layers. This process cannot use workers again."""
 
 
+class QueueFullError(UserError):
+    """Every slot and every place in the server's queue is taken."""
+
+
 class UnsupportedModelError(UserError):
     """A backend cannot take this model, though the other one may."""
 

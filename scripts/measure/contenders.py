@@ -10,7 +10,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -19,7 +19,8 @@ from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request, Round
 
 if TYPE_CHECKING:  # gpu.py runs where only PyTorch is installed.
-    from specchat.runtime.pair import Pair
+    from specchat.api.llm import LLM
+    from specchat.settings.options import LoadSettings
 
 Contender: TypeAlias = Callable[[Request], Iterator[int]]
 """Yields how many tokens have just arrived, and does no work until it is asked for more."""
@@ -81,17 +82,27 @@ def specchat(engine: Engine, request: Request, written: list[int] | None = None)
         yield len(event.spans) if isinstance(event, Round) else 0
 
 
-def from_pair(pair: "Pair", request: Request, written: list[int] | None = None) -> Iterator[int]:
-    pair.clear_caches(target=False)  # The draft model's reading of the prompt is part of our time.
-    return specchat(pair.engine(), request, written)
+def loaded(settings: "LoadSettings") -> "LLM":
+    from specchat.api.llm import LLM
+    from specchat.reporting import Quiet
+    from specchat.settings.options import Settings
+
+    return LLM.open(Settings(), Quiet(), settings)
 
 
-def beside(pair: "Pair", draft: str, written: list[int] | None = None) -> Contender:
-    """On the pair's own weights: two copies in memory can differ in speed by several per cent."""
-    twin = copy.copy(pair)
-    twin.context, twin.pacer = pair.target.open(pair.context.capacity), copy.deepcopy(pair.pacer)
-    twin.draft = draft
-    return partial(from_pair, twin, written=written)
+def from_llm(llm: "LLM", request: Request, written: list[int] | None = None) -> Iterator[int]:
+    llm.pair.clear_caches(target=False)  # The draft model's prefill is part of our time.
+    return specchat(llm.scheduler.engine(), request, written)
+
+
+def beside(llm: "LLM", draft: str, written: list[int] | None = None) -> Contender:
+    """On the same weights: two copies in memory can differ in speed by several per cent."""
+    twin = copy.copy(llm.pair)
+    twin.context = twin.target.open(llm.capacity)
+    twin.settings = replace(twin.settings, draft=draft)
+    scheduler = type(llm.scheduler)(twin)
+    scheduler.pacer = copy.deepcopy(llm.scheduler.pacer)
+    return partial(from_llm, type(llm)(scheduler, llm.settings), written=written)
 
 
 def llama_server(server: Server, request: Request, **more: Any) -> Iterator[int]:

@@ -23,7 +23,7 @@ from specchat.models.names import resolve
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 
 
 def their_file(converter: Path, folder: Path, kind: str, scratch: Path) -> Path:
@@ -43,7 +43,7 @@ def unequal_tensors(ours: Path, theirs: Path) -> tuple[list[str], int]:
 
 
 def reading(path: Path, texts: list[str]) -> tuple[list[list[int]], Logits]:
-    with Pair(Choice(str(path), "none", ctx_size=512)) as pair:
+    with Pair(LoadSettings(str(path), "none", ctx_size=512)) as pair:
         tokens = [pair.tokenizer.encode(text) for text in texts]
         return tokens, log_probabilities(pair.context, [as_tokens(t[:TOKENS]) for t in tokens])
 

@@ -13,7 +13,7 @@ import numpy as np
 from specchat.decoding.contracts import Context, Feed
 from specchat.decoding.tokens import Logits, Tokens, as_tokens
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 
 TOKENS = 384
 
@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("--types", nargs="+", default=["q4_0", "iq4_nl", "q4_k_m", "q8_0", "f16"])
     options = parser.parse_args()
 
-    with Pair(Choice(options.model, "none", backend="pytorch", dtype="float32")) as original:
+    with Pair(LoadSettings(options.model, "none", backend="pytorch", dtype="float32")) as original:
         texts = [
             as_tokens(original.tokenizer.encode(p.read_text())[:TOKENS]) for p in options.texts
         ]
@@ -51,7 +51,7 @@ def main() -> None:
     print(f"{len(truth)} positions.")
     print("| Type | GB | Mean KL | Same top token | Mean KL, llama.cpp's | Same top token |")
     for kind in options.types:
-        with Pair(Choice(f"{options.model}:{kind}", "none", ctx_size=512)) as pair:
+        with Pair(LoadSettings(f"{options.model}:{kind}", "none", ctx_size=512)) as pair:
             placement = replace(pair.weights.placement, own_kernels=False)
             other = replace(pair.weights, placement=placement).load(pair.reporter)
             with closing(other), closing(other.open(512)) as theirs:

@@ -17,14 +17,13 @@ import contenders
 import gguf
 import numpy as np
 
+from specchat.api.llm import LLM
 from specchat.models.formats.convert_vocabulary import add_vocabulary
 from specchat.models.formats.gguf_file import read_header
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
-from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice, Settings
-from specchat.tasks.chat import one_reply
-from specchat.tasks.recall import remembered_texts
+from specchat.settings.options import LoadSettings, Settings
+from specchat.storage.recall import remembered_texts
 
 ESSAY = "Write a very long guide to keeping bees, with headings, lists and a Python example."
 # A request with a gap, what filled it in an earlier conversation, and what fills it now.
@@ -46,9 +45,10 @@ CLOSE = (
 
 def useless(model: str, temp: float) -> None:
     """Speed against no draft in a 256-token reply, with lookup off."""
-    choice = Choice(model, "none", lookup=False, ctx_size=512)
+    choice = LoadSettings(model, "none", lookup=False, ctx_size=512)
     source = Store().obtain(load_registry().models["smollm2-135m"], "pytorch")
-    with tempfile.TemporaryDirectory() as scratch, Pair(choice) as pair:
+    with tempfile.TemporaryDirectory() as scratch, contenders.loaded(choice) as llm:
+        pair = llm.pair
         drafts = {
             "none": "none",
             "random model": f"{_random_model(source, Path(scratch))}:q4_0",
@@ -56,28 +56,36 @@ def useless(model: str, temp: float) -> None:
             "itself": model,
             "shallow": "shallow",
         }
-        field = {name: contenders.beside(pair, draft) for name, draft in drafts.items()}
-        request = one_reply(pair, Settings(temp=temp, seed=0, max_tokens=256), ESSAY)
+        field = {name: contenders.beside(llm, draft) for name, draft in drafts.items()}
+        request = (
+            LLM(llm.scheduler, Settings(temp=temp, seed=0, max_tokens=256)).generate(ESSAY).request
+        )
         timings = contenders.race(field, request)
     print(", ".join(f"{name} {t.rate / timings['none'].rate:.3f}×" for name, t in timings.items()))
 
 
 def recall(variations: Sequence[tuple[str, str, str]], model: str, temp: float) -> None:
     """Speed with the earlier replies remembered, over that without, for up to 128 tokens."""
-    with tempfile.TemporaryDirectory() as home, Pair(Choice(model, ctx_size=512)) as pair:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        contenders.loaded(LoadSettings(model, ctx_size=512)) as llm,
+    ):
+        pair = llm.pair
         os.environ["SPECCHAT_HOME"] = home
         chat = [sys.executable, "-m", "specchat", "chat", "-m", str(pair.weights.path)]
         for request, then, _ in variations:
             options = ["--temp", str(temp), "--max-tokens", "160", "--seed", "1"]
             asked = request.format(then).encode()
             subprocess.run([*chat, *options], input=asked, check=True, capture_output=True)
-        field = {"empty": contenders.beside(pair, "auto")}
+        field = {"empty": contenders.beside(llm, "auto")}
         pair.remember(remembered_texts())
-        field["remembering"] = contenders.beside(pair, "auto")
+        field["remembering"] = contenders.beside(llm, "auto")
         ratios = []
         for request, _, now in variations:
             settings = Settings(temp=temp, seed=2, max_tokens=128)
-            timings = contenders.race(field, one_reply(pair, settings, request.format(now)))
+            timings = contenders.race(
+                field, LLM(llm.scheduler, settings).generate(request.format(now)).request
+            )
             ratios.append(timings["remembering"].rate / timings["empty"].rate)
             print(f"{ratios[-1]:.2f}×  {request.format(now)}", flush=True)
     print(f"{geometric_mean(ratios):.2f}× on average")

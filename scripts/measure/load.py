@@ -33,7 +33,8 @@ from specchat.decoding.events import Request
 from specchat.models.registry import load_registry
 from specchat.runtime.catalogue import describe
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice, Settings
+from specchat.runtime.scheduler import Scheduler
+from specchat.settings.options import LoadSettings, Settings
 
 SERVE = [sys.executable, "-m", "specchat", "serve"]
 ROUTE, CONTEXT = "/v1/completions", 1024
@@ -55,7 +56,7 @@ class Load:
 
     def alone(self) -> Iterator[int]:
         for number, request in enumerate(self._requests):
-            for count in contenders.specchat(self._pair.engine(), request):
+            for count in contenders.specchat(Scheduler(self._pair).engine(), request):
                 self._owners += [number] * count
                 yield count
 
@@ -170,10 +171,11 @@ def main() -> None:
     if options.soak:
         soak(options.model, options.soak)
         return
-    with Pair(Choice(options.model, ctx_size=CONTEXT)) as pair:
+    with contenders.loaded(LoadSettings(options.model, ctx_size=CONTEXT)) as llm:
+        pair = llm.pair
         settings = Settings(max_tokens=options.max_tokens)
         cases = read_cases(options.prompts) if options.prompts else own_cases()
-        bare = [replace(c.request(pair, settings), heal=b"", stop=(), reference=()) for c in cases]
+        bare = [replace(c.request(llm, settings), heal=b"", stop=(), reference=()) for c in cases]
         print(
             "| Clients | Server | Total tokens/s | Each reply's | First token, "
             "s | Between tokens, ms |"

@@ -26,8 +26,9 @@ import pexpect
 import psutil
 
 import specchat
+from specchat.api.chat import Chat
+from specchat.api.llm import LLM
 from specchat.decoding.contracts import Feed
-from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.tally import Tally
@@ -37,12 +38,10 @@ from specchat.runtime.catalogue import describe
 from specchat.runtime.footprints import gguf_footprint
 from specchat.runtime.machine import default_threads, used_memory
 from specchat.runtime.memory import DRAFT_CONTEXT
-from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice, Settings
+from specchat.settings.options import LoadSettings, Settings
+from specchat.storage.conversation import Conversation
 from specchat.storage.home import cache_dir
-from specchat.tasks.chat import Chat, one_reply
-from specchat.tasks.conversation import Conversation
-from specchat.text.template import Message
+from specchat.text.messages import Message
 
 SPECCHAT = [sys.executable, "-m", "specchat"]
 ESSAY = "Write a very long guide to keeping bees, with headings, lists and a Python example."
@@ -62,9 +61,10 @@ def in_turns(repeats: int, **ways: Callable[[], float]) -> str:
 
 def first_token(model: str) -> str:
     """Seconds for a prompt of 2,000 tokens. The two take turns after each pass."""
-    with Pair(Choice(model, ctx_size=2048)) as pair:
+    with contenders.loaded(LoadSettings(model, ctx_size=2048)) as llm:
+        pair = llm.pair
         request = Request(pair.tokenizer.encode(LONG_TEXT)[:2000], max_tokens=1)
-        field = {draft: contenders.beside(pair, draft) for draft in ("none", "auto")}
+        field = {draft: contenders.beside(llm, draft) for draft in ("none", "auto")}
         timings = contenders.race(field, request)
     return ", ".join(f"{name} {timing.arrivals[0]:.1f}" for name, timing in timings.items())
 
@@ -92,7 +92,8 @@ def estimate(model: str) -> str:
     from specchat.backends.llamacpp import model as _  # noqa: F401 - The libraries' own memory is not the model's.
 
     before = used_memory()
-    with Pair(Choice(model, "none", ctx_size=2048, device="cpu")) as pair:
+    with contenders.loaded(LoadSettings(model, "none", ctx_size=2048, device="cpu")) as llm:
+        pair = llm.pair
         tokens = as_tokens([n % 200 for n in range(2048 - 1 - MAX_DRAFT)])
         pair.context.score([Feed(tokens)])
         pair.context.score([Feed(tokens, [1] * MAX_DRAFT)])
@@ -112,15 +113,16 @@ def outside_the_models(model: str) -> str:
         return result
 
     llama_cpp.llama_decode = timed
-    with Pair(Choice(model)) as pair:
+    with contenders.loaded(LoadSettings(model)) as llm:
+        pair = llm.pair
         for length in (400, 4000):
-            request = one_reply(pair, Settings(seed=0, max_tokens=128), ESSAY)
+            request = LLM(llm.scheduler, Settings(seed=0, max_tokens=128)).generate(ESSAY).request
             prompt = [
                 *pair.tokenizer.encode(LONG_TEXT)[: length - len(request.prompt)],
                 *request.prompt,
             ]
             tally, outside = Tally(replace(request, prompt=prompt)), []
-            for event in pair.engine().generate(tally.request):
+            for event in llm.stream(tally.request).events():
                 tally.add(event)
                 if len(tally.rounds) > 1:
                     took = tally.rounds[-1].elapsed_s - tally.rounds[-2].elapsed_s
@@ -314,18 +316,14 @@ def edit(model: str) -> str:
 
 def long_chat(model: str) -> str:
     """Resident MB every 50 turns, on the small pair with a context of 1,024 tokens."""
-    with Pair(Choice("smollm2-small", ctx_size=1024)) as pair:
-        chat, engine = Chat(pair, Settings(max_tokens=8), Conversation("")), pair.engine()
+    with contenders.loaded(LoadSettings("smollm2-small", ctx_size=1024)) as llm:
+        chat = Chat(llm, Settings(max_tokens=8), Conversation(""))
         messages, found = [], []
         for turn in range(1, 201):
             messages.append(Message("user", f"Tell me about the number {turn}."))
-            messages.append(Message("assistant", _text(engine, chat.request(messages))))
+            messages.append(Message("assistant", chat.reply(messages).text))
             found += [f"{used_memory() / 1e6:.0f}"] * (turn % 50 == 0)
     return ", ".join(found)
-
-
-def _text(engine: Engine, request: Request) -> str:
-    return "".join(getattr(event, "text", "") for event in engine.generate(request))
 
 
 def main() -> None:

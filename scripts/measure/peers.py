@@ -30,7 +30,7 @@ from specchat.models.registry import load_registry
 from specchat.runtime.catalogue import describe
 from specchat.runtime.machine import default_threads, processor_name
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice, Settings
+from specchat.settings.options import LoadSettings, Settings
 
 Field: TypeAlias = Iterator[tuple[str, Contender]]
 _SHORTEST = 12  # Tokens. A shorter reply cannot be timed.
@@ -174,7 +174,7 @@ def main() -> None:
     parser.add_argument("--ctx-size", type=int, default=1024)
     parser.add_argument("--only", default="", help="Run the peer settings that match this pattern.")
     options = parser.parse_args()
-    choice = Choice(
+    choice = LoadSettings(
         options.model, backend=options.backend, dtype=options.dtype, ctx_size=options.ctx_size
     )
     settings = Settings(temp=options.temp, max_tokens=options.max_tokens, think=options.think)
@@ -182,13 +182,14 @@ def main() -> None:
     written: dict[str, list[int]] = {NONE: [], AUTO: []}
     same, gains = [], []
 
-    with Pair(choice) as pair, contextlib.ExitStack() as stack:
-        field = {NONE: contenders.beside(pair, "none", written[NONE])}
-        field[AUTO] = partial(contenders.from_pair, pair, written=written[AUTO])
+    with contenders.loaded(choice) as llm, contextlib.ExitStack() as stack:
+        pair = llm.pair
+        field = {NONE: contenders.beside(llm, "none", written[NONE])}
+        field[AUTO] = partial(contenders.from_llm, llm, written=written[AUTO])
         whole = {}
         if options.backend == "pytorch":
             folder = str(describe(pair.name, load_registry(), "pytorch").draft_path)
-            field["specchat auto, draft on PyTorch"] = contenders.beside(pair, folder)
+            field["specchat auto, draft on PyTorch"] = contenders.beside(llm, folder)
             whole = pytorch_peers(pair, options.only)
         else:
             field.update(llamacpp_peers(pair, stack, options.only, options.ik_server))
@@ -204,7 +205,7 @@ def main() -> None:
         for seed, case in enumerate(
             read_cases(options.prompts) if options.prompts else own_cases()
         ):
-            request = case.request(pair, replace(settings, seed=seed))
+            request = case.request(llm, replace(settings, seed=seed))
             # No peer heals a token, and all stop at the same length or at the end token.
             timings = timed(replace(request, heal=b"", stop=()))
             same.append(written[AUTO] == written[NONE])

@@ -25,8 +25,7 @@ import peers
 from specchat.bench.cases import own_cases, read_cases
 from specchat.models.registry import load_registry
 from specchat.runtime.catalogue import describe
-from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice, Settings
+from specchat.settings.options import LoadSettings, Settings
 
 
 class Relay:
@@ -96,9 +95,11 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         field: dict[str, contenders.Contender] = {}
         for draft in ("none", "auto"):
-            choice = Choice(options.model, draft, ctx_size=1024, rpc=two_workers(relay, stack))
-            pair = stack.enter_context(Pair(choice))
-            field[f"specchat {draft}"] = partial(contenders.from_pair, pair)
+            choice = LoadSettings(
+                options.model, draft, ctx_size=1024, rpc=two_workers(relay, stack)
+            )
+            llm = stack.enter_context(contenders.loaded(choice))
+            field[f"specchat {draft}"] = partial(contenders.from_llm, llm)
         for name, flags in peers.SERVER_SETTINGS.items():
             if re.search(options.only, name):
                 command = peers.server_command(
@@ -118,7 +119,7 @@ def main() -> None:
         for delay in options.delay:
             relay.round_trip_s, rates = delay / 1e3, defaultdict(list)
             for case in cases:
-                for name, timing in contenders.race(field, case.request(pair, settings)).items():
+                for name, timing in contenders.race(field, case.request(llm, settings)).items():
                     rates[name].append(timing.rate)
             for name, found in rates.items():
                 each = " ".join(f"{rate:.1f}" for rate in found)

@@ -81,9 +81,9 @@ def speed(model: str, options: argparse.Namespace) -> None:
     for name in ("advance", "mask", "admitted", "forced"):
         setattr(Guided, name, _timed(getattr(Guided, name), masks_s))
     with specchat.load(model, temp=0, ctx_size=1024) as llm:
-        pair, files = llm.pair, describe(model, load_registry())
+        files = describe(model, load_registry())
         llm.generate("Explain tides.", max_tokens=60).result()  # The pacer learns the costs.
-        plain, copying = contenders.beside(pair, "none"), contenders.beside(pair, "lookup")
+        plain, copying = contenders.beside(llm, "none"), contenders.beside(llm, "lookup")
         paths = str(files.target_path), str(files.draft_path)
         commands = {
             f"llama-server {name}": peers.server_command(*paths, flags, 1024, 1)
@@ -94,7 +94,7 @@ def speed(model: str, options: argparse.Namespace) -> None:
             schema = _schema(fields)
             prompt = f"{paragraph}\n\nExtract the {', '.join(schema['properties'])} as JSON."
             request = llm.generate(prompt, schema=schema, max_tokens=250).request
-            work = {peers.NONE: plain(request), peers.AUTO: contenders.from_pair(pair, request)}
+            work = {peers.NONE: plain(request), peers.AUTO: contenders.from_llm(llm, request)}
             with contextlib.ExitStack() as stack:
                 for name, command in commands.items():
                     server = stack.enter_context(contenders.serving(command))

@@ -20,14 +20,14 @@ from statistics import median
 
 import gguf
 
-from specchat.backends.llamacpp.kernels.build import FORMS, compile_library
+from specchat.backends.llamacpp.kernels.build import INSTRUCTION_SETS, compile_library
 from specchat.backends.llamacpp.kernels.library import Kernels
 from specchat.backends.llamacpp.model import LlamaModel
 from specchat.decoding.contracts import Context, Feed
 from specchat.decoding.tokens import Tokens, as_tokens
 from specchat.runtime.machine import processor_name
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 
 SHORT = 256
 _FLOAT_TYPES = {"F32", "F16", "BF16"}
@@ -52,7 +52,7 @@ class Peaks:
 
 class Machine:
     def __init__(self, kernels: Kernels, threads: int) -> None:
-        flags = next(form.flags for form in FORMS if form.name == kernels.form)
+        flags = next(form.flags for form in INSTRUCTION_SETS if form.name == kernels.form)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "yardstick.so")
             compile_library(path, flags, [Path(__file__).with_suffix(".cpp")])
@@ -182,7 +182,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=9)
     parser.add_argument("--compare", action="store_true")
     options = parser.parse_args()
-    with Pair(Choice(options.model, "none", backend="llamacpp", ctx_size=512)) as pair:
+    with Pair(LoadSettings(options.model, "none", backend="llamacpp", ctx_size=512)) as pair:
         jobs = [Pass(width, SHORT, width) for width in options.widths]
         jobs += [Pass(width, options.long, width) for width in (1, 8) if options.long]
         jobs.append(Pass(pair.context.prefill_chunk, SHORT, 0))

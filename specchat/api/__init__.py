@@ -1,1 +1,1 @@
-"""The Python API, which the commands, the editor, the benchmark and the server all use."""
+"""The Python API, and all else that the commands, the chat, the server and the benchmark use."""

@@ -1,19 +1,24 @@
 """Streams whose reply belongs in a file: a completion, and an edit."""
 
 from functools import cached_property
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from specchat.api.options import DraftOptions
 from specchat.api.stream import Stream
 from specchat.decoding.events import Request, Round, Span, Status
-from specchat.decoding.tally import Tally
 from specchat.errors import UsageError, UserError
-from specchat.runtime.pair import Pair
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
-from specchat.tasks.completion import Completion
-from specchat.tasks.edit import Edit, patch, respelled_lines, written_body
-from specchat.tasks.editing.rewrite import Rewrite
+from specchat.tasks.completion import Completion, cursor_offset
+from specchat.tasks.edit import Edit, patch, respelled_lines, select, written_body
+from specchat.tasks.editing.rewrite import Hunk, Rewrite
+from specchat.tasks.syntax.parsing import syntax_broken
+from specchat.text.messages import Delta
+
+if TYPE_CHECKING:
+    from specchat.api.llm import LLM
+
+__all__ = ["Edit", "Hunk", "Rewrite", "cursor_offset", "patch", "select", "syntax_broken"]
 
 
 class CompletionStream(Stream):
@@ -21,13 +26,13 @@ class CompletionStream(Stream):
 
     def __init__(
         self,
-        pair: Pair,
+        llm: "LLM",
         settings: Settings,
         completion: Completion,
         around: tuple[str, str],
         file: TextFile | None,
     ) -> None:
-        super().__init__(pair, settings, completion.request)
+        super().__init__(llm, settings, completion.request)
         self._around, self._file = around, file
         self.notices = completion.notices
         """What the model could not be shown, in sentences for the user."""
@@ -46,18 +51,18 @@ class EditStream(Stream):
     """Its text is the rewrite of the lines that the model was given."""
 
     def __init__(
-        self, pair: Pair, settings: Settings, request: Request, edit: Edit, file: TextFile | None
+        self, llm: "LLM", settings: Settings, request: Request, edit: Edit, file: TextFile | None
     ) -> None:
-        super().__init__(pair, settings, request)
+        super().__init__(llm, settings, request)
         self._edit, self._file = edit, file
-        self._originals = respelled_lines(pair.tokenizer, edit.selection.body)
+        self._originals = respelled_lines(llm.tokenizer, edit.selection.body)
 
     @cached_property
     def rewrite(self) -> Rewrite:
         """One that was cut short raises `UserError`."""
         self.result()
         edit = self._edit
-        return edit.judged(written_body(self.pair, edit.selection, self.tally, self._originals))
+        return edit.judged(written_body(self.llm.pair, edit.selection, self.tally, self._originals))
 
     @property
     def new_text(self) -> str:
@@ -92,28 +97,31 @@ class EditStream(Stream):
         if not force:
             refuse_harm(self.rewrite, file)
         for sentence in self.held_back:
-            self.pair.reporter.notice(sentence)
+            self.llm.reporter.notice(sentence)
         file.rewrite(self.new_text)
 
 
 class RenameStream(EditStream):
     """An edit that the parser has made. It has one round, with the text and no tokens."""
 
-    def __init__(self, pair: Pair, settings: Settings, edit: Edit, file: TextFile | None) -> None:
+    def __init__(self, llm: "LLM", settings: Settings, edit: Edit, file: TextFile | None) -> None:
+        super().__init__(llm, settings, Request(()), edit, file)
         assert edit.renamed is not None
-        self.pair, self.settings, self.request = pair, settings, Request(())
-        self.tally, self.rewrite = Tally(self.request), edit.renamed
-        self._edit, self._file, self._events = edit, file, iter([renaming_round(edit)])
+        self.rewrite = edit.renamed
+
+    def _next_event(self) -> Round:
+        return renaming_round(self._edit)
 
     def again(self, **options: Unpack[DraftOptions]) -> "RenameStream":
-        return RenameStream(self.pair, self.settings, self._edit, self._file)
+        return RenameStream(self.llm, self.settings, self._edit, self._file)
 
 
 def renaming_round(edit: Edit) -> Round:
     assert edit.renamed is not None
     rows, margin = edit.renamed.new_text.split("\n"), edit.selection.margin
     text = "\n".join(rows[n].removeprefix(margin) for n in edit.selection.rows)
-    return Round((), (Span(text, None),), (), Status.PLAIN, 0, 0, 0, 0, finish_reason="stop")
+    span = Span(text, None, (Delta("answer", text),))
+    return Round((), (span,), (), Status.PLAIN, 0, 0, 0, 0, finish_reason="stop")
 
 
 def refuse_harm(rewrite: Rewrite, file: TextFile) -> None:

@@ -32,6 +32,7 @@ class ReplyOptions(DraftOptions, total=False):
     encoding: str | None
     presence_penalty: float
     frequency_penalty: float
+    model_sampling: bool
     think: str | bool | None
     schema: Mapping[str, Any] | FilePath | type | None
     format: str

@@ -1,20 +1,21 @@
-"""A reply as it is written. This is the one place where a caller's loop meets the engine's."""
+"""A reply as it is written: a job in the scheduler, which whoever reads it steps."""
 
 import logging
-import time
+import secrets
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from specchat.api.options import DraftOptions, with_options
-from specchat.decoding.engine import Engine
 from specchat.decoding.events import Event, FinishReason, Request, Round
-from specchat.decoding.reply import check_prompt
 from specchat.decoding.tally import Tally
-from specchat.decoding.tokens import as_tokens
-from specchat.runtime.pair import Pair
+from specchat.runtime.jobs import Drafting, Job
 from specchat.settings.options import Settings
-from specchat.tasks.thinking import ThinkingSplitter
+from specchat.text.messages import Delta, Message, ToolCall, finished_calls, joined_text
+
+if TYPE_CHECKING:
+    from specchat.api.llm import LLM
 
 _log = logging.getLogger(__name__)
 
@@ -37,35 +38,47 @@ class Result:
     """The share of drafted tokens that the target accepted."""
     tokens_per_pass: float | None
     rounds: tuple[Round, ...] = field(repr=False)
+    thinking: str = field(default="", repr=False)
+    answer: str = field(default="", repr=False)
+    tool_calls: tuple[ToolCall, ...] = ()
+
+    @property
+    def message(self) -> Message:
+        """The reply, as the next call of `chat` takes it."""
+        return Message("assistant", self.answer, self.thinking, self.tool_calls)
 
 
 class Stream:
     """Iterate it for text, or `events()` for rounds. The model runs only while it is being read."""
 
-    _failure: Exception | None = None
-
-    def __init__(self, pair: Pair, settings: Settings, request: Request) -> None:
-        check_prompt(request.prompt, pair.context.capacity)
-        self.pair, self.settings, self.request = pair, settings, request
+    def __init__(self, llm: "LLM", settings: Settings, request: Request) -> None:
+        self.llm, self.settings, self.request = llm, settings, request
         self.tally = Tally(request)
-        self._events: Iterator[Event] | None = None
+        self._call_id = f"call_{secrets.token_hex(8)}"
+        self._job: Job | None = None
+        self._failure: Exception | None = None
+        self._closed = False
 
     def __iter__(self) -> Iterator[str]:
         return (event.text for event in self.events() if isinstance(event, Round) and event.text)
 
     def events(self) -> Iterator[Event]:
         """A `Reading` for each chunk of a long prompt, and then a `Round` for each pass."""
-        while not self.tally.finish_reason and (event := self._next_event()):
+        while not (self.tally.finish_reason or self._closed) and (event := self._next_event()):
             self.tally.add(event)
             if self.tally.finish_reason:
                 _log.info("Replied with %s", self.tally)
             yield event
 
+    def deltas(self) -> Iterator[Delta]:
+        """The reply's parts as they arrive, each with what it is."""
+        return (d for event in self.events() if isinstance(event, Round) for d in event.deltas)
+
     def result(self) -> Result:
         """Write what is left of the reply, and return all of it."""
         for _ in self.events():
             pass
-        tally = self.tally
+        tally, deltas = self.tally, self.tally.deltas
         return Result(
             text=tally.text,
             tokens=tuple(tally.tokens),
@@ -77,6 +90,9 @@ class Stream:
             acceptance=tally.acceptance,
             tokens_per_pass=tally.tokens_per_pass,
             rounds=tuple(tally.rounds),
+            thinking=joined_text(deltas, "thinking"),
+            answer=joined_text(deltas, "answer"),
+            tool_calls=tuple(finished_calls(deltas, self._call_id)),
         )
 
     @property
@@ -87,45 +103,34 @@ class Stream:
     @property
     def answer(self) -> str:
         """The text without a reasoning model's thinking."""
-        splitter = ThinkingSplitter(self.request.resumes_thinking)
-        return splitter.feed(self.text)[1] + splitter.flush()[1]
+        return self.result().answer
 
     def close(self) -> None:
-        """End the reply here. The result holds what was written so far."""
-        self._events, self._failure = iter(()), None
+        """End the reply here. The result holds what has been read so far."""
+        self._closed = True
+        if self._job:
+            self._job.cancelled = True
 
     def again(self, **options: Unpack[DraftOptions]) -> "Stream":
         """The same reply, with the same seed, to be drafted in another way."""
-        return Stream(self.pair, with_options(self.settings, options, DraftOptions), self.request)
+        return Stream(self.llm, with_options(self.settings, options, DraftOptions), self.request)
 
     def _next_event(self) -> Event | None:
         if self._failure:  # The part that was written must not pass for the reply.
             raise self._failure
-        if self._events is None:
-            chosen = self.settings
-            with self.pair.exclusive():
-                engine = self.pair.engine(chosen.draft, chosen.draft_length, chosen.lookup)
-            self._events = self._one_round_at_a_time(self._decode(engine))
-        return next(self._events, None)
-
-    def _decode(self, engine: Engine) -> Iterator[Event]:
-        started = time.perf_counter()
-        prompt = self.request.prompt[:-1]  # The last token must be scored anyway.
-        if self.pair.prompts:
-            self.pair.prompts.restore(prompt)
-        self.tally.cached = self.pair.context.cached(as_tokens(prompt))
-        yield from engine.generate(self.request, time.perf_counter() - started)
-
-    def _one_round_at_a_time(self, events: Iterator[Event]) -> Iterator[Event]:
-        """Other streams of the pair, on any thread, may take their turns in between."""
-        while True:
-            with self.pair.exclusive():
-                try:
-                    event = next(events, None)
-                except BaseException as error:  # Even Ctrl-C may leave a pass half recorded.
-                    self._failure = error if isinstance(error, Exception) else None
-                    self.pair.clear_caches()
-                    raise
-            if event is None:
-                return
-            yield event
+        scheduler, settings = self.llm.scheduler, self.settings
+        if self._job is None:
+            drafting = Drafting(settings.draft, settings.draft_length, settings.lookup)
+            scheduler.submit(job := Job(self.request, drafting=drafting))
+            self._job = job
+            weakref.finalize(self, setattr, job, "cancelled", True)  # No one can read it then.
+        try:
+            event = scheduler.next_event(self._job)
+        except KeyboardInterrupt:
+            self.close()
+            raise
+        if isinstance(event, Exception):
+            self._failure = event
+            raise event
+        self.tally.cached = self._job.cached
+        return event

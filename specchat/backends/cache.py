@@ -2,31 +2,24 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from specchat import compat
 from specchat.backends.thread_budget import ThreadBudget
-from specchat.decoding.contracts import Feed
+from specchat.decoding.contracts import Feed, Node
 from specchat.decoding.tokens import Logits, Scores, Tokens, as_tokens, joined, shared_prefix
 
 NO_LOGITS: Logits = np.empty((0, 0), np.float32)
 _SHORTEST_PREFILL = 8  # Tokens. A narrower pass is not timed as prefill.
+_SPARE_ROOM = 64  # Tokens that a slot yields beyond the need, so that few passes have to ask.
 
 State: TypeAlias = Sequence[NDArray[np.uint8]]
 """A slot's cache as bytes, in as many parts as its backend likes."""
-
-
-@dataclass(frozen=True)
-class PlacedRival:
-    """A rival at its `position` in the whole sequence."""
-
-    position: int
-    token: int
-    parent: int | None = None
 
 
 @dataclass(frozen=True)
@@ -37,28 +30,19 @@ class Run:
     start: int
     tokens: Tokens
     rows: int = 0
-    rivals: Sequence[PlacedRival] = ()
+    rivals: Sequence[Node] = ()
+    """Here a rival's depth is its position in the whole sequence."""
     feed: Feed | None = None
     """The feed that this run finishes."""
-
-    def lineages(self) -> list[list[int]]:
-        """For each rival, the numbers of those from where it leaves the trunk, down to itself."""
-        found: list[list[int]] = []
-        for index, rival in enumerate(self.rivals):
-            found.append([*([] if rival.parent is None else found[rival.parent]), index])
-        return found
-
-    def forks(self) -> list[int]:
-        """For each rival, the position at which its branch leaves the trunk."""
-        return [self.rivals[lineage[0]].position for lineage in self.lineages()]
 
 
 @dataclass
 class _Slot:
     held: Tokens = field(default_factory=as_tokens)
-    rivals: Sequence[PlacedRival] = ()
+    rivals: Sequence[Node] = ()
     snapshots: dict[str, tuple[int, object]] = field(default_factory=dict)
     mark: int = 0
+    used_at: float = 0
 
 
 class PrefixCache(ABC):
@@ -75,12 +59,14 @@ class PrefixCache(ABC):
     """All that decides the bits of an exported state, but for the weights and the model's setup."""
     budget: ThreadBudget | None = None
     """None off the processor, where other programs' load does not matter."""
+    warming_up = False
+    piece = compat.renamed("prefill_chunk")
 
     def __init__(
-        self, capacity: int, slots: int, prefill_chunk: int, recurrent: bool, max_rivals: int = 0
+        self, capacity: int, slots: int, piece: int, recurrent: bool, max_rivals: int = 0
     ) -> None:
-        self.capacity = capacity
-        self.prefill_chunk = prefill_chunk
+        self.capacity, self.total_capacity = capacity, capacity * slots
+        self.prefill_chunk = piece
         self.max_rivals = max_rivals
         self.rewind_s, self.free_rewind = 0.0, 0
         self.exports_whole = recurrent
@@ -88,6 +74,7 @@ class PrefixCache(ABC):
         self.recurrent = recurrent
         self._prefill_s, self._prefilled = 0.0, 0
         self._slots = [_Slot() for _ in range(slots)]
+        self._in_use: Collection[int] = ()
 
     @abstractmethod
     def _run(self, runs: Sequence[Run]) -> Sequence[Scores]:
@@ -106,8 +93,8 @@ class PrefixCache(ABC):
     def _restore(self, slot: int, length: int, state: object) -> None:
         raise NotImplementedError("only a recurrent context takes snapshots")
 
-    def _promote(self, slot: int, rivals: Sequence[int], position: int) -> None:
-        """Truncate to `position` tokens, and append the last pass's rivals of these numbers."""
+    def _promote(self, slot: int, rival: int, position: int) -> None:
+        """Truncate to `position` tokens, and append the last pass's rival of that number."""
         raise NotImplementedError("this context offers no rivals")
 
     def _load(self, slot: int, length: int, state: State) -> bool:
@@ -124,6 +111,7 @@ class PrefixCache(ABC):
     def import_state(self, tokens: Tokens, state: State, slot: int) -> bool:
         """Make the slot what it was after `tokens`. If that fails, the slot is left empty."""
         self._match(slot, as_tokens())
+        self._make_room({slot: len(tokens)})
         if loaded := self._load(slot, len(tokens), state):
             self._slots[slot].held = tokens.copy()
         else:
@@ -159,13 +147,13 @@ class PrefixCache(ABC):
         return shared_prefix(self._slots[slot].held, tokens)
 
     def settle(self, tokens: Tokens, slot: int) -> bool:
-        """Whether all of `tokens` has been read. An accepted branch is put in its place first."""
+        """Whether all of `tokens` has been read. An accepted rival is put in its place first."""
         if not self.recurrent:
             self._match(slot, tokens)
         return self.cached(tokens, slot) == len(tokens)
 
-    def focus(self, slots: Collection[int]) -> None:  # noqa: B027 - Most slots cost nothing idle.
-        pass
+    def focus(self, slots: Collection[int]) -> None:
+        self._in_use = slots
 
     def clear(self) -> None:
         for slot in range(len(self._slots)):
@@ -173,7 +161,30 @@ class PrefixCache(ABC):
 
     def score(self, feeds: Sequence[Feed]) -> list[Scores]:
         self.rewind_s = 0.0
+        sizes = {f.slot: len(f.tokens) + len(f.draft) + len(f.rivals) for f in feeds}
+        if sum(map(self._length, range(len(self._slots)))) + sum(sizes.values()) > self._room:
+            for feed in feeds:  # Each frees its cells before any takes more.
+                if len(feeds) > 1 and self._length(feed.slot) > sizes[feed.slot]:
+                    self._match(feed.slot, feed.tokens[:-1], read_again=False)
+            self._make_room(sizes)
+        for slot in sizes:
+            self._slots[slot].used_at = time.monotonic()
         return self._append([self._prepare(feed) for feed in feeds])
+
+    @property
+    def _room(self) -> int:
+        """An earlier pass's rivals may still have cells."""
+        return self.total_capacity - self.max_rivals
+
+    def _make_room(self, sizes: Mapping[int, int]) -> None:
+        """Cut other slots short until these fit: idle ones first, and the longest unused."""
+        others = [slot for slot in range(len(self._slots)) if slot not in sizes]
+        excess = sum(sizes.values()) + sum(map(self._length, others)) - self._room
+        others.sort(key=lambda slot: (slot in self._in_use, self._slots[slot].used_at))
+        for slot in others:
+            if excess > 0 and len(held := self._slots[slot].held):
+                kept = max(len(held) - excess - _SPARE_ROOM, 0)
+                excess -= len(held) - self.cut_back(held[:kept], slot)
 
     def _prepare(self, feed: Feed) -> Run:
         """Bring the slot to where one pass can finish the feed."""
@@ -188,7 +199,7 @@ class PrefixCache(ABC):
         while len(unscored) - self._length(feed.slot) > self.prefill_chunk:
             self._read(feed.slot, unscored[: self._length(feed.slot) + self.prefill_chunk])
         start = self._length(feed.slot)
-        rivals = [PlacedRival(len(feed.tokens) + r.depth, r.token, r.parent) for r in feed.rivals]
+        rivals = [replace(rival, depth=len(feed.tokens) + rival.depth) for rival in feed.rivals]
         return Run(feed.slot, start, whole[start:], rows, rivals, feed)
 
     def _match(self, index: int, wanted: Tokens, read_again: bool = True) -> int:
@@ -196,16 +207,11 @@ class PrefixCache(ABC):
         slot = self._slots[index]
         rivals, slot.rivals = slot.rivals, ()
         matched = keep = shared_prefix(slot.held, wanted)
-        path: list[int] = []
-        for at in range(keep, min(len(wanted), keep + len(rivals))):
-            rival = PlacedRival(at, int(wanted[at]), path[-1] if path else None)
-            if rival not in rivals:
-                break
-            path.append(rivals.index(rival))
-        if path:
-            self._promote(index, path, keep)
-            slot.held = wanted[: keep + len(path)]
-            return len(slot.held)
+        for number, rival in enumerate(rivals if keep < len(wanted) else ()):
+            if (rival.depth, rival.token) == (keep, wanted[keep]):
+                self._promote(index, number, keep)
+                slot.held = wanted[: keep + 1]
+                return keep + 1
         slot.held = slot.held[:keep]
         slot.snapshots = {name: kept for name, kept in slot.snapshots.items() if kept[0] <= keep}
         if not self._truncate(index, keep):

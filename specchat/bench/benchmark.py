@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from specchat.api.instruments import Instruments, record_speedup
+from specchat.api.llm import LLM
+from specchat.api.machine import processor_name
 from specchat.bench.cases import Case
 from specchat.bench.figures import Figures, summarise
-from specchat.bench.runs import Mode, pass_costs, run_trials, warm_up
+from specchat.bench.runs import Mode, run_trials, warm_up
 from specchat.errors import UserError
-from specchat.runtime.machine import processor_name
-from specchat.runtime.pair import Pair
-from specchat.runtime.profiles import record_speedup
 from specchat.settings.options import Settings
 
 SWEPT_LENGTHS = (1, 2, 3, 5, 7)
@@ -26,17 +26,17 @@ class Benchmark:
     """By width. Measured only for a plot."""
 
 
-def usable(pair: Pair, cases: Sequence[Case]) -> Sequence[Case]:
+def usable(llm: LLM, cases: Sequence[Case]) -> Sequence[Case]:
     """A base model can only complete code."""
     completions = [case for case in cases if case.task == "complete"]
-    if pair.has_template or not completions or len(completions) == len(cases):
+    if llm.tokenizer.chat_template or not completions or len(completions) == len(cases):
         return cases
-    pair.reporter.notice(f"{pair.name} has no chat template, so only code completion is measured.")
+    llm.reporter.notice(f"{llm.name} has no chat template, so only code completion is measured.")
     return completions
 
 
 def run_benchmark(
-    pair: Pair,
+    llm: LLM,
     settings: Settings,
     cases: Sequence[Case],
     drafts: Sequence[str],
@@ -44,31 +44,31 @@ def run_benchmark(
     sweep: bool = False,
     reuse_prompt: bool = False,
 ) -> Benchmark:
-    requests = [(case.kind, case.request(pair, settings)) for case in usable(pair, cases)]
+    requests = [(case.kind, case.request(llm, settings)) for case in usable(llm, cases)]
     chosen = [
         Mode(draft, settings.draft_length) for draft in dict.fromkeys(drafts) if draft != "none"
     ]
     swept = [Mode(chosen[0].draft, n) for n in (None, *SWEPT_LENGTHS)] if sweep and chosen else []
     swept = [mode for mode in swept if mode not in chosen]
 
-    with pair.reporter.progress(f"Running {len(requests)} prompts") as progress:
-        memory = warm_up(pair, min((r for _, r in requests), key=lambda r: len(r.prompt)), chosen)
+    with llm.reporter.progress(f"Running {len(requests)} prompts") as progress:
+        memory = warm_up(llm, min((r for _, r in requests), key=lambda r: len(r.prompt)), chosen)
         trials = run_trials(
-            pair,
+            llm,
             requests * repeats,
             chosen + swept,
             lambda m: not (reuse_prompt or m in swept),
             progress,
         )
         results = summarise(list(trials), memory)
-        costs = pass_costs(pair, requests[0][1].prompt) if sweep else {}
+        costs = Instruments(llm).pass_costs(requests[0][1].prompt) if sweep else {}
     if not results:
         raise UserError(
             "Every reply was too short to time. Use other prompts, or raise --max-tokens."
         )
     for figures in results:
         if (figures.kind, figures.draft, figures.draft_length) == (results[-1].kind, "auto", None):
-            record_speedup(pair.name, figures.speedup.mean)
+            record_speedup(llm.name, figures.speedup.mean)
 
     first = requests[0][1]
     sampling = f"temperature {first.sampling.temp}" if first.sampling.temp else "greedy"
@@ -78,4 +78,4 @@ def run_benchmark(
         "Modes take turns on each prompt. Rates are by the wall clock after the first token: "
         "the geometric mean, then the lowest and highest."
     )
-    return Benchmark(pair.name, pair.target.setup, processor_name(), method, results, costs)
+    return Benchmark(llm.name, Instruments(llm).setup, processor_name(), method, results, costs)

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from specchat.api.events import Request
+from specchat.api.instruments import Instruments
 from specchat.api.llm import LLM
-from specchat.decoding.events import Request
 from specchat.errors import UserError
-from specchat.runtime.pair import Pair
 from specchat.settings.options import Settings
 from specchat.storage.files import Notice, read_file
-from specchat.tasks.edit import edit_request, select
 
 DEFAULT_LENGTH = 96
 
@@ -24,17 +23,17 @@ class Case:
     text: str
     instruction: str = ""
 
-    def request(self, pair: Pair, settings: Settings) -> Request:
+    def request(self, llm: LLM, settings: Settings) -> Request:
         """As the matching command would build it, but greedy and seeded unless told otherwise."""
         length = settings.max_tokens or DEFAULT_LENGTH
         settings = replace(
             settings, temp=settings.temp or 0, seed=settings.seed or 0, max_tokens=length
         )
-        llm = LLM(pair, settings)
+        llm = LLM(llm.scheduler, settings)
         if self.task == "complete":  # A block can be too short to time.
             return llm.complete(self.text, whole_block=False).request
-        if self.task == "edit":  # `llm.edit` would give a renaming to the parser.
-            return edit_request(pair, settings, select(self.text), self.instruction, "code.py")
+        if self.task == "edit":
+            return Instruments(llm).edit_request(self.text, self.instruction)
         return llm.generate(self.text).request
 
 

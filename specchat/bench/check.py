@@ -1,24 +1,16 @@
 """Answers "which draft should I use?" by trying each one."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import geometric_mean, median
 
+from specchat.api.events import Tally
+from specchat.api.instruments import Instruments, record_speedup
+from specchat.api.llm import LLM
 from specchat.bench.benchmark import usable
 from specchat.bench.cases import own_cases
 from specchat.bench.runs import PLAIN, Mode, Trial, run_trials, warm_up
-from specchat.decoding.contracts import Ask, Drafter, Feed
-from specchat.decoding.sampling import Sampler
-from specchat.decoding.tally import Tally
-from specchat.decoding.tokens import as_tokens
-from specchat.drafters.head import HeadDrafter
-from specchat.drafters.lookup import LookupDrafter
 from specchat.errors import UserError
-from specchat.runtime import vocabularies as pairing
-from specchat.runtime.catalogue import drafts_at_hand
-from specchat.runtime.pair import Pair
-from specchat.runtime.profiles import record_speedup
 from specchat.settings.options import Settings
 
 KINDS = ("chat", "code", "edit")
@@ -44,7 +36,7 @@ class Finding:
 
 
 def check_drafts(
-    pair: Pair,
+    llm: LLM,
     settings: Settings,
     drafts: Sequence[str],
     found: Callable[[Finding], None] = lambda _: None,
@@ -54,55 +46,54 @@ def check_drafts(
     The likeliest are tried first, and `found` hears of each as soon as it is known.
     """
     settings = replace(settings, max_tokens=settings.max_tokens or _LENGTH)
-    cases = usable(pair, list({c.kind: c for c in own_cases() if c.kind in KINDS}.values()))
-    requests = [(case.kind, case.request(pair, settings)) for case in cases]
-    likeliest = [pair.draft_model_name("auto"), "lookup", *drafts_at_hand(pair.weights), "shallow"]
+    cases = usable(llm, list({c.kind: c for c in own_cases() if c.kind in KINDS}.values()))
+    requests = [(case.kind, case.request(llm, settings)) for case in cases]
+    parts = Instruments(llm)
+    likeliest = [parts.draft_model_name("auto"), "lookup", *parts.drafts_at_hand(), "shallow"]
     names = list(dict.fromkeys(drafts or filter(None, likeliest)))
     findings = []
     for name in names:
-        if name != "lookup" and pair.draft_model_name(name) is None:
+        if name != "lookup" and parts.draft_model_name(name) is None:
             raise UserError(
                 f"'{name}' names no draft here. Name a model, a head, lookup or shallow."
             )
         mode = Mode(name, lookup=False)
         try:
-            pair.load_draft(name)
+            parts.load_draft(name)
         except UserError as error:
             if drafts:
                 raise
-            pair.reporter.notice(f"Skipping {name}: {error}")
+            llm.reporter.notice(f"Skipping {name}: {error}")
             continue
-        with pair.reporter.progress(f"Trying {name}") as progress:
-            warm_up(pair, requests[0][1], [mode])
+        with llm.reporter.progress(f"Trying {name}") as progress:
+            warm_up(llm, requests[0][1], [mode])
             repeated = [request for request in requests for _ in range(_REPEATS)]
-            trials = list(run_trials(pair, repeated, [mode], lambda _: False, progress))
-            findings.append(_finding(pair, mode, trials))
+            trials = list(run_trials(llm, repeated, [mode], lambda _: False, progress))
+            findings.append(_finding(llm, mode, trials))
         found(findings[-1])
-        pair.release_drafts()
+        parts.release_drafts()
     for finding in findings:
-        if finding.draft == pair.draft_model_name("auto") and not _noisy(finding.speedup_range):
-            record_speedup(pair.name, finding.mean_speedup)
+        if finding.draft == parts.draft_model_name("auto") and not _noisy(finding.speedup_range):
+            record_speedup(llm.name, finding.mean_speedup)
     return sorted(findings, key=lambda finding: -finding.mean_speedup)
 
 
-def _finding(pair: Pair, mode: Mode, trials: Sequence[Trial]) -> Finding:
-    loaded = pair.load_draft(mode.draft)
-    drafter = loaded.drafter if loaded else LookupDrafter()
+def _finding(llm: LLM, mode: Mode, trials: Sequence[Trial]) -> Finding:
+    parts = Instruments(llm)
+    vocabulary, size_ratio = parts.compare(mode.draft)
     acceptance, speedup, ranges, ratios = {}, {}, {}, []
     for kind in dict.fromkeys(trial.kind for trial in trials):
         replies = [(t.runs[PLAIN].tally, t.runs[mode].tally) for t in trials if t.kind == kind]
         if all(tally.tokens_per_s for both in replies for tally in both):
-            acceptance[kind], step_s = _agreement(pair, drafter, replies[0][0])
+            acceptance[kind], step_s = parts.agreement(mode.draft, replies[0][0])
             speedup[kind], ranges[kind] = supported_speedup(replies)
             ratios.append(step_s * median(plain.tokens_per_s or 0 for plain, _ in replies))
     if not speedup:
         raise UserError("The target's replies were too short to time. Raise --max-tokens.")
     return Finding(
         draft=mode.draft,
-        vocabulary=pairing.describe(pair.tokenizer, loaded.model.tokenizer)
-        if loaded
-        else "the target's own",
-        size_ratio=drafter.weight,
+        vocabulary=vocabulary,
+        size_ratio=size_ratio,
         step_ratio=median(ratios),
         acceptance=acceptance,
         speedup=speedup,
@@ -122,24 +113,6 @@ def supported_speedup(replies: Sequence[tuple[Tally, Tally]]) -> tuple[float, tu
 def _noisy(ranges: Mapping[str, tuple[float, float]]) -> list[str]:
     """The kinds whose repeats disagree widely, and on whether there is a gain."""
     return [k for k, (low, high) in ranges.items() if low < _CLEAR_GAIN <= high > _NOISY * low]
-
-
-def _agreement(pair: Pair, drafter: Drafter, reply: Tally) -> tuple[float, float]:
-    """The share of the reply that the drafter guesses, and its median time for a guess."""
-    request = reply.request
-    sequence, origin = as_tokens([*request.prompt, *reply.tokens]), len(request.prompt)
-    sampler = Sampler(request.sampling, request.seed, origin)
-    right, times = 0, []
-    for end in range(origin, len(sequence)):
-        if isinstance(drafter, HeadDrafter):  # It guesses from the target's hidden states.
-            pair.context.score([Feed(sequence[: end - 1], rows=0)])
-        started = time.perf_counter()
-        (proposal,) = drafter.propose(
-            [Ask(sequence[:end], (), sampler, reference=request.reference, limit=1)]
-        )
-        times.append(time.perf_counter() - started)
-        right += any(guess.token == sequence[end] for guess in proposal.chain[:1])
-    return right / len(times), median(times)
 
 
 def verdict(

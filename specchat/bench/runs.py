@@ -1,20 +1,14 @@
 """Runs each prompt in every mode, back to back, so that the machine's drift cancels in a ratio."""
 
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from specchat.api.events import Request, Tally
+from specchat.api.instruments import Instruments
 from specchat.api.llm import LLM
-from specchat.decoding.contracts import Feed
-from specchat.decoding.events import Request
-from specchat.decoding.pacer.costs import WIDTHS
-from specchat.decoding.tally import Tally
-from specchat.decoding.tokens import as_tokens
-from specchat.runtime.machine import used_memory
-from specchat.runtime.pair import Pair
-from specchat.settings.options import Settings
+from specchat.api.machine import used_memory
 
 _WARM_UP_TOKENS = 32
 
@@ -48,11 +42,10 @@ class Trial:
     runs: dict[Mode, Run]
 
 
-def run_once(pair: Pair, request: Request, mode: Mode, cold: bool = True) -> Run:
+def run_once(llm: LLM, request: Request, mode: Mode, cold: bool = True) -> Run:
     """Drafters always start with nothing read, as they would on a new prompt."""
-    pair.clear_caches(target=cold)
-    lookup = pair.choice.lookup if mode.lookup is None else mode.lookup
-    llm, started = LLM(pair, Settings()), 0.0
+    Instruments(llm).clear_caches(target=cold)
+    lookup, started = llm.settings.lookup if mode.lookup is None else mode.lookup, 0.0
     stream = llm.stream(request, draft=mode.draft, draft_length=mode.length, lookup=lookup)
     for _ in stream.events():
         if len(stream.tally.rounds) <= 1:
@@ -60,20 +53,21 @@ def run_once(pair: Pair, request: Request, mode: Mode, cold: bool = True) -> Run
     return Run(stream.tally, time.process_time() - started, cold)
 
 
-def warm_up(pair: Pair, request: Request, modes: Sequence[Mode]) -> dict[str, int]:
+def warm_up(llm: LLM, request: Request, modes: Sequence[Mode]) -> dict[str, int]:
     """Load each draft and run it once. Returns the memory that each added, in bytes."""
     request = replace(request, max_tokens=_WARM_UP_TOKENS)
-    run_once(pair, request, PLAIN)
+    run_once(llm, request, PLAIN)
+    model_of = Instruments(llm).draft_model_name
     by_model: dict[str | None, int] = defaultdict(int)
     for mode in dict.fromkeys(replace(mode, length=None) for mode in modes):
         before = used_memory()
-        run_once(pair, request, mode, cold=False)
-        by_model[pair.draft_model_name(mode.draft)] += max(used_memory() - before, 0)
-    return {mode.draft: by_model[pair.draft_model_name(mode.draft)] for mode in modes}
+        run_once(llm, request, mode, cold=False)
+        by_model[model_of(mode.draft)] += max(used_memory() - before, 0)
+    return {mode.draft: by_model[model_of(mode.draft)] for mode in modes}
 
 
 def run_trials(
-    pair: Pair,
+    llm: LLM,
     requests: Sequence[tuple[str, Request]],
     modes: Sequence[Mode],
     is_cold: Callable[[Mode], bool],
@@ -82,23 +76,10 @@ def run_trials(
     order = [PLAIN, *modes]
     for index, (kind, request) in enumerate(requests):
         if not all(map(is_cold, order)):
-            pair.context.score([Feed(as_tokens(request.prompt))])
+            Instruments(llm).read(request.prompt)
         runs = {}
         for step in range(len(order)):
             mode = order[(index + step) % len(order)]  # No mode always goes first.
-            runs[mode] = run_once(pair, request, mode, is_cold(mode))
+            runs[mode] = run_once(llm, request, mode, is_cold(mode))
             progress((index + (step + 1) / len(order)) / len(requests))
         yield Trial(kind, {mode: runs[mode] for mode in order})
-
-
-def pass_costs(pair: Pair, prompt: Sequence[int], repeats: int = 3) -> dict[int, float]:
-    """Seconds for a pass of each width after `prompt`: the median of interleaved runs."""
-    tokens = as_tokens(prompt)
-    widths = [w for w in WIDTHS if w <= min(32, pair.context.capacity - len(tokens) + 1)]
-    pair.context.score([Feed(tokens)])
-    times = defaultdict(list)
-    for width in widths * repeats:
-        started = time.perf_counter()
-        pair.context.score([Feed(tokens, [prompt[-1]] * (width - 1))])
-        times[width].append(time.perf_counter() - started)
-    return {width: statistics.median(seconds) for width, seconds in times.items()}

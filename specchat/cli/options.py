@@ -72,13 +72,13 @@ def takes_value(flag: str) -> bool:
 
 
 def pair_names() -> list[str]:
-    from specchat.models.registry import load_registry
+    from specchat.api.models import load_registry
 
     return [*load_registry().pairs]
 
 
 def _draft_names() -> list[str]:
-    from specchat.models.registry import load_registry
+    from specchat.api.models import load_registry
 
     return ["auto", "none", "lookup", "mtp", "shallow", *load_registry().models]
 

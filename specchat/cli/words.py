@@ -50,7 +50,7 @@ def _is_argument(word: str, command: str) -> bool:
     if command == "generate":
         return " " in word
     if command.startswith(("models ", "chat -m")):
-        from specchat.models.registry import load_registry
+        from specchat.api.models import load_registry
 
         registry = load_registry()
         known = word in ("models", *registry.pairs, *registry.models)

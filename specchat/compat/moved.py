@@ -3,6 +3,7 @@
 MODULES: dict[str, tuple[str, ...]] = {
     "backends.kernels": ("backends.llamacpp.kernels",),
     "backends.pytorch.devices": ("backends.pytorch.devices",),
+    "backends.pytorch.static": ("backends.pytorch.static",),
     "cli.bench": ("cli.commands.bench",),
     "cli.chat": ("cli.commands.chat",),
     "cli.complete": ("cli.commands.complete",),
@@ -12,8 +13,14 @@ MODULES: dict[str, tuple[str, ...]] = {
     "cli.models": ("cli.commands.models",),
     "cli.serve": ("cli.commands.serve",),
     "decoding.chances": ("decoding.pacer.acceptance",),
+    "decoding.contracts": ("compat.adapters:Rival",),
     "decoding.costs": ("decoding.pacer.costs",),
-    "decoding.pacing": ("decoding.pacer.pacer", "decoding.pacer.acceptance"),
+    "decoding.pacing": (
+        "compat.adapters:Form Pace Pacer",
+        "decoding.pacer.pacer",
+        "decoding.pacer.prices",
+        "decoding.pacer.acceptance",
+    ),
     "decoding.planning": ("decoding.pacer.planning",),
     "models.catalogue": ("runtime.catalogue",),
     "models.choice": ("settings.options",),
@@ -26,27 +33,38 @@ MODULES: dict[str, tuple[str, ...]] = {
     "models.loading": ("compat.adapters:Weights", "runtime.loading"),
     "models.machine": ("runtime.machine",),
     "models.memory": ("runtime.memory", "runtime.footprints"),
-    "models.pair": ("runtime.pair",),
+    "models.pair": ("compat.adapters:Pair", "runtime.pair"),
     "models.pairing": ("runtime.vocabularies",),
     "models.reporting": ("reporting",),
-    "runtime.memory": ("runtime.footprints",),
-    "server.exchange": ("compat.adapters:check_length",),
+    "server.exchange": (
+        "compat.adapters:check_length",
+        "compat.server:check_size",
+        "server.dialects.exchange",
+    ),
+    "server.infill": ("compat.server:InfillExchange",),
+    "server.openai": ("compat.server",),
     "tasks.bench": ("bench",),
-    "tasks.bench.benchmark": ("bench.benchmark",),
-    "tasks.bench.cases": ("bench.cases",),
-    "tasks.bench.check": ("bench.check",),
+    "tasks.bench.benchmark": ("compat.bench:run_benchmark usable", "bench.benchmark"),
+    "tasks.bench.cases": ("compat.bench:Case own_cases read_cases", "bench.cases"),
+    "tasks.bench.check": ("compat.bench:check_drafts", "bench.check"),
     "tasks.bench.figures": ("bench.figures",),
     "tasks.bench.plot": ("bench.plot",),
-    "tasks.bench.runs": ("bench.runs",),
+    "tasks.bench.runs": ("compat.bench:pass_costs run_once run_trials warm_up", "bench.runs"),
     "tasks.blocks": ("tasks.syntax.blocks",),
+    "tasks.chat": ("compat.adapters:Chat one_reply opens_thinking reply_request",),
+    "tasks.conversation": ("storage.conversation",),
     "tasks.requests": ("settings.defaults",),
-    "tasks.scheduler": ("runtime.scheduler",),
+    "tasks.scheduler": ("compat.adapters:Scheduler", "runtime.scheduler"),
     "tasks.settings": ("settings.options", "settings.sources"),
+    "tasks.thinking": (
+        "compat.adapters:ThinkingSplitter answer_of",
+        "tasks.formats.syntax:CLOSE OPEN",
+    ),
     "tasks.values": ("settings.values",),
     "terminal.dashboard": ("cli.actions.dashboard",),
     "terminal.diff": ("terminal.hunks",),
     "terminal.display": ("compat.adapters:show_reply",),
-    "terminal.editor": ("terminal.editor.editor",),
+    "terminal.editor": ("compat.adapters:Editor",),
     "terminal.library": ("cli.actions.models",),
     "terminal.oneshot": ("cli.actions.generate", "cli.actions.complete", "cli.actions.edit"),
     "terminal.prompt": ("terminal.chat.prompt",),
@@ -56,42 +74,18 @@ MODULES: dict[str, tuple[str, ...]] = {
     "terminal.slash": ("terminal.chat.slash",),
     "terminal.suggestions": ("compat.adapters:Suggester", "terminal.editor.suggestions"),
 }
-"""An old module, and where to look for its names, in order. `module:name` offers one name only.
+"""An old module, and where to look for its names, in order. `module:a b` offers only those.
 
 A module that still exists is listed for the names that it has lost.
 """
 
 NAMES = {
+    "Choice": "LoadSettings",
     "Experience": "PacerProfile",
-    "Form": "DraftModelHealth",
     "Mood": "ReplyCalibration",
-    "Pace": "ReplyPacing",
+    "adopt": "use_static_cache",
     "experience_path": "profile_path",
     "load_experience": "load_profile",
     "piece_for": "prefill_chunk_for",
 }
 """Functions and classes that were renamed."""
-
-MEMBERS = {
-    "backends.cache": {
-        "PlacedRival": {"depth": "position"},
-        "PrefixCache": {"piece": "prefill_chunk"},
-    },
-    "decoding.pacer.acceptance": {
-        "DraftModelHealth": {"next_rest": "next_pause", "rest": "pause", "rest_left": "pause_left"},
-    },
-    "decoding.pacer.pacer": {
-        "Pacer": {"experience": "profile", "observe_reply": "", "pace": "pacing"},
-        "ReplyPacing": {
-            "asleep": "paused",
-            "experience": "profile",
-            "form": "health",
-            "mood": "calibration",
-        },
-    },
-    "decoding.reply": {"Reply": {"experience": "profile", "pace": "pacing"}},
-}
-"""By module and class: attributes, and arguments of methods, that were renamed.
-
-An empty name marks a method whose rule is gone, and which now does nothing.
-"""

@@ -1,14 +1,13 @@
 """What may come next in a reply. The target draws under the mask, and drafters guess under it."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from specchat.errors import UsageError, UserError
-from specchat.text.grammar import Grammar, new_matcher, reason_in
+from specchat.errors import UserError
+from specchat.text.grammar import Grammar, reason_in
 from specchat.text.tokenizer import Tokenizer
 
 Mask: TypeAlias = NDArray[np.bool_]
@@ -63,40 +62,33 @@ class Healing:
 
 
 class Guided:
-    """The reply follows a grammar, from where its text has passed the grammar's gate."""
+    """The reply follows a grammar, from where `begin` is called. Before that it is free."""
 
-    def __init__(self, grammar: Grammar, tokenizer: Tokenizer, names: Mapping[int, bytes]) -> None:
-        """`names` spells the control tokens that a gate may name."""
-        self.complete = False
-        self._grammar, self._tokenizer, self._names = grammar, tokenizer, names
-        self._gate = re.compile(grammar.gate.encode(), re.DOTALL)
+    def __init__(self, grammar: Grammar, tokenizer: Tokenizer) -> None:
+        self.complete = self.has_begun = False
+        self._grammar, self._tokenizer = grammar, tokenizer
         self._ends = [end for end in tokenizer.ends if end < len(tokenizer.pieces)]
-        self._before_gate = None
+        self._before = None
         if not grammar.optional:
-            self._before_gate = np.ones(len(tokenizer.pieces), bool)
-            self._before_gate[self._ends] = False
-        self._free_text = b""
-        self._settled: list[int] | None = None if grammar.gate else []
-        """What the grammar has taken for good, or None before the gate."""
+            self._before = np.ones(len(tokenizer.pieces), bool)
+            self._before[self._ends] = False
+        self._settled: list[int] = []
+        """What the grammar has taken for good."""
         self._masks: dict[tuple[int, ...], Mask | None] = {}
-        self._consumed: list[int]
-        self._start()
-        if grammar.given:
-            self._settled = tokenizer.encode_inner(grammar.given)
-            if not self._go(self._settled):
-                raise UsageError("The reply's opening does not have the shape that is asked for.")
+        self._matcher, self._consumed = grammar.matcher.deep_copy(), list[int]()
 
-    @property
-    def is_binding(self) -> bool:
-        """Whether the reply would be incomplete if it ended before the grammar lets it."""
-        return self._settled is not None or not self._grammar.optional
+    def begin(self, written: str) -> bool:
+        """`written` is the start of the grammar's text. Returns whether that fits."""
+        tokenizer, self.has_begun, self._masks = self._tokenizer, True, {}
+        for index, part in enumerate(tokenizer.control_pattern.split(written)):
+            plain = tokenizer.for_grammars.greedy_tokenize
+            self._settled += [tokenizer.controls[part]] if index % 2 else plain(part)
+        return self._go(self._settled)
 
     def advance(self, token: int) -> None:
         self._masks = {path[1:]: m for path, m in self._masks.items() if path[:1] == (token,)}
-        self._settled = self._taken([token])
-        if self._settled is None:
-            self._free_text += self._spell(token)
-        else:
+        if self.has_begun:
+            self._settled = [*self._settled, token]
             stopped = self._go(self._settled) and self._matcher.is_stopped()
             self.complete = stopped and not self._matcher.is_error()
 
@@ -112,14 +104,13 @@ class Guided:
         return self._masks[key]
 
     def admitted(self, path: Sequence[int]) -> int:
-        if (taken := self._taken(path)) is None:
+        if not self.has_begun:
             return len(path)
-        self._go(taken)
+        self._go(taken := [*self._settled, *path])
         return max(len(path) - (len(taken) - len(self._consumed)), 0)
 
     def forced(self, path: Sequence[int]) -> tuple[list[int], list[int]]:
-        taken = self._taken(path)
-        if taken is None or not self._go(taken) or self._matcher.is_stopped():
+        if not (self.has_begun and self._go([*self._settled, *path])) or self._matcher.is_stopped():
             return [], []
         certain = self._matcher.compute_ff_tokens()
         rest = self._matcher.compute_ff_bytes()[len(self._tokenizer.spell(certain)) :]
@@ -128,9 +119,9 @@ class Guided:
         return certain, [*sure, *likely][len(sure) : self.admitted([*sure, *likely])]
 
     def _compute_mask(self, path: Sequence[int]) -> Mask | None:
-        if (taken := self._taken(path)) is None:
-            return self._before_gate
-        if not self._go(taken):  # A wrong guess, or a token that ran past the gate and broke it.
+        if not self.has_begun:
+            return self._before
+        if not self._go([*self._settled, *path]):  # A wrong guess, or a start that did not fit.
             return None
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         size = len(self._tokenizer.pieces)
@@ -138,23 +129,10 @@ class Guided:
         mask[self._ends] = mask[size]
         return mask[:size]
 
-    def _taken(self, path: Sequence[int]) -> list[int] | None:
-        """All that the grammar is to have taken after `path`."""
-        if self._settled is not None:
-            return [*self._settled, *path]
-        pieces = [self._spell(token) for token in path]
-        if not (gate := self._gate.match(self._free_text + b"".join(pieces))):
-            return None
-        end, count = len(self._free_text), 0
-        while end < gate.end():
-            end, count = end + len(pieces[count]), count + 1
-        over = gate.string[gate.end() : end].decode(errors="ignore")
-        return [*self._tokenizer.for_grammars.greedy_tokenize(over), *path[count:]]
-
     def _go(self, tokens: list[int]) -> bool:
         """Take the matcher along `tokens`, as far as they fit. Returns whether all did."""
         if self._matcher.is_error():  # A guess must leave no trace.
-            self._start()
+            self._matcher, self._consumed = self._grammar.matcher.deep_copy(), []
         consumed, shared = self._consumed, min(len(self._consumed), len(tokens))
         while consumed[:shared] != tokens[:shared]:
             shared -= 1
@@ -164,13 +142,6 @@ class Guided:
             shared += self._matcher.try_consume_tokens(tokens[shared:])
         self._consumed = tokens[:shared]
         return shared == len(tokens)
-
-    def _start(self) -> None:
-        self._matcher = new_matcher(self._grammar.lark, self._tokenizer)
-        self._consumed = []
-
-    def _spell(self, token: int) -> bytes:
-        return self._names.get(token) or self._tokenizer.pieces[token]
 
 
 def _agree(piece: bytes, text: bytes) -> bool:

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
+from specchat import compat
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import Logits, Scores, Tokens
@@ -11,13 +12,28 @@ from specchat.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
-class Rival:
-    """A guess off the trunk, `Feed.draft`. Together they make a tree of any shape."""
-
-    depth: int
+class Guess:
     token: int
-    parent: int | None = None
-    """The earlier rival that it follows. With None, it follows `draft[:depth]`."""
+    drafter: str
+    evidence: str
+    """What the drafter knew, such as a match's length. Acceptance is learned for each value."""
+    prior: float
+    """The chance of acceptance to assume until `evidence` has a record."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A guess at its place in a draft: after the first `depth` guesses of the draft's chain."""
+
+    guess: Guess
+    depth: int
+    chance: float
+    reach: float
+    """The chance that this guess is accepted along with all before it."""
+
+    @property
+    def token(self) -> int:
+        return self.guess.token
 
 
 @dataclass(frozen=True)
@@ -27,35 +43,36 @@ class Feed:
     tokens: Tokens
     """The whole sequence so far."""
     draft: Sequence[int] = ()
-    rivals: Sequence[Rival] = ()
+    rivals: Sequence[Node] = ()
+    """Second choices. Each stands in the place of `draft[depth]`, and nothing follows it."""
     slot: int = 0
     rows: int | None = None
     """Logits come back for the last `rows` positions; by default, the last token and the draft."""
     sampler: Sampler | None = None
     """If given, a context may sample where the logits are, and return rankings in their place."""
 
-    def path_to(self, rival: Rival) -> list[int]:
-        """The guesses from the end of `tokens` to `rival`, which is the last of them."""
-        if rival.parent is None:
-            return [*self.draft[: rival.depth], rival.token]
-        return [*self.path_to(self.rivals[rival.parent]), rival.token]
-
 
 class Context(Protocol):
-    """A model's KV cache, with a slot for each sequence. No caller ever rolls it back.
-
-    One that rolls short drafts back at no cost says how long, in an attribute `free_rewind`.
-    One that gives up threads to other programs says when, in `crowded`.
-    """
+    """A model's KV cache, with a slot for each sequence. No caller ever rolls it back."""
 
     capacity: int
-    """Tokens that one slot holds."""
+    """The longest sequence, in tokens."""
+    total_capacity: int
+    """Tokens of all slots together. When a pass needs room, the slots that are not in it yield."""
     prefill_chunk: int
     """Tokens of a prompt to read in one pass."""
     max_rivals: int
     """How many rivals a pass can score, all for one feed."""
+    free_rewind: int
+    """How many drafted tokens a recurrent model takes back at no cost."""
     rewind_s: float
     """Time that the latest `score` spent on getting back to an earlier state."""
+    warming_up: bool
+    """Whether the latest pass had one-off costs, so that its time says nothing of later ones."""
+
+    @property
+    def crowded(self) -> bool:
+        """Whether other programs leave a pass fewer threads than it could have."""
 
     def cached(self, tokens: Tokens, slot: int = 0) -> int:
         """How many of the first `tokens` need no reading."""
@@ -86,25 +103,16 @@ class Model(Protocol):
     setup: str
     """The backend, number type, device and threads, in a few words."""
 
-    def open(self, capacity: int, slots: int = 1) -> Context: ...
+    def open(self, capacity: int, slots: int = 1, total_capacity: int | None = None) -> Context:
+        """By default, all slots can be full at once."""
 
     def shallow(self, layers: int) -> "Model":
         """This model's first layers under its own output head."""
 
-    def retire(self) -> None:
+    def release_weights(self) -> None:
         """No pass will follow, so the weights may go. Its contexts can still export states."""
 
     def close(self) -> None: ...
-
-
-@dataclass(frozen=True)
-class Guess:
-    token: int
-    drafter: str
-    evidence: str
-    """What the drafter knew, such as a match's length. Acceptance is learned for each value."""
-    prior: float
-    """The chance of acceptance to assume until `evidence` has a record."""
 
 
 @dataclass(frozen=True)
@@ -120,8 +128,6 @@ class Ask:
     limit: int = MAX_DRAFT
     allowance: int = 1 << 30
     """A drafter that is further behind than this starts again from the latest tokens."""
-    branches: Sequence[Sequence[int]] = ()
-    """Other paths to extend in the same step. Only a lone ask has any."""
 
 
 @dataclass(frozen=True)
@@ -129,8 +135,6 @@ class Proposal:
     chain: Sequence[Guess] = ()
     rivals: Sequence[Guess] = ()
     """Other candidates for the chain's first position."""
-    branches: Sequence["Proposal"] = ()
-    """For the ask's branches, in order, as far as the drafter could follow them."""
 
 
 class Head(Protocol):
@@ -141,8 +145,8 @@ class Head(Protocol):
 
     def backlog(self, tokens: Tokens, slot: int) -> int: ...
 
-    def step(self, asks: Sequence[Ask]) -> list[list[Logits | None]]:
-        """For each ask's path and then its branches: a row for each guess, or None."""
+    def step(self, asks: Sequence[Ask]) -> list[Logits | None]:
+        """For each ask: a row for each guess, or None if the head cannot follow its path."""
 
     def focus(self, slots: Collection[int]) -> None: ...
 
@@ -152,11 +156,6 @@ class Head(Protocol):
 
 
 class Drafter(Protocol):
-    """One that costs time may also have these attributes.
-
-    `block` is how many guesses a step can give, and `window` how many tokens it must have read.
-    """
-
     name: str
     weight: float
     """Its size beside the target's, or 0 if its guesses are free."""
@@ -166,3 +165,16 @@ class Drafter(Protocol):
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
         """Take one step for each ask. The pacer asks again while that pays."""
+
+
+@runtime_checkable
+class StateDrafter(Drafter, Protocol):
+    """A drafter that reads the target's hidden states, and so has other costs than a model."""
+
+    block: int
+    """The most guesses that one step gives."""
+    window: int
+    """How many tokens it must have read before it can guess."""
+
+
+compat.keep_old_names(__name__)

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from specchat.decoding.contracts import Context, Drafter, Feed
-from specchat.decoding.draft import Draft, Node
+from specchat import compat
+from specchat.decoding.contracts import Context, Drafter, Feed, Node
+from specchat.decoding.draft import Draft
 from specchat.decoding.events import Event, Reading, Request, Round, Span
 from specchat.decoding.pacer.pacer import Pacer
 from specchat.decoding.pacer.planning import Planner
@@ -23,18 +24,15 @@ class Engine:
         draft_length: int | None = None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
+        context = compat.completed(context)
         self._context, self._tokenizer, self._clock = context, tokenizer, clock
         self._pacer = pacer or Pacer()
         self._draft_length = draft_length
         self._planner = Planner(context, drafters, self._pacer, draft_length, clock)
 
-    def generate(self, request: Request, waited_s: float = 0) -> Iterator[Event]:
-        """Decode one reply. The caller may stop between any two events.
-
-        `waited_s` is time that was spent on the request already, and counts in its figures.
-        """
+    def generate(self, request: Request) -> Iterator[Event]:
+        """Decode one reply alone. The caller may stop between any two events."""
         reply = self.begin(request)
-        reply.started -= waited_s
         while not reply.finish_reason:
             for _, event in self.step([reply]):
                 yield event
@@ -49,8 +47,8 @@ class Engine:
         Prompts that are waiting fill the pass instead of guesses, a chunk at a time.
         """
         started = self._clock()
-        drafts = [Draft(r, self._tokenizer.ends, self._draft_length) for r in replies if r.emitted]
-        waiting = [reply for reply in replies if not reply.emitted]
+        drafts = [Draft(r, self._tokenizer.ends, self._draft_length) for r in replies if r.is_read]
+        waiting = [reply for reply in replies if not reply.is_read]
         chunks = self._next_chunks(waiting, len(drafts)) if waiting else {}
         if not chunks:
             self._planner.plan(drafts)
@@ -60,7 +58,7 @@ class Engine:
         drafted = self._clock()
         scores = self._context.score(feeds)
         draft_s, score_s = drafted - started, self._clock() - drafted
-        if not (chunks or getattr(self._context, "warming_up", False)):
+        if not (chunks or self._context.warming_up):
             width = sum(1 + len(feed.draft) + len(feed.rivals) for feed in feeds)
             self._pacer.observe_pass(width, score_s, self._context.rewind_s)
 
@@ -73,8 +71,7 @@ class Engine:
     def _next_chunks(self, waiting: Sequence[Reply], taken: int) -> dict[Reply, Feed]:
         """Share one prefill chunk among the prompts. Those nearest their end go first."""
         read = {reply: self._context.cached(reply.tokens[:-1], reply.slot) for reply in waiting}
-        # The first release's contexts call it `piece`.
-        chunk: int = getattr(self._context, "prefill_chunk", 0) or self._context.piece  # type: ignore[attr-defined]
+        chunk = self._context.prefill_chunk
         room = chunk - min(taken, chunk // 2)
         chunks = {}
         # The oldest always moves, so that short prompts cannot starve a long one.
@@ -92,7 +89,7 @@ class Engine:
 
     def _settle(self, draft: Draft, scores: Scores, draft_s: float, score_s: float) -> Round:
         started, reply = self._clock(), draft.reply
-        before = len(reply.tokens)
+        before, reply.is_read = len(reply.tokens), True
         drawn, spans, accepted = verify(draft, scores)
         draft.learn(drawn)
         reply.pacing.advance(len(drawn))

@@ -6,10 +6,13 @@ from enum import Enum
 from typing import Literal, TypeAlias
 
 from specchat.decoding.sampling import Logprobs, Sampling
-from specchat.decoding.stopping import StopRule
+from specchat.decoding.stopping import Parser, StopRule
 from specchat.text.grammar import Grammar
+from specchat.text.messages import Delta
 
 FinishReason: TypeAlias = Literal["stop", "length"]
+FORCED = "grammar"
+"""The drafter of tokens that a constraint leaves no choice about."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,13 @@ class Request:
     grammar: Grammar | None = None
     """What the reply must follow. It rules out `heal`."""
     spelled: Sequence[str] = ()
-    """Control tokens whose names the stop rules get to see. Others have no text."""
+    """Control tokens whose names the parser gets to see. Others have no text."""
     logprobs: int | None = None
     """If set, rounds carry log-probabilities, with this many of the likeliest tokens."""
-    resumes_thinking: bool = False
-    """Whether the reply's text begins in the middle of a model's thinking."""
+    parser: Callable[[], Parser] | None = None
+    """Without one, all of the text is the answer."""
+    forced: Sequence[int] = ()
+    """The reply's first tokens, which are not drawn."""
 
 
 class Status(Enum):
@@ -63,6 +68,7 @@ class Span:
     text: str
     drafter: str | None
     """None for the target's own token."""
+    deltas: Sequence[Delta] = ()
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,10 @@ class Round:
     @property
     def text(self) -> str:
         return "".join(span.text for span in self.spans)
+
+    @property
+    def deltas(self) -> list[Delta]:
+        return [delta for span in self.spans for delta in span.deltas]
 
     @property
     def drafted(self) -> int:

@@ -6,13 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from specchat import compat
 from specchat.decoding.constraints import Constraint, Guided, Healing
 from specchat.decoding.events import FinishReason, Request, Span
 from specchat.decoding.pacer.pacer import PacerProfile, ReplyPacing
 from specchat.decoding.sampling import Logprobs, Sampler
-from specchat.decoding.stopping import Rules, StopStrings
+from specchat.decoding.stopping import Cutter
 from specchat.decoding.tokens import Logits, Ranking, Tokens
-from specchat.errors import PromptTooLongError, UserError
+from specchat.errors import PromptTooLongError, UsageError, UserError
+from specchat.text.messages import Delta, joined_text
 from specchat.text.tokenizer import Tokenizer, text_decoder
 
 _SENTENCE_END = re.compile("\n|[.!?] |。.".encode())
@@ -26,12 +28,14 @@ def check_prompt(prompt: Sequence[int], capacity: int) -> None:
 
 
 class Reply:
+    pace = compat.renamed("pacing")
+
     def __init__(
         self,
         request: Request,
         tokenizer: Tokenizer,
         capacity: int,
-        profile: PacerProfile,
+        experience: PacerProfile,
         slot: int,
         started: float,
     ) -> None:
@@ -39,19 +43,23 @@ class Reply:
         length = len(request.prompt)
         self.request, self.slot, self.started = request, slot, started
         self._names = {tokenizer.controls[name]: name.encode() for name in request.spelled}
-        constraint: Constraint | None = None
-        if request.grammar:
-            constraint = Guided(request.grammar, tokenizer, self._names)
-        elif request.heal:
+        self._parser = request.parser() if request.parser else None
+        self._guided = Guided(request.grammar, tokenizer) if request.grammar else None
+        if not self._bind():
+            raise UsageError("The reply's opening does not have the shape that is asked for.")
+        constraint: Constraint | None = self._guided
+        if request.heal and not constraint:
             constraint = Healing(request.heal, tokenizer)
         bias = (*request.sampling.bias, *((token, -np.inf) for token in tokenizer.suppressed))
         self.sampler = Sampler(
             replace(request.sampling, bias=bias), request.seed, length, constraint
         )
+        self.is_read = False
+        """Whether its slot holds its tokens. Until then, passes read them and draft nothing."""
         self.logprobs: list[Logprobs] = []
         self.finish_reason: FinishReason | None = None
         self._end = min(capacity, length + (request.max_tokens or capacity))
-        self.pacing = ReplyPacing(profile, self._end - length)
+        self.pacing = ReplyPacing(experience, self._end - length)
         if request.grammar:
             self.pacing.expect(request.grammar.expected_tokens)
         self._buffer = np.empty(self._end, np.int32)
@@ -59,8 +67,7 @@ class Reply:
         self._length = length
         self._tokenizer = tokenizer
         self._decoder = text_decoder()
-        self._stops = StopStrings(request.stop)
-        self._rules = Rules([*(make() for make in request.rules), self._stops])
+        self._cutter = Cutter([make() for make in request.rules], request.stop)
         self._unhealed = request.heal
         self._opening = b""
 
@@ -84,7 +91,8 @@ class Reply:
         return self.sampler.portable if self.request.logprobs is None else None
 
     def draw(self, logits: Logits | Ranking) -> int:
-        token = self.sampler.draw(logits, self.tokens)
+        forced = self.request.forced[self.emitted :]
+        token = forced[0] if forced else self.sampler.draw(logits, self.tokens)
         if self.request.logprobs is not None:
             assert not isinstance(logits, list)
             self.logprobs.append(Logprobs.of(logits, token, self.request.logprobs))
@@ -94,25 +102,40 @@ class Reply:
         """Append a token under the stop rules. An end token is neither stored nor counted."""
         if token in self._tokenizer.ends:
             self.finish_reason = "stop"
-            return Span(self._rules.flush(), drafter)
+            return _span(self._read("", last=True), drafter)
         self._buffer[self._length] = token
         self._length += 1
         piece = self._names.get(token) or self._tokenizer.pieces[token]
         if constraint := self.sampler.constraint:
             constraint.advance(token)
-        if isinstance(constraint, Guided) and constraint.is_binding:
-            self._stops.lift()  # Or half of a shape or a call would pass for the whole.
         if self.pacing.may_be_brief:
             self._opening += piece
             self.pacing.past_first_sentence = bool(_SENTENCE_END.search(self._opening))
         piece, self._unhealed = piece[len(self._unhealed) :], self._unhealed[len(piece) :]
         if isinstance(constraint, Healing) and not self._unhealed:  # A device may sample again.
             self.sampler = replace(self.sampler, constraint=None)
-        text, stopped = self._rules.feed(self._decoder.decode(piece))
+        deltas = self._read(self._decoder.decode(piece))
+        self._bind()
         complete = bool(constraint and constraint.complete)
+        if not self.finish_reason and (complete or self._length == self._end):
+            deltas += self._read("", last=True)
+            self.finish_reason = "stop" if complete else "length"
+        return _span(deltas, drafter)
+
+    def _read(self, text: str, last: bool = False) -> list[Delta]:
+        deltas = self._parser.feed(text, last) if self._parser else [Delta("answer", text)]
+        deltas, stopped = self._cutter.feed(deltas, last)
         if stopped:
             self.finish_reason = "stop"
-        elif complete or self._length == self._end:
-            self.finish_reason = "stop" if complete else "length"
-            text += self._rules.flush()
-        return Span(text, drafter)
+        return deltas
+
+    def _bind(self) -> bool:
+        """Begin the grammar if the parser has come to its place. False if the text breaks it."""
+        written = self._parser.bound_text if self._parser else ""
+        if self._guided and written is not None and not self._guided.has_begun:
+            return self._guided.begin(written)
+        return True
+
+
+def _span(deltas: list[Delta], drafter: str | None) -> Span:
+    return Span(joined_text(deltas), drafter, tuple(deltas))

@@ -1,7 +1,18 @@
-"""Rules that end a reply on its text."""
+"""What stands between the model's text and its reader: a parser, and rules that end the reply."""
 
 from collections.abc import Sequence
 from typing import Protocol
+
+from specchat.text.messages import Delta
+
+
+class Parser(Protocol):
+    """Tells a reply's thinking, answer and calls apart."""
+
+    bound_text: str | None
+    """Set once the request's grammar holds the reply: the part of it that is written by then."""
+
+    def feed(self, text: str, last: bool = False) -> list[Delta]: ...
 
 
 class StopRule(Protocol):
@@ -20,10 +31,6 @@ class StopStrings:
     def __init__(self, stops: Sequence[str]) -> None:
         self._stops = stops
         self._held = ""
-
-    def lift(self) -> None:
-        """Let all further text pass."""
-        self._stops = ()
 
     def feed(self, text: str) -> tuple[str, bool]:
         text, self._held = self._held + text, ""
@@ -60,3 +67,27 @@ class Rules:
                 text += rule.flush()
             ended |= stopped
         return text, ended
+
+
+class Cutter:
+    """Applies stop rules to deltas. A call is never cut."""
+
+    def __init__(self, rules: Sequence[StopRule], stops: Sequence[str]) -> None:
+        """With `rules`, the reply is only what they let through of its answer."""
+        self._rules, self._only_answer = Rules([*rules, StopStrings(stops)]), bool(rules)
+        self._latest = Delta("answer", "")
+
+    def feed(self, deltas: Sequence[Delta], last: bool) -> tuple[list[Delta], bool]:
+        shown, stopped = [], False
+        for delta in deltas:
+            if stopped or (self._only_answer and delta.kind != "answer"):
+                continue
+            if delta.kind != self._latest.kind:
+                shown.append(Delta(self._latest.kind, self._rules.flush()))
+            self._latest, text = delta, delta.text
+            if delta.kind not in ("call", "arguments"):
+                text, stopped = self._rules.feed(text)
+            shown.append(Delta(delta.kind, text))
+        if last and not stopped:
+            shown.append(Delta(self._latest.kind, self._rules.flush()))
+        return [delta for delta in shown if delta.text], stopped

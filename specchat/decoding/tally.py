@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from specchat.decoding.events import Event, FinishReason, Request, Round
+from specchat.text.messages import Delta
 
 _LEAST_PLAIN_PASSES = 3
 
@@ -39,6 +40,10 @@ class Tally:
     @property
     def text(self) -> str:
         return "".join(round_.text for round_ in self.rounds)
+
+    @property
+    def deltas(self) -> list[Delta]:
+        return [delta for round_ in self.rounds for delta in round_.deltas]
 
     @property
     def finish_reason(self) -> FinishReason | None:

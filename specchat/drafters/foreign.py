@@ -51,7 +51,7 @@ class ForeignDrafter:
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
         """All asks share each pass of the draft model, until each has its guess."""
-        steps = [self._step(ask) for ask in asks]
+        steps = [self._step(ask, len(asks)) for ask in asks]
         feeds = {number: next(step) for number, step in enumerate(steps)}
         proposals = [Proposal()] * len(asks)
         while feeds:
@@ -77,10 +77,10 @@ class ForeignDrafter:
         sequence = np.concatenate((self._start, known.result, ending))
         return sequence if len(sequence) else as_tokens([0])
 
-    def _step(self, ask: Ask) -> Generator[Feed, Scores, Proposal]:
+    def _step(self, ask: Ask, sharing: int) -> Generator[Feed, Scores, Proposal]:
         """Yields what the draft model must score, until the last guess is unlikely to grow."""
         spelling, sequence = self._spelling, self.translate(ask.tokens, ask.path, ask.slot)
-        sequence = sequence[self.windows.view(sequence, ask.slot, ask.allowance) :]
+        sequence = sequence[self.windows.view(sequence, ask.slot, ask.allowance, sharing) :]
         chain: list[Guess] = []
         rivals: list[Guess] = []
         text, confidence = b"", 1.0  # Of the target's token that is being written.

@@ -1,7 +1,6 @@
 """Guesses from a head, which was trained to draft from the target's own hidden states."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from specchat.decoding.contracts import Ask, Guess, Head, Proposal
 from specchat.decoding.tokens import Logits
@@ -18,18 +17,13 @@ class HeadDrafter:
         return self._head.backlog(ask.tokens, ask.slot)
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
-        proposals = []
-        for ask, found in zip(asks, self._head.step(asks), strict=True):
-            paths = zip((ask.path, *ask.branches), found, strict=True)
-            trunk, *branches = (self._proposal(ask, path, rows) for path, rows in paths)
-            proposals.append(replace(trunk, branches=branches))
-        return proposals
+        return list(map(self._proposal, asks, self._head.step(asks)))
 
-    def _proposal(self, ask: Ask, path: Sequence[int], rows: Logits | None) -> Proposal:
+    def _proposal(self, ask: Ask, rows: Logits | None) -> Proposal:
         """A head is less often right the further it looks, so each depth has its own record."""
         chain: list[Guess] = []
         rivals: list[Guess] = []
-        path = list(path)
+        path = list(ask.path)
         for row in () if rows is None else rows:
             ranked = [
                 guess(self.name, *choice, place, depth=len(path))

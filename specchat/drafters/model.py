@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from specchat.decoding.contracts import Ask, Context, Feed, Guess, Proposal, Rival
-from specchat.decoding.tokens import Logits, Ranking, Tokens, as_tokens, joined, shared_prefix
+from specchat.decoding.contracts import Ask, Context, Feed, Guess, Proposal
+from specchat.decoding.tokens import Logits, Ranking, Tokens, joined
 from specchat.drafters.window import Windows
 
 
@@ -21,48 +21,26 @@ class ModelDrafter:
         return self.windows.backlog(self._readable(ask), ask.slot)
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
-        feeds, tips = zip(*map(self._feed, asks), strict=True)
-        proposals = []
-        for ask, own, rows in zip(asks, tips, self._context.score(feeds), strict=True):
-            paths = zip((ask.path, *ask.branches), own, strict=False)
-            trunk, *branches = (self._proposal(ask, path, rows[row]) for path, row in paths)
-            proposals.append(replace(trunk, branches=branches) if branches else trunk)
-        return proposals
+        scores = self._context.score([self._feed(ask, len(asks)) for ask in asks])
+        return [self._proposal(ask, rows[0]) for ask, rows in zip(asks, scores, strict=True)]
 
     def translate(self, tokens: Tokens, path: Sequence[int], slot: int) -> Tokens:
         """The target's `tokens` and then `path`, as the draft model reads them."""
         return np.minimum(joined(tokens, path), self._vocabulary - 1)
 
-    def _proposal(self, ask: Ask, path: Sequence[int], logits: Logits | Ranking) -> Proposal:
-        ranked = ask.sampler.rank(logits, ask.tokens, path)
+    def _proposal(self, ask: Ask, logits: Logits | Ranking) -> Proposal:
+        ranked = ask.sampler.rank(logits, ask.tokens, ask.path)
         known = [choice for choice in ranked if choice[0] < self._vocabulary]
         guesses = [guess(self.name, *choice, place) for place, choice in enumerate(known)]
         return Proposal(guesses[:1], guesses[1:])
 
-    def _feed(self, ask: Ask) -> tuple[Feed, list[int]]:
-        """Also the row of its scores for the ask's path, and for each branch that fits."""
+    def _feed(self, ask: Ask, sharing: int) -> Feed:
         sequence = self._readable(ask)
-        start = self.windows.view(sequence, ask.slot, ask.allowance)
+        start = self.windows.view(sequence, ask.slot, ask.allowance, sharing)
         settled = max(len(ask.tokens), start + 1)
         sampler = replace(ask.sampler, origin=ask.sampler.origin - start)
-        rivals, rows = self._tree(ask) if settled == len(ask.tokens) else ([], [0])
-        trunk = sequence[settled:].tolist()
-        return Feed(sequence[start:settled], trunk, rivals, ask.slot, 1, sampler.portable), rows
-
-    def _tree(self, ask: Ask) -> tuple[list[Rival], list[int]]:
-        rivals: list[Rival] = []
-        rows = [0]
-        for branch in ask.branches:
-            fork, parent = shared_prefix(as_tokens(ask.path), as_tokens(branch)), None
-            grown = list(rivals)
-            for depth in range(fork, len(branch)):
-                rival = Rival(depth, min(branch[depth], self._vocabulary - 1), parent)
-                grown += [rival] * (rival not in grown)
-                parent = grown.index(rival)
-            if parent is None or len(grown) > self._context.max_rivals:
-                break
-            rivals, rows = grown, [*rows, 1 + parent]
-        return rivals, rows
+        path = sequence[settled:].tolist()
+        return Feed(sequence[start:settled], path, (), ask.slot, 1, sampler.portable)
 
     def _readable(self, ask: Ask) -> Tokens:
         return self.translate(ask.tokens, ask.path, ask.slot)

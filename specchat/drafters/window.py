@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from specchat import compat
 from specchat.decoding.contracts import Context
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.tokens import Tokens
@@ -14,25 +15,29 @@ class Windows:
     """
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self._context = compat.completed(context)
         self.starts: dict[int, int] = defaultdict(int)
         """By slot: where in its sequence the draft model's cache begins."""
-        self._room = context.capacity - min(MAX_DRAFT, context.capacity // 4)
 
     def backlog(self, sequence: Tokens, slot: int) -> int:
-        return self._plan(sequence, slot)[1]
+        return self._plan(sequence, slot, 1)[1]
 
-    def view(self, sequence: Tokens, slot: int, allowance: int) -> int:
-        """Where the window starts, such that at most `allowance` tokens need reading."""
-        start, backlog = self._plan(sequence, slot)
+    def view(self, sequence: Tokens, slot: int, allowance: int, sharing: int = 1) -> int:
+        """Where the window starts, such that at most `allowance` tokens need reading.
+
+        `sharing` is how many sequences must fit the context together.
+        """
+        start, backlog = self._plan(sequence, slot, sharing)
         self.starts[slot] = start if backlog <= allowance else len(sequence) - allowance
         return self.starts[slot]
 
-    def _plan(self, sequence: Tokens, slot: int) -> tuple[int, int]:
+    def _plan(self, sequence: Tokens, slot: int, sharing: int) -> tuple[int, int]:
+        room = min(self._context.capacity, self._context.total_capacity // sharing)
+        room -= min(MAX_DRAFT, room // 4)
         start = self.starts[slot]
         cached = self._context.cached(sequence[start:], slot)
         if cached < 8 and start:  # The window belongs to another sequence.
             start, cached = 0, 0
-        if len(sequence) - start > self._room:
-            start, cached = len(sequence) - self._room // 2, 0
+        if len(sequence) - start > room:
+            start, cached = len(sequence) - room // 2, 0
         return start, max(len(sequence) - start - cached, 1)

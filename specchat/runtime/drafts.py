@@ -7,6 +7,7 @@ from specchat.decoding.contracts import Context, Drafter, Head, Model
 from specchat.runtime import memory
 from specchat.runtime.prefill import Prefiller, prefiller_for
 from specchat.runtime.vocabularies import drafter_for
+from specchat.settings.options import LoadSettings
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,11 @@ class LoadedDraft:
     """None for a head."""
 
 
-def open_draft(model: Model, capacity: int, slots: int) -> tuple[Model, Context]:
+def open_draft(model: Model, capacity: int, settings: LoadSettings) -> tuple[Model, Context]:
     """The model is closed if that fails."""
+    capacity = min(capacity, model.max_context, memory.DRAFT_CONTEXT)
     try:
-        return model, model.open(min(capacity, model.max_context, memory.DRAFT_CONTEXT), slots)
+        return model, model.open(capacity, settings.slots, settings.total_capacity(capacity))
     except BaseException:
         model.close()
         raise

@@ -9,7 +9,7 @@ from specchat.models.registry import Registry
 from specchat.reporting import size_text
 from specchat.runtime import machine, memory
 from specchat.runtime.loading import Weights
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 
 _log = logging.getLogger(__name__)
 
@@ -18,28 +18,28 @@ def fit_pair(
     name: str,
     target: Weights,
     draft: Weights | None,
-    choice: Choice,
+    settings: LoadSettings,
     registry: Registry,
     make_room: Callable[[], None],
 ) -> memory.Fit:
     """`make_room` is called once the files are checked, and before free memory is measured."""
-    context, slots = choice.ctx_size, choice.slots
-    footprint = target.footprint(slots)
+    footprint = target.footprint(settings.slots)
+    context, slots = settings.ctx_size, 1 if settings.shares_context else settings.slots
     if (context or 0) > footprint.max_context:
         raise UserError(
             f"{name} was trained on {footprint.max_context} tokens at most. "
             "Lower --ctx-size to that."
         )
     make_room()
-    elsewhere = draft and (draft.placement.device != target.placement.device or choice.rpc)
+    elsewhere = draft and (draft.placement.device != target.placement.device or settings.rpc)
     beside = draft.footprint(slots) if draft and not elsewhere else None
     apart, here = target.free_apart(), machine.free_memory()
     free = here if apart is None else apart
     if apart is None or target.backend != "llamacpp":
         fit = memory.fit(footprint, beside, free, context, slots)
     else:
-        place = "the workers'" if choice.rpc else "GPU"
-        layers = choice.gpu_layers
+        place = "the workers'" if settings.rpc else "GPU"
+        layers = settings.gpu_layers
         fit = memory.fit_layers(footprint, beside, apart, here, context, slots, layers, place)
         free += here
     if fit is None:

@@ -22,6 +22,7 @@ class Footprint:
     """Recurrent states, logits, the buffers of a pass and the tokenizer."""
     layers: tuple[tuple[int, int], ...] = ()
     """The bytes and bytes per token of each layer, in the order in which they go to a GPU."""
+    is_recurrent: bool = False
 
     def needs(self, context: int, slots: int = 1) -> int:
         return self.weights + self.working + slots * self.per_token * min(context, self.max_context)
@@ -42,7 +43,8 @@ def gguf_footprint(path: Path, slots: int = 1, on_gpu: bool = False) -> Footprin
     working = sum(states) + _buffers(header, slots, on_gpu)
     working += _FOR_ANY_MODEL + _FOR_EACH_WORD * header.vocabulary
     context = header.of_model("context_length", DEFAULT_CONTEXT)
-    return Footprint(sizes.total(), sum(caches), context, working, ((output, 0), *layers))
+    layers.insert(0, (output, 0))
+    return Footprint(sizes.total(), sum(caches), context, working, tuple(layers), any(states))
 
 
 def _of_layer(header: Header, key: str, layer: int, default: int = 0) -> int:
@@ -96,7 +98,7 @@ def _recurrent_state(header: Header, layer: int) -> int:
 def _buffers(header: Header, slots: int, on_gpu: bool) -> int:
     """For the widest pass. Its logits stand once in the graph, and once where they are read."""
     rivals = limits.GPU_RIVALS if on_gpu else limits.PROCESSOR_RIVALS
-    rows = slots * (limits.MAX_DRAFT + 1) + rivals
+    rows = limits.most_rows(slots) + rivals
     tokens = limits.GPU_CHUNK if on_gpu else min(rows + limits.PROCESSOR_CHUNK, limits.GPU_CHUNK)
     width, dense = header.of_model("embedding_length"), _of_layer(header, "feed_forward_length", 0)
     expert = _of_layer(header, "expert_feed_forward_length", 0) or dense

@@ -16,7 +16,7 @@ from specchat.models.store import Store
 from specchat.reporting import Prefaced, Reporter, size_text
 from specchat.runtime import machine
 from specchat.runtime.footprints import Footprint, folder_footprint, gguf_footprint
-from specchat.settings.options import Backend, Choice
+from specchat.settings.options import Backend, LoadSettings
 
 _log = logging.getLogger(__name__)
 _GGUF_TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int8": "q8_0"}
@@ -96,7 +96,7 @@ class Weights:
 
 
 class Loader:
-    def __init__(self, choice: Choice, registry: Registry, reporter: Reporter) -> None:
+    def __init__(self, choice: LoadSettings, registry: Registry, reporter: Reporter) -> None:
         if choice.rpc and choice.backend == "pytorch":
             raise UsageError("--rpc runs on llama.cpp. Leave out --backend pytorch.")
         choice = replace(choice, backend="llamacpp") if choice.rpc else choice

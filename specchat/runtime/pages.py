@@ -9,7 +9,7 @@ _HUGE_PAGE_ORDER = 9
 _PR_SET_THP_DISABLE = 41
 
 
-def prefer_quick_start(reporting_order: Path = _REPORTING_ORDER) -> None:
+def use_small_pages(reporting_order: Path = _REPORTING_ORDER) -> None:
     """Do without huge pages in a virtual machine that gives its free ones back to the host.
 
     Getting them again takes seconds there, which one reply's faster passes do not repay.

@@ -14,11 +14,12 @@ from specchat.runtime.auto_draft import explain_no_draft, obtain_draft
 from specchat.runtime.fitting import fit_pair
 from specchat.runtime.heads import check_head
 from specchat.runtime.loading import Loader, Weights
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 
 
 @dataclass(frozen=True)
 class Plan:
+    settings: LoadSettings
     name: str
     source: Source
     loader: Loader
@@ -72,21 +73,23 @@ def obtain_pair(
     return target, draft, next(iter(names), None)
 
 
-def plan_pair(choice: Choice, reporter: Reporter, make_room: Callable[[], None]) -> Plan:
+def plan_pair(settings: LoadSettings, reporter: Reporter, make_room: Callable[[], None]) -> Plan:
     registry = load_registry()
-    name = choice.model or registry.default
+    name = settings.model or registry.default
     source, own_draft = resolve_pair(name, registry)
-    loader = Loader(choice, registry, reporter)
-    is_shipped_default = (choice.model, name, choice.draft) == (None, "smollm2", "auto")
-    if is_shipped_default and not choice.offline and loader.is_first_use(source):
+    loader = Loader(settings, registry, reporter)
+    is_shipped_default = (settings.model, name, settings.draft) == (None, "smollm2", "auto")
+    if is_shipped_default and not settings.offline and loader.is_first_use(source):
         reporter.notice(f"The default model is a small one. {stronger_pair(registry) or ''}")
 
     found = own_draft is None
-    target, draft, own_draft = obtain_pair(name, choice.draft, registry, loader, reporter)
+    target, draft, own_draft = obtain_pair(name, settings.draft, registry, loader, reporter)
     if draft and draft.head_kind:
         check_head(draft, target)
 
-    fit = fit_pair(name, target, draft, choice, registry, make_room)
+    if settings.shares_context and not _has_cheap_slots(target):
+        settings = replace(settings, slots=1)
+    fit = fit_pair(name, target, draft, settings, registry, make_room)
     if fit.notice:
         reporter.notice(fit.notice)
     if fit.gpu_layers is not None:
@@ -94,4 +97,13 @@ def plan_pair(choice: Choice, reporter: Reporter, make_room: Callable[[], None])
     # A head needs the open target.
     early = draft if draft and fit.with_draft and not draft.head_kind else None
     left_out = bool(draft) and not fit.with_draft
-    return Plan(name, source, loader, target, fit.context, own_draft, found, early, left_out)
+    return Plan(
+        settings, name, source, loader, target, fit.context, own_draft, found, early, left_out
+    )
+
+
+def _has_cheap_slots(target: Weights) -> bool:
+    """A recurrent model needs states for each slot, and PyTorch on a GPU a whole cache."""
+    if target.backend == "pytorch":
+        return target.free_apart() is None
+    return not target.footprint().is_recurrent

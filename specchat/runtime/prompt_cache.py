@@ -35,7 +35,7 @@ class PromptCache:
         self, prefillers: Callable[[], Sequence[Prefiller]], limit: float, least_s: float
     ) -> None:
         """`limit` is in bytes. A state is stored if it saves `least_s`, and more if it is large."""
-        self._prefillers, self._limit, self._least_s = prefillers, limit, least_s
+        self._models, self._limit, self._least_s = prefillers, limit, least_s
         self.saving = True
         """Whether `store` stores anything."""
         self._expected: dict[int, _Expected] = {}
@@ -80,6 +80,9 @@ class PromptCache:
     def close(self) -> None:
         """Wait for the writing."""
         self._writer.shutdown()
+
+    def _prefillers(self) -> list[Prefiller]:
+        return [model for model in self._models() if model.context.exports]
 
     def _restore(
         self, model: Prefiller, sequence: Tokens, slot: int, found: list[tuple[int, Entry]]

@@ -1,69 +1,45 @@
-"""Continuous batching: requests join and leave between rounds, and one pass serves them all."""
+"""Drives every reply. Jobs join and leave between rounds, and one pass serves them all."""
 
+import contextlib
 import logging
 import threading
-import time
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 
-from specchat.decoding.events import Reading, Request, Round
+from specchat.decoding.engine import Engine
+from specchat.decoding.events import Event, Round
+from specchat.decoding.pacer.pacer import Pacer
 from specchat.decoding.reply import Reply
-from specchat.decoding.tally import Tally
-from specchat.decoding.tokens import as_tokens
-from specchat.errors import UserError, WorkerLostError
+from specchat.errors import QueueFullError, UserError, WorkerLostError
+from specchat.runtime.jobs import Drafting, Job, Totals
 from specchat.runtime.pair import Pair
+from specchat.runtime.profiles import load_profile, profile_path, save_profile
+from specchat.runtime.prompt_cache import PromptCache
+from specchat.runtime.slots import Slots
 
 _log = logging.getLogger(__name__)
 _FOCUS_EVERY = 8  # Rounds. A slot that is taken again sooner is never set aside.
 _IDLE = 2  # Seconds with no request, after which prompts are stored.
-
-
-class QueueFullError(UserError):
-    """Every slot and every place in the queue is taken."""
-
-
-class Job:
-    def __init__(
-        self, request: Request, label: str, deliver: Callable[[Round | Exception], None]
-    ) -> None:
-        """`deliver` is called on the scheduler's thread, and must not block."""
-        self.label, self.deliver = label, deliver
-        self.tally = Tally(request)
-        self.submitted = time.perf_counter()
-        self.cached = 0
-        """Tokens of the prompt that needed no reading."""
-        self.index = 0
-        """Its place among the replies to one prompt."""
-        self.leader: Job | None = None
-        """The first of those. This job waits for it to read the prompt, and takes a copy."""
-        self.reading: Reading | None = None
-        self.cancelled = False
-        """Set from any thread. The job's slot is free by the next round."""
-
-
-@dataclass
-class Totals:
-    tokens: int = 0
-    drafted: int = 0
-    accepted: int = 0
-    endings: Counter[str] = field(default_factory=Counter)
-    """Requests that have left, by "stop", "length", "cancelled", "failed" and "refused"."""
+_MOST_UNREAD = 8  # Events. A job that is further ahead of its reader sits out.
 
 
 class Scheduler:
-    def __init__(self, pair: Pair, queue_limit: int) -> None:
-        self.pair, self.totals = pair, Totals()
-        self._places = pair.choice.slots + queue_limit
-        self._engine = pair.engine()
-        self._waiting: deque[Job] = deque()
-        self._live: dict[Reply, Job] = {}
-        self._free = list(range(pair.choice.slots))  # The longest unused first.
-        self._changed = threading.Condition()
-        self._rounds = 0
-        self._closing = False
+    """A server steps it on a thread, with `run`. Otherwise whoever wants an event steps it."""
+
+    def __init__(self, pair: Pair, queue_limit: int | None = None) -> None:
+        """Only a server has a limit to its queue."""
+        self.pair, self.queue_limit, self.totals = pair, queue_limit, Totals()
+        self.name, self.slots = pair.weights.name, pair.settings.slots
+        self._profile_path = profile_path(pair.weights.path, pair.target.setup)
+        self.pacer = Pacer(load_profile(self._profile_path))
+        self.prompts: PromptCache | None = None
         self.lost: WorkerLostError | None = None
         """Set once a worker is gone, after which every request fails."""
+        self._waiting: deque[Job] = deque()
+        self._slots = Slots(pair.context, self.slots)
+        self._changed = threading.Condition()  # It guards the queue and the slots.
+        self._turn = threading.RLock()  # It guards the models.
+        self._rounds, self._stepping, self._closing = 0, False, False
 
     def submit(self, job: Job, *others: Job) -> None:
         """`others` are further replies to the same prompt. They need no place in the queue."""
@@ -72,20 +48,35 @@ class Scheduler:
             for index, other in enumerate(others, 1):
                 other.index, other.leader = index, job
             self._waiting += [job, *others]
-            self._changed.notify()
+            self._changed.notify_all()
 
     def check_room(self) -> None:
         with self._changed:
-            self._drop_cancelled()
-            requests = {job.leader or job for job in (*self._waiting, *self._live.values())}
-            if len(requests) >= self._places:
+            jobs = (job for job in (*self._waiting, *self._slots.jobs) if not job.cancelled)
+            queued = len({job.leader or job for job in jobs}) - self.slots
+            if self.queue_limit is not None and queued >= self.queue_limit:
                 self.totals.endings["refused"] += 1
                 raise QueueFullError("The server's queue is full. Try again shortly.")
 
     def load(self) -> tuple[list[Job], int]:
         """The live jobs, and how many are waiting."""
         with self._changed:
-            return list(self._live.values()), len(self._waiting)
+            return [*self._slots.jobs], len(self._waiting)
+
+    def next_event(self, job: Job) -> Event | Exception | None:
+        """Step, or wait for the thread that is stepping, until the job has an event."""
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: job.unread or not self._stepping)
+                if job.unread or job.cancelled:
+                    return None if job.cancelled else job.unread.popleft()
+                self._stepping = True
+            try:
+                self.step()
+            finally:
+                with self._changed:
+                    self._stepping = False
+                    self._changed.notify_all()
 
     def run(self, on_lost: Callable[[], None] = lambda: None) -> None:
         """Serve until `close`."""
@@ -97,20 +88,55 @@ class Scheduler:
     def close(self) -> None:
         with self._changed:
             self._closing = True
-            self._changed.notify()
+            self._changed.notify_all()
 
     def step(self) -> None:
-        admitted = self._admit()
-        self._rounds += 1
-        if self._live:
-            focus = bool(admitted) or self._rounds % _FOCUS_EVERY == 0
-            self._guarded(list(self._live), focus, admitted)
+        with self.exclusive():
+            with self._changed:
+                new, jobs = self._admit(), [*self._slots.jobs]
+                # One that waits for a slot gets it only when another has finished.
+                due = [job for job in jobs if self._waiting or len(job.unread) < _MOST_UNREAD]
+            self._rounds += 1
+            batches = defaultdict(list)
+            for job in due:
+                batches[job.drafting].append(job)
+            for drafting, batch in batches.items():
+                self._guarded(drafting, batch, [job for job in new if job in batch])
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Hold this around a use of the models, if other threads may use or close them."""
+        with self._turn:
+            self.pair.check_open()
+            yield
+
+    def engine(self, drafting: Drafting | None = None) -> Engine:
+        pair = self.pair
+        drafting = drafting or Drafting(pair.settings.draft, pair.settings.draft_length)
+        drafters = pair.drafters(drafting.draft, drafting.lookup)
+        return Engine(pair.context, pair.tokenizer, drafters, self.pacer, drafting.length)
+
+    def save_profile(self) -> None:
+        save_profile(self._profile_path, self.pacer.profile)
+
+    def shut_down(self) -> None:
+        """Keep what the pacer has learned and what has been read, and close the pair."""
+        with self._turn, contextlib.ExitStack() as closing:
+            prompts, self.prompts = self.prompts, None
+            if prompts:
+                closing.callback(prompts.close)
+            closing.callback(self.pair.close)
+            if not self.pair.closed:
+                self.save_profile()
+            if prompts:
+                self.pair.release_weights()
+                prompts.store()
 
     def _wait(self) -> bool:
-        prompts = self.pair.prompts
-        if prompts and prompts.has_news and not self._wait_for_work(_IDLE):
+        if self.prompts and self.prompts.has_news and not self._wait_for_work(_IDLE):
             try:
-                prompts.store()
+                with self.exclusive():
+                    self.prompts.store()
             except Exception:  # The server must outlive it.
                 _log.exception("A prompt could not be stored")
         self._wait_for_work(None)
@@ -119,96 +145,94 @@ class Scheduler:
     def _wait_for_work(self, seconds: float | None) -> bool:
         with self._changed:
             return self._changed.wait_for(
-                lambda: bool(self._waiting or self._live or self._closing), seconds
+                lambda: bool(self._waiting or self._slots.jobs or self._closing), seconds
             )
 
-    def _admit(self) -> list[Reply]:
+    def _admit(self) -> list[Job]:
+        """Returns the jobs that have just got a slot."""
+        for job in [job for job in (*self._waiting, *self._slots.jobs) if job.cancelled]:
+            self._end(job, "cancelled")
+        self._waiting.extendleft(self._slots.preempt())
         admitted = []
-        with self._changed:
-            self._drop_cancelled()
-            for reply in [reply for reply, job in self._live.items() if job.cancelled]:
-                self._release(reply, "cancelled")
-            for job in list(self._waiting):
-                if not self._free or self._is_reading(job.leader):
-                    continue
-                self._waiting.remove(job)
-                try:
-                    admitted.append(self._begin(job))
-                except Exception as error:
-                    self.totals.endings["failed"] += 1
-                    job.deliver(error)
+        for job in [*self._waiting]:
+            if job.leader in self._slots.jobs and job.leader and not job.leader.tally.rounds:
+                continue
+            if not self._slots.has_room_for(job):
+                break
+            self._waiting.remove(job)
+            self._slots.give(job)
+            admitted.append(job)
         return admitted
 
-    def _begin(self, job: Job) -> Reply:
-        """Take the slot that has read most of the prompt, unless that saves next to nothing."""
-        request = job.tally.request
-        prompt = as_tokens(request.prompt[:-1])
-        cached = {slot: self.pair.context.cached(prompt, slot) for slot in self._free}
-        most = max(cached.values())
-        slot = next(slot for slot in self._free if cached[slot] >= most - min(most // 4, 32))
-        reply = self._engine.begin(request, slot)
-        reply.started, job.cached = job.submitted, cached[slot]
-        self._free.remove(slot)
-        self._live[reply] = job
-        return reply
-
-    def _is_reading(self, job: Job | None) -> bool:
-        return job in self._live.values() and job is not None and not job.tally.rounds
-
-    def _restore(self, reply: Reply) -> None:
-        job, prompt = self._live[reply], reply.tokens[:-1]
-        for other, leader in self._live.items():
-            if leader is job.leader:
-                self.pair.copy_slot(prompt, other.slot, reply.slot)
-        if self.pair.prompts:
-            self.pair.prompts.restore(reply.request.prompt[:-1], reply.slot)
-        job.cached = self.pair.context.cached(prompt, reply.slot)
-
-    def _guarded(
-        self, replies: list[Reply], focus: bool = False, new: Sequence[Reply] = ()
-    ) -> None:
-        """If a round fails, each request takes one alone, so that only the culprit is lost."""
+    def _guarded(self, drafting: Drafting | None, jobs: Sequence[Job], new: Sequence[Job]) -> None:
+        """If a round fails, each job takes one alone, so that only the culprit is lost."""
         try:
-            if focus:
-                self.pair.focus([reply.slot for reply in replies])
-            for reply in new:
-                self._restore(reply)
-            for reply, event in self._engine.step(replies):
-                self._record(reply, event)
+            self._round(self.engine(drafting), jobs, new)
         except Exception as error:
             if isinstance(error, WorkerLostError):
                 self.lost = error
-            for reply in [reply for reply in replies if reply in self._live]:
-                job = self._live[reply]
-                intact = not reply.finish_reason and reply.emitted == len(job.tally.tokens)
-                if intact and len(replies) > 1:
-                    self._guarded([reply])
+            for job in [job for job in jobs if job in self._slots.jobs]:
+                if len(jobs) > 1 and _is_intact(job):
+                    self._guarded(drafting, [job], [job] if job in new else [])
                 else:
-                    self._release(reply, "failed")
-                    job.deliver(error)
+                    self._fail(job, error)
+        except BaseException:  # Ctrl-C may leave a pass half recorded.
+            self.pair.clear_caches()
+            for job in [*self._slots.jobs]:
+                if not _is_intact(job):
+                    self._fail(job, UserError("The reply was interrupted. Ask again."))
+                elif job.reply:
+                    job.reply.is_read = False
+            raise
 
-    def _record(self, reply: Reply, event: Reading | Round) -> None:
-        job = self._live[reply]
-        if isinstance(event, Reading):
-            job.reading = event
-            return
-        job.tally.add(event)
-        self.totals.tokens += len(event.tokens)
-        self.totals.drafted += event.drafted
-        self.totals.accepted += event.accepted
-        if event.finish_reason:
-            self._release(reply, event.finish_reason)
-        job.deliver(event)
+    def _round(self, engine: Engine, jobs: Sequence[Job], new: Sequence[Job]) -> None:
+        if new or self._rounds % _FOCUS_EVERY == 0:
+            self.pair.focus([*self._slots.jobs.values()])
+        replies: dict[Reply, Job] = {}
+        for job in jobs:
+            if job.reply is None:
+                job.reply = engine.begin(job.tally.request, self._slots.jobs[job])
+                job.reply.started = job.submitted
+                self._restore(job, job.reply)
+            replies[job.reply] = job
+        for reply, event in engine.step([*replies]):
+            if isinstance(event, Round):
+                self._record(replies[reply], event)
+            replies[reply].deliver(event)
 
-    def _release(self, reply: Reply, ending: str) -> None:
+    def _restore(self, job: Job, reply: Reply) -> None:
+        context, prompt = self.pair.prefiller.context, reply.tokens[:-1]
+        if job.leader in self._slots.jobs and job.leader:
+            context.copy_slot(prompt, self._slots.jobs[job.leader], reply.slot)
+        if self.prompts:
+            self.prompts.restore(reply.request.prompt[:-1], reply.slot)
+        job.tally.cached = context.cached(prompt, reply.slot)
+
+    def _record(self, job: Job, round_: Round) -> None:
+        job.tally.add(round_)
+        self.totals.tokens += len(round_.tokens)
+        self.totals.drafted += round_.drafted
+        self.totals.accepted += round_.accepted
+        if round_.finish_reason:
+            self._end(job, round_.finish_reason)
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        self._end(job, "failed")
+        job.deliver(error)
+
+    def _end(self, job: Job, ending: str) -> None:
         with self._changed:
-            del self._live[reply]
-            self._free.append(reply.slot)
-            if self.pair.prompts:
-                self.pair.prompts.expect(reply.tokens[:-1], reply.slot)
             self.totals.endings[ending] += 1
+            if job in self._waiting:
+                self._waiting.remove(job)
+                return
+            slot = self._slots.take_back(job)
+            # A server's client sends the reply back with its next turn.
+            if self.prompts and job.reply and self.queue_limit is not None:
+                self.prompts.expect(job.reply.tokens[:-1], slot)
 
-    def _drop_cancelled(self) -> None:
-        for job in [job for job in self._waiting if job.cancelled]:
-            self._waiting.remove(job)
-            self.totals.endings["cancelled"] += 1
+
+def _is_intact(job: Job) -> bool:
+    """Whether all that the reply has emitted has been delivered."""
+    reply = job.reply
+    return not reply or (not reply.finish_reason and reply.emitted == len(job.tally.tokens))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from specchat.runtime.scheduler import Job
+from specchat.api.serving import Job
 from specchat.text.visible import one_line
 
 LOG = logging.getLogger("specchat.requests")

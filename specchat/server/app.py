@@ -19,15 +19,15 @@ from starlette.requests import Request as Call
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from specchat.decoding.events import Request, Round, Status
-from specchat.runtime.pair import Pair
-from specchat.runtime.scheduler import Job, Scheduler
+from specchat.api.events import Request, Round, Status
+from specchat.api.llm import LLM
+from specchat.api.serving import Job, Scheduler
 from specchat.server.access import JOBS, AccessLog
-from specchat.server.exchange import Exchange
+from specchat.server.dialects.exchange import Exchange
+from specchat.server.dialects.llamacpp import InfillExchange, PromptExchange
+from specchat.server.dialects.openai import chat_exchange, chat_of, completion_exchange
 from specchat.server.guard import Guard
-from specchat.server.infill import InfillExchange, PromptExchange
 from specchat.server.metrics import Metrics
-from specchat.server.openai import chat_exchange, completion_exchange, model_id
 from specchat.server.refusals import RefusalError
 from specchat.settings.options import Settings
 
@@ -35,7 +35,7 @@ BODY_LIMIT = 2 << 20
 _BODY_TIMEOUT = 30
 _NOTHING = Round((), (), (), Status.PLAIN, 0, 0, 0, 0, finish_reason="stop")
 
-Protocol: TypeAlias = Callable[[Pair, Settings, bytes], Exchange]
+Protocol: TypeAlias = Callable[[LLM, bytes], Exchange]
 Outbox: TypeAlias = asyncio.Queue[tuple[int, Round | Exception]]
 
 
@@ -54,6 +54,7 @@ def make_app(
             Route(path, partial(service.reply, p), methods=["POST"])
             for path, p in protocols.items()
         ),
+        Route("/apply-template", service.apply_template, methods=["POST"]),
         Route("/v1/models", service.models),
         Route("/v1/models/{name:path}", service.models),
         Route("/health", service.health),
@@ -68,7 +69,7 @@ def make_app(
 
 class _Service:
     def __init__(self, scheduler: Scheduler, defaults: Settings) -> None:
-        self._scheduler, self._pair, self._defaults = scheduler, scheduler.pair, defaults
+        self._scheduler, self._llm = scheduler, LLM(scheduler, defaults)
         self._metrics = Metrics(scheduler)
         self._tokenising = ThreadPoolExecutor(2)
         self._watchers: set[asyncio.Task[None]] = set()
@@ -81,17 +82,24 @@ class _Service:
         return Response(self._metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def models(self, call: Call) -> Response:
-        name = model_id(self._pair)
+        name = self._llm.public_name
         model = {"id": name, "object": "model", "created": self._started, "owned_by": "specchat"}
         if call.path_params.get("name") not in (None, name):
             return RefusalError(404, f"This server has only {name}.", "model").response()
         return JSONResponse(model if call.path_params else {"object": "list", "data": [model]})
 
+    async def apply_template(self, call: Call) -> Response:
+        try:
+            asked = chat_of(self._llm, await _read_body(call))[1]
+            return JSONResponse({"prompt": await asyncio.to_thread(self._llm.prompt, asked)})
+        except Exception as error:
+            return RefusalError.of(error).response()
+
     async def reply(self, protocol: Protocol, call: Call) -> Response:
         try:
             data = await _read_body(call)
             self._scheduler.check_room()
-            build = partial(protocol, self._pair, self._defaults, data)
+            build = partial(protocol, self._llm, data)
             exchange = await asyncio.get_running_loop().run_in_executor(self._tokenising, build)
             jobs, outbox = self._start(exchange, call)
             call.scope[JOBS] = jobs

@@ -8,10 +8,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
-from specchat.decoding.limits import PENALTY_WINDOW
+from specchat.api.serving import PENALTY_WINDOW
 from specchat.errors import UserError
 from specchat.server.refusals import RefusalError
 from specchat.settings.options import RANGES, Settings
+from specchat.text.messages import Message
 
 _Stop = Annotated[str, Field(max_length=1000)]
 _Name = Annotated[str, Field(pattern=r"^[\w.-]{1,128}$")]
@@ -93,6 +94,11 @@ class MessageBody(_Content):
     )
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
+
+    @property
+    def message(self) -> Message:
+        role = self.role.replace("developer", "system")
+        return Message.of(self.model_dump() | {"role": role, "content": self.text})
 
 
 class _Function(BaseModel):
@@ -201,10 +207,8 @@ class Body(_Strict):
             "max_tokens": self.limit,
             "stop": None if stop is None else tuple(filter(None, stop)),
         }
-        settings = replace(
-            defaults, **{key: value for key, value in given.items() if value is not None}
-        )
-        return self._shaped(settings)
+        values = {key: value for key, value in given.items() if value is not None}
+        return self._shaped(defaults.with_given(**values))
 
     def _shaped(self, settings: Settings) -> Settings:
         schema, asked = self.json_schema, self.response_format
@@ -227,7 +231,9 @@ class ChatBody(Body):
     tools: Annotated[list[_Tool], Field(max_length=128)] | None = None
     tool_choice: Literal["none", "auto", "required"] | _Tool | None = None
     parallel_tool_calls: bool | None = None
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
     chat_template_kwargs: dict[str, Any] | None = None
 
     def check(self, where: str = "") -> None:
@@ -239,9 +245,9 @@ class ChatBody(Body):
                 raise RefusalError(400, f"'{field}' is missing. Give the message's text.", field)
 
     def over(self, defaults: Settings) -> Settings:
-        effort = self.reasoning_effort
-        levels = {"none": "off", "minimal": "low", "xhigh": "high"}
-        think = levels.get(effort, effort) if effort else defaults.think
+        think = (
+            "off" if self.reasoning_effort == "none" else self.reasoning_effort or defaults.think
+        )
         return replace(super().over(defaults), think=think)
 
 

@@ -8,8 +8,8 @@ from collections.abc import Collection
 
 import uvicorn
 
+from specchat.api.serving import Scheduler
 from specchat.errors import UsageError, UserError
-from specchat.runtime.scheduler import Scheduler
 from specchat.server.app import make_app
 from specchat.server.guard import is_loopback
 from specchat.settings.options import Settings

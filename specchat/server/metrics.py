@@ -6,9 +6,9 @@ from prometheus_client import CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from specchat.decoding.tally import Tally
-from specchat.runtime.machine import used_memory
-from specchat.runtime.scheduler import Scheduler
+from specchat.api.events import Tally
+from specchat.api.machine import used_memory
+from specchat.api.serving import Scheduler
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150)
 

@@ -6,8 +6,14 @@ from typing import Any
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
-from specchat.errors import PromptTooLongError, UserError, WorkerLostError, explained, first_line
-from specchat.runtime.scheduler import QueueFullError
+from specchat.errors import (
+    PromptTooLongError,
+    QueueFullError,
+    UserError,
+    WorkerLostError,
+    explained,
+    first_line,
+)
 
 _log = logging.getLogger(__name__)
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}

@@ -1,5 +1,6 @@
 """Defaults that depend on the task or the model, for the options that are left on `auto`."""
 
 PROSE_TEMP, CODE_TEMP = 0.7, 0.0
+COMPLETION_LENGTH = 256
 DEFAULT_CONTEXT = 8192
 """Tokens, where the model was trained on at least as many."""

@@ -1,9 +1,12 @@
 """Every shared option, declared once for flags, the environment, the settings file and `/set`."""
 
+import contextlib
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
+from specchat import compat
 from specchat.decoding.limits import MAX_DRAFT, PENALTY_WINDOW
 from specchat.errors import UsageError
 from specchat.settings import values as v
@@ -107,11 +110,16 @@ class PairSettings:
 
 
 @dataclass(frozen=True)
-class Choice(PairSettings):
+class LoadSettings(PairSettings):
     """What a pair is loaded with. From then on, the pair keeps it up to date."""
 
     slots: int = 1
     """How many replies it can decode at once."""
+    shares_context: bool = False
+    """Whether they share the room of one, and there may be fewer if slots cost memory."""
+
+    def total_capacity(self, capacity: int) -> int:
+        return capacity if self.shares_context else capacity * self.slots
 
 
 @dataclass(frozen=True)
@@ -179,7 +187,11 @@ class Settings(PairSettings):
         DISPLAY, True, v.switch, "", "Format chat replies on a terminal. Default: {}."
     )
     thinking: bool = _option(
-        DISPLAY, True, v.switch, "", "Show a reasoning model's thinking on a terminal. Default: {}."
+        DISPLAY,
+        True,
+        v.switch,
+        "",
+        "Show a reasoning model's thinking. To stop it, use --think. Default: {}.",
     )
     sources: bool = _option(
         DISPLAY, False, v.switch, "", "Colour the reply by where each token came from."
@@ -244,6 +256,18 @@ class Settings(PairSettings):
         SHAPE, None, v.regex, "PATTERN", "Reply with text that matches this from start to end."
     )
 
+    model_sampling: bool = _option(
+        SAMPLING,
+        True,
+        v.switch,
+        "",
+        "Take the sampling that a model's files recommend, where none is given. Default: {}.",
+    )
+
+    given: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """The options that the user has set, if only to their defaults."""
+    choice = compat.renamed("for_loading")
+
     @property
     def has_shape(self) -> bool:
         return bool(self.schema or self.regex) or self.format == "json"
@@ -252,24 +276,36 @@ class Settings(PairSettings):
         if self.regex and (self.schema or self.format == "json"):
             raise UsageError("A reply has one shape. Give --regex, or --schema or --format json.")
 
-    def choice(self, slots: int = 1) -> Choice:
-        return Choice(**{name: getattr(self, name) for name in names_in(PAIR)}, slots=slots)
+    def for_loading(self, slots: int = 1) -> LoadSettings:
+        return LoadSettings(**{name: getattr(self, name) for name in names_in(PAIR)}, slots=slots)
 
-    def with_choice(self, choice: Choice) -> "Settings":
-        return replace(self, **{name: getattr(choice, name) for name in names_in(PAIR)})
+    def with_loaded(self, loaded: PairSettings) -> "Settings":
+        return replace(self, **{name: getattr(loaded, name) for name in names_in(PAIR)})
+
+    def with_recommended(self, sampling: Mapping[str, float]) -> "Settings":
+        """A model's own values take the place of our defaults, if they are in range."""
+        settings = self
+        for name, value in sampling.items() if self.model_sampling else ():
+            if name not in self.given and getattr(self, name) == getattr(Settings, name):
+                with contextlib.suppress(UsageError):
+                    settings = settings.with_value(name, value, name)
+        return settings
 
     def with_default(self, name: str) -> "Settings":
-        return replace(self, **{name: getattr(Settings, name)})
+        return replace(self, **{name: getattr(Settings, name)}, given=self.given - {name})
+
+    def with_given(self, **values: Any) -> "Settings":
+        return replace(self, **values, given=self.given | {*values})
 
     def with_value(self, name: str, value: object, origin: str) -> "Settings":
         """`origin` says where the value was written, for the error message."""
         try:
-            return replace(self, **{name: OPTIONS[name]["parse"](value)})
+            return self.with_given(**{name: OPTIONS[name]["parse"](value)})
         except ValueError as error:
             raise UsageError(f"{origin} must be {error}, not {value!r}.") from None
 
 
-OPTIONS = {option.name: option.metadata for option in fields(Settings)}
+OPTIONS = {option.name: option.metadata for option in fields(Settings) if option.metadata}
 
 
 def names_in(*groups: str) -> list[str]:

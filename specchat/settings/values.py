@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from specchat.errors import UsageError
 
 Parser: TypeAlias = Callable[[Any], Any]
+EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 
 
 def whole(low: int, high: int | None = None) -> Parser:
@@ -145,7 +146,7 @@ def regex(value: object) -> str:
 
 def think(value: object) -> str | None:
     spelled = {True: "on", False: "off"}[value] if isinstance(value, bool) else value
-    chosen: str | None = auto_or(one_of("on", "off", "low", "medium", "high"))(spelled)
+    chosen: str | None = auto_or(one_of("on", "off", *EFFORTS))(spelled)
     return chosen
 
 

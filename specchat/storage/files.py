@@ -11,6 +11,7 @@ from typing import BinaryIO, TypeAlias
 from specchat.errors import UserError, fix_for
 from specchat.storage.atomic import overwrite
 from specchat.storage.undo import undoable
+from specchat.text.code_block import fenced
 from specchat.text.encoding import Decoded, decode_text
 
 SIZE_LIMIT = 8 << 20
@@ -27,6 +28,11 @@ class TextFile:
     @property
     def text(self) -> str:
         return self.decoded.text
+
+    @property
+    def attachment(self) -> str:
+        """The file, as it goes in front of a message."""
+        return f"{self.path.name}:\n{fenced(self.text)}"
 
     def as_saved(self, text: str) -> str:
         """`text` with this file's line ends. A line that did not change keeps its own."""

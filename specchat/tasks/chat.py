@@ -1,245 +1,164 @@
-"""Turns a conversation into requests: one reply, or a chat that outgrows its context."""
+"""Turns a request for a chat's next reply into a prompt, a grammar and a parser."""
 
-import contextlib
-from collections.abc import Callable, Mapping, Sequence
+import json
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any
+from weakref import WeakKeyDictionary
 
+from specchat import compat
 from specchat.decoding.events import Request
-from specchat.decoding.sampling import derive_seed
-from specchat.decoding.stopping import StopRule
-from specchat.decoding.tokens import as_tokens, shared_prefix
-from specchat.errors import PromptTooLongError, UsageError, UserError
+from specchat.errors import UsageError, UserError
+from specchat.models import ollama
 from specchat.runtime.pair import Pair
 from specchat.settings.defaults import PROSE_TEMP
 from specchat.settings.options import Settings
-from specchat.storage.files import TextFile
-from specchat.tasks import thinking
-from specchat.tasks.conversation import Conversation
-from specchat.tasks.edit_prompt import fence_for
-from specchat.tasks.requests import heal, make_request, new_seed, refuse_if_huge
-from specchat.tasks.shapes import reply_grammar
-from specchat.tasks.tools.forms import form_of
-from specchat.tasks.tools.offer import ToolOffer, with_earlier_calls
-from specchat.text.reasoning import Phase
-from specchat.text.template import Message
+from specchat.tasks.formats.call_grammar import CallGrammar
+from specchat.tasks.formats.format import ChatFormat, Prompt
+from specchat.tasks.formats.parser import Expected, ReplyParser
+from specchat.tasks.requests import ChatRequest, heal, make_request, refuse_if_huge
+from specchat.text.code_block import FirstBlock
+from specchat.text.grammar import Grammar, compile_grammar, json_rule, literal, regex_rule
+from specchat.text.messages import Message
+from specchat.text.schemas import enforceable, expected_tokens
+from specchat.text.tokenizer import Tokenizer
 
-_REPLY_ROOM = 512  # Tokens kept free for a reply, in a context that is large enough.
-
-
-def reply_request(
-    pair: Pair,
-    settings: Settings,
-    messages: Sequence[Message],
-    opening: str = "",
-    **variables: object,
-) -> Request:
-    """The assistant's next reply, or the rest of one that begins with `opening`."""
-    return _reply_request(pair, settings, messages, opening, None, variables)
+_log = logging.getLogger(__name__)
+_FORMATS: WeakKeyDictionary[Pair, ChatFormat] = WeakKeyDictionary()
+_NO_PARAMETERS = {"properties": {}, "additionalProperties": False}
 
 
-def chat_request(
-    pair: Pair,
-    settings: Settings,
-    messages: Sequence[Message],
-    opening: str = "",
-    tools: ToolOffer | None = None,
-    variables: Mapping[str, object] | None = None,
-) -> Request:
-    """Like `reply_request`, for a caller's own messages and an opening that may end mid-word."""
-    refuse_if_huge(pair, messages[-1].content)
+def format_of(pair: Pair) -> ChatFormat:
+    if pair not in _FORMATS:
+        source = pair.tokenizer.chat_template
+        if source is None and ollama.is_blob(pair.weights.path):
+            raise ollama.without_template(pair.name, pair.weights.path)
+        if source is None:
+            raise UserError(
+                f"{pair.name} has no chat template, so it is probably a base model. "
+                "Use `complete` or `generate --raw`, or give one with --chat-template FILE."
+            )
+        _FORMATS[pair] = ChatFormat(source, pair.tokenizer)
+    return _FORMATS[pair]
+
+
+def prompt_for(chat_format: ChatFormat, asked: ChatRequest) -> Prompt:
+    messages = asked.messages
     if messages[0].role != "system":
-        messages = with_system(settings.system_prompt, messages)
-    messages = with_earlier_calls(messages, form_of(pair.template.source))
-    messages, offered = tools.put(messages) if tools else (messages, {})
-    request = _reply_request(
-        pair, settings, messages, opening, tools, {**(variables or {}), **offered}
-    )
-    if not opening or request.grammar:
-        return request
-    prompt, ending = heal(request.prompt, pair.tokenizer)
-    return replace(request, prompt=prompt, heal=ending)
-
-
-def _reply_request(
-    pair: Pair,
-    settings: Settings,
-    messages: Sequence[Message],
-    opening: str,
-    tools: ToolOffer | None,
-    variables: Mapping[str, object],
-) -> Request:
-    tokenizer, reasoning = pair.tokenizer, pair.template.reasoning
-    bound = settings.has_shape or bool(tools and tools.required)
-    variables = {**_thinking_variables(settings, bound), **variables}
-    begin: Phase = "thinking" if bound else "start"  # A grammar must know where the answer starts.
-    if not variables["enable_thinking"]:
-        # gpt-oss calls a tool in place of an answer, so that must not be begun for it.
-        begin = "start" if tools and reasoning and reasoning.turn else "answer"
-    prompt = pair.template.prompt(messages, opening, variables, begin)
-
-    resumed = bool(opening) and prompt.phase == "thinking"
-    rules: list[Callable[[], StopRule]] = (
-        [_FirstSpace] if tokenizer.adds_space and not opening else []
-    )
-    rules += [partial(reasoning.rewriter, prompt.phase, resumed)] if reasoning else []
-    markers = reasoning.markers if reasoning else ""
-    markers += tools.form.opening + tools.form.markers if tools else ""
-    given = thinking.answer_of(opening)
-    return replace(
-        make_request(prompt.tokens, settings, PROSE_TEMP),
-        rules=rules,
-        grammar=reply_grammar(tokenizer, settings, tools, reasoning, prompt.phase, given),
-        spelled=tokenizer.control_pattern.findall(markers),
-        resumes_thinking=resumed,
+        messages = with_system(asked.settings.system_prompt, messages)
+    variables: dict[str, object] = {"enable_thinking": asked.thinks}
+    if (effort := asked.settings.think) not in (None, "on", "off"):
+        variables["reasoning_effort"] = chat_format.nearest_effort(effort)
+    return chat_format.prompt(
+        messages, asked.tools, asked.opening, {**variables, **asked.variables}
     )
 
 
-def _thinking_variables(settings: Settings, bound: bool) -> dict[str, object]:
-    """Thinking is on by default, as in llama.cpp, unless the reply is `bound` to a shape."""
-    level = settings.think or ("off" if bound else "on")
-    effort = {} if level in ("on", "off") else {"reasoning_effort": level}
-    return {"enable_thinking": level != "off", **effort}
+def chat_request(pair: Pair, asked: ChatRequest) -> Request:
+    refuse_if_huge(pair, "".join(message.content for message in asked.messages))
+    asked = replace(asked, settings=asked.settings.with_recommended(pair.sampling))
+    return formatted_request(format_of(pair), pair.tokenizer, asked)
 
 
-def one_reply(
-    pair: Pair, settings: Settings, prompt: str, raw: bool = False, predicted: str = ""
-) -> Request:
-    if raw and settings.system_prompt:
-        raise UsageError("--raw has no place for a system prompt. Put it in the prompt itself.")
-    refuse_if_huge(pair, prompt)
-    if raw:
-        request = make_request(pair.tokenizer.encode(prompt), settings, PROSE_TEMP)
-        request = replace(request, grammar=reply_grammar(pair.tokenizer, settings))
-    else:
-        request = reply_request(
-            pair, settings, with_system(settings.system_prompt, [Message("user", prompt)])
-        )
-    return replace(request, reference=pair.tokenizer.encode_inner(predicted))
+def formatted_request(chat_format: ChatFormat, tokenizer: Tokenizer, asked: ChatRequest) -> Request:
+    markers, prompt = chat_format.markers, prompt_for(chat_format, asked)
+    phase, forced = prompt.phase, ""
+    if phase == "start" and markers.thinks and asked.thinks:
+        # A grammar must know where the answer starts.
+        if asked.is_bound or chat_format.would_stop_thinking(asked.messages):
+            forced = markers.opens.strip()
+    elif phase == "start" and asked.is_bound:
+        phase = "answer"
+    syntax = chat_format.syntax if asked.tools else None
+    names = dict.fromkeys(tokenizer.control_pattern.findall(f"{markers} {syntax}"))
+    expected = Expected(
+        markers,
+        phase,
+        asked.opening,
+        syntax,
+        _schemas(asked),
+        asked.is_bound,
+        asked.must_call,
+        [name for name in names if tokenizer.controls[name] not in tokenizer.ends],
+        tokenizer.adds_space,
+    )
+    request = _parsed(chat_format.template.tokens(prompt.text), tokenizer, asked, expected)
+    request = replace(request, forced=tokenizer.split_inner(forced, True) if forced else ())
+    if asked.opening and not asked.opening.endswith("\n") and not request.grammar:
+        tokens, ending = heal(request.prompt, tokenizer)
+        return replace(request, prompt=tokens, heal=ending)
+    return request
+
+
+def text_request(pair: Pair, tokens: Sequence[int], asked: ChatRequest) -> Request:
+    """Continue `tokens` as they are. Of `asked`, the messages are not used."""
+    asked = replace(asked, settings=asked.settings.with_recommended(pair.sampling))
+    expected = Expected(phase="answer" if asked.is_bound else "start", bound=asked.is_bound)
+    return _parsed(tokens, pair.tokenizer, asked, expected)
 
 
 def with_system(system: str | None, messages: Sequence[Message]) -> list[Message]:
     return [Message("system", system), *messages] if system else list(messages)
 
 
-def attachment(file: TextFile) -> str:
-    """A file, as it goes in front of a message."""
-    fence = fence_for(file.text)
-    return f"{file.path.name}:\n{fence}\n{file.text.removesuffix(chr(10))}\n{fence}"
+def _parsed(
+    tokens: Sequence[int], tokenizer: Tokenizer, asked: ChatRequest, expected: Expected
+) -> Request:
+    request = make_request(tokens, asked.settings, PROSE_TEMP)
+    return replace(
+        request,
+        stop=() if asked.is_bound else request.stop,  # Or half of a shape would pass for the whole.
+        rules=[FirstBlock] if asked.first_block else [],
+        reference=tokenizer.encode_inner(asked.predicted),
+        grammar=_grammar(tokenizer, asked, expected),
+        spelled=expected.controls,
+        parser=partial(ReplyParser, expected),
+    )
 
 
-def next_turn(messages: Sequence[Message], text: str) -> tuple[list[Message], str]:
-    """The messages before the user's next, and that one's text.
-
-    Roles must alternate, so it takes in a last message that got no reply.
-    """
-    if messages and messages[-1].role == "user":
-        return [*messages[:-1]], f"{messages[-1].content}\n\n{text}"
-    return [*messages], text
-
-
-def opens_thinking(pair: Pair, request: Request) -> bool:
-    """Whether the reply starts in the middle of a model's thinking."""
-    return request.resumes_thinking
-
-
-class Chat:
-    def __init__(self, pair: Pair, settings: Settings, conversation: Conversation) -> None:
-        self.pair, self.settings, self.conversation = pair, settings, conversation
-        self._seed = new_seed(settings)
-        self._replies = 0
-        self._first = 0  # The oldest message that the model still sees.
-
-    def restart(self, conversation: Conversation) -> None:
-        self.conversation, self._first, self._replies = conversation, 0, 0
-
-    def request(self, messages: Sequence[Message], opening: str = "") -> Request:
-        """A request for the reply to what the model still sees of `messages`."""
-        seen = self.visible(messages, opening)
-        settings = replace(self.settings, seed=self.next_seed(), system_prompt=None)
-        return chat_request(self.pair, settings, seen, opening)
-
-    def next_seed(self) -> int:
-        """Each reply has a random stream of its own."""
-        seed = self._seed if self.settings.seed is None else self.settings.seed
-        self._replies += 1
-        return derive_seed(seed, self._replies) if self._replies > 1 else seed
-
-    def visible(self, messages: Sequence[Message], opening: str = "") -> list[Message]:
-        """The system prompt, and as many of the latest messages as leave room for a reply."""
-        refuse_if_huge(self.pair, messages[-1].content)
-        if self._first >= len(messages):
-            self._first = 0
-        self._make_room(messages, opening)
-        return with_system(self.conversation.system, messages[self._first :])
-
-    def known_start(self, messages: Sequence[Message], begun: str = "") -> list[int]:
-        """The tokens that the next prompt will begin with, if the user's message begins `begun`.
-
-        Empty if that prompt would outgrow the context, since its start would then change.
-        """
-        capacity, template = self.pair.context.capacity, self.pair.template
-        if self.pair.tokenizer.far_over(begun, capacity):
-            return []
-        first = self._first if self._first <= len(messages) else 0
-        seen = with_system(self.conversation.system, messages[first:])
-        turns = ([*seen, Message("user", begun + end)] for end in ("a", "?"))
-        variables = _thinking_variables(self.settings, self.settings.has_shape)
-        prompts = [template.prompt(turn, "", variables).tokens for turn in turns]
-        if len(prompts[0]) + self._reply_room > capacity:
-            return []
-        # The last token that they share may yet become part of a longer one.
-        return prompts[0][: max(shared_prefix(*map(as_tokens, prompts)) - 1, 0)]
-
-    def store_prompt(self) -> None:
-        """Only for a conversation that is on disk, and so can be deleted with its prompt."""
-        if self.pair.prompts and self.conversation.path.exists():
-            with contextlib.suppress(UserError):  # The template may refuse the conversation.
-                tokens = self.known_start(next_turn(self.conversation.messages, "")[0])
-                self.pair.prompts.store_conversation(tokens, self.conversation.id)
-
-    @property
-    def _reply_room(self) -> int:
-        return min(self.settings.max_tokens or _REPLY_ROOM, self.pair.context.capacity // 4)
-
-    def _make_room(self, messages: Sequence[Message], opening: str) -> None:
-        def starting_at(first: int) -> Request:
-            seen = with_system(self.conversation.system, messages[first:])
-            return reply_request(self.pair, self.settings, seen, opening)
-
-        capacity = self.pair.context.capacity
-        request = starting_at(self._first)
-        if len(request.prompt) + self._reply_room <= capacity:
-            return
-        # What remains must be read again, so make room for many turns and not for only one.
-        starts = [n for n in range(self._first, len(messages)) if messages[n].role == "user"]
-        first = self._first
-        for start in reversed(starts):
-            shorter = starting_at(start)
-            if start != starts[-1] and len(shorter.prompt) > capacity // 2:
-                break
-            first, request = start, shorter
-        if len(request.prompt) >= capacity:
-            raise PromptTooLongError(len(request.prompt), capacity)
-        if first > self._first:
-            turns = sum(message.role == "user" for message in messages[:first])
-            self.pair.reporter.notice(
-                f"The context is full, so the model no longer sees the oldest "
-                f"{f'{turns} turns' if turns > 1 else 'turn'}. The conversation itself is whole."
-            )
-        self._first = first
+def _grammar(tokenizer: Tokenizer, asked: ChatRequest, expected: Expected) -> Grammar | None:
+    """It holds the reply from where the parser says: after the thinking, or at the first call."""
+    settings: Settings = asked.settings
+    settings.check()
+    choices, rules, schema = [], [], json.loads(settings.schema or '{"type": "object"}')
+    if settings.has_shape and not asked.must_call:
+        before = literal("".join(expected.markers.before_answer[:1]), tokenizer)
+        choices.append(f"({before})? shape" if before else "shape")
+        rules.append(
+            f"shape: {regex_rule(settings.regex) if settings.regex else json_rule(schema)}"
+        )
+    if expected.syntax:
+        calls = CallGrammar(expected.syntax, tokenizer)
+        choices.append(calls.calls(expected.schemas, asked.parallel_calls and not asked.only_tool))
+        rules += calls.rules
+    if not choices:
+        return None
+    lead = r"/\n{1,2}/?" if asked.is_bound and expected.phase != "answer" else ""
+    lark = "\n".join([f"start: {lead} ({' | '.join(choices)})", *rules])
+    name = "A tool's schema" if asked.tools else "The reply's shape"
+    return compile_grammar(lark, name, tokenizer, not asked.is_bound, expected_tokens(schema))
 
 
-class _FirstSpace:
-    """SentencePiece puts a space before a reply's first word, and its own decoder drops it."""
+def _schemas(asked: ChatRequest) -> dict[str, Mapping[str, Any]]:
+    """What the arguments are held to, for each tool that may be called."""
+    schemas = {}
+    for function in (tool["function"] for tool in asked.tools):
+        if asked.only_tool in ("", name := function["name"]):
+            parameters = {"type": "object", **(function.get("parameters") or _NO_PARAMETERS)}
+            schemas[name], dropped = _enforced(name, json.dumps(parameters))
+            if dropped:
+                _log.warning("Not enforced for the tool %s: %s", name, ", ".join(dropped))
+    if asked.must_call and not schemas:
+        raise UsageError("'tool_choice' asks for a tool that 'tools' does not have. Add it there.")
+    return schemas
 
-    def __init__(self) -> None:
-        self._started = False
 
-    def feed(self, text: str) -> tuple[str, bool]:
-        shown = text if self._started else text.removeprefix(" ")
-        self._started |= bool(text)
-        return shown, False
+@lru_cache(maxsize=256)  # An agent sends the same tools with every turn.
+def _enforced(name: str, parameters: str) -> tuple[Mapping[str, Any], list[str]]:
+    """A client cannot mend its tools' schemas, so one keyword must not cost it the request."""
+    return enforceable(json.loads(parameters), f"The tool '{name}'")
 
-    def flush(self) -> str:
-        return ""
+
+compat.keep_old_names(__name__)

@@ -7,7 +7,7 @@ from functools import partial
 from specchat.decoding.events import Request
 from specchat.errors import UsageError, UserError
 from specchat.runtime.pair import Pair
-from specchat.settings.defaults import CODE_TEMP
+from specchat.settings.defaults import CODE_TEMP, COMPLETION_LENGTH
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
 from specchat.tasks.requests import heal, make_request
@@ -15,7 +15,7 @@ from specchat.tasks.syntax.blocks import BlockEnd
 from specchat.tasks.syntax.brackets import PROSE, comment_marker
 from specchat.text.tokenizer import Tokenizer
 
-DEFAULT_LENGTH = 256
+DEFAULT_LENGTH = COMPLETION_LENGTH
 _MOST_PER_TOKEN = 16  # Characters. Text further from the cursor is not even tokenised.
 
 

@@ -15,13 +15,15 @@ from specchat.runtime.pair import Pair
 from specchat.settings.defaults import CODE_TEMP
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile, lines_of
-from specchat.tasks.chat import reply_request, with_system
-from specchat.tasks.edit_prompt import example_turns, fence_for, opening_line, task_turn
+from specchat.tasks.chat import chat_request
+from specchat.tasks.edit_prompt import example_turns, opening_line, task_turn
 from specchat.tasks.editing.instruction import Intent, Renaming, named_definition
 from specchat.tasks.editing.judge import judge
 from specchat.tasks.editing.rename import renamed
 from specchat.tasks.editing.rewrite import Rewrite
+from specchat.tasks.requests import ChatRequest
 from specchat.tasks.syntax.definitions import Definition, definitions
+from specchat.text.code_block import fence_for
 from specchat.text.tokenizer import Tokenizer
 
 _ROOM_TO_GROW = 256  # Tokens that a rewrite may add, beyond any share of the original.
@@ -134,11 +136,11 @@ def edit_request(
     if settings.temp is None:
         settings = replace(settings, temp=CODE_TEMP)
     settings = replace(settings, schema=None, regex=None, format="text")
+    settings = replace(settings, think="off", model_sampling=False)
     reference = pair.tokenizer.encode_inner(f"{selection.body}\n{selection.fence}")
     opening = opening_line(name, selection.body)
     for examples in (example_turns(), []):  # Where room is short, the user's text comes first.
-        messages = with_system(settings.system_prompt, [*examples, task])
-        request = reply_request(pair, settings, messages, opening, enable_thinking=False)
+        request = chat_request(pair, ChatRequest([*examples, task], settings, opening))
         needed = len(request.prompt) + len(reference)
         if needed + _ROOM_TO_GROW <= capacity:
             break
@@ -147,7 +149,7 @@ def edit_request(
     return replace(
         request,
         reference=reference,
-        rules=[*request.rules, partial(_ClosingFence, selection.fence)],
+        rules=[partial(_ClosingFence, selection.fence)],
         max_tokens=settings.max_tokens or _longest_rewrite(reference),
     )
 

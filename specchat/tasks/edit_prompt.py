@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from specchat.storage.files import TextFile
-from specchat.text.template import Message
+from specchat.text.code_block import fence_for
+from specchat.text.messages import Message
 
 _LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rust", "txt": "text"}
 # A file's name, its text, an instruction, and the text afterwards.
@@ -52,10 +53,6 @@ def task_turn(name: str, text: str, instruction: str, context: Sequence[TextFile
         f"{others}Code before the commit:\n{_block(name, text)}\n\n"
         f"Commit message: {instruction.strip()}\n\nShow the code after the commit.",
     )
-
-
-def fence_for(text: str) -> str:
-    return "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def opening_line(name: str, text: str) -> str:

@@ -1,16 +1,51 @@
-"""Builds the engine's requests from the user's settings."""
+"""What a front end asks for, and the parts that all of the engine's requests share."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
+from specchat import compat
 from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampling
 from specchat.errors import PromptTooLongError
 from specchat.runtime.pair import Pair
 from specchat.settings.options import Settings
+from specchat.text.messages import Message, Tool
 from specchat.text.tokenizer import Tokenizer
 
 _HEALED_TOKENS = 4
+
+
+@dataclass(frozen=True)
+class ChatRequest:
+    """The command line, the chat, the API and each of the server's protocols fill this in."""
+
+    messages: Sequence[Message]
+    settings: Settings
+    """Sampling, shape, thinking and drafting."""
+    opening: str = ""
+    """The start of the reply, which is to be continued."""
+    tools: Sequence[Tool] = ()
+    must_call: bool = False
+    only_tool: str = ""
+    parallel_calls: bool = True
+    variables: Mapping[str, object] = field(default_factory=dict)
+    """For the chat template."""
+    predicted: str = ""
+    """Text that the reply should resemble, to draft from."""
+    first_block: bool = False
+    """Whether to give only the first block of code."""
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether a grammar holds the whole answer."""
+        return self.settings.has_shape or self.must_call
+
+    @property
+    def thinks(self) -> bool:
+        """Thinking is on by default, as in llama.cpp, unless the reply is bound."""
+        usual = self.settings.think != "off" if self.settings.think else not self.is_bound
+        return bool(self.variables.get("enable_thinking", usual))
 
 
 def new_seed(settings: Settings) -> int:
@@ -44,3 +79,6 @@ def heal(tokens: Sequence[int], tokenizer: Tokenizer) -> tuple[list[int], bytes]
         kept.pop()
         ending = piece + ending
     return kept, ending
+
+
+compat.keep_old_names(__name__)

@@ -12,19 +12,15 @@ from typing import Literal, TypeAlias
 
 from rich.text import Text
 
+from specchat import compat
+from specchat.api.events import Event, Reading, Round, Status, Tally
 from specchat.api.stream import Stream
-from specchat.decoding.events import Event, Reading, Round, Status
-from specchat.decoding.tally import Tally
-from specchat.runtime.auto_draft import is_first_time
-from specchat.runtime.pair import Pair
-from specchat.settings.options import Settings
-from specchat.tasks.chat import opens_thinking
-from specchat.tasks.thinking import ThinkingSplitter
 from specchat.terminal.live import Live
 from specchat.terminal.output import can_redraw, console_for, say
 from specchat.terminal.panel import Panel, source_legend, source_style, summary
 from specchat.terminal.stats import say_stats
 from specchat.terminal.writers import MarkdownWriter, PlainWriter, Writer
+from specchat.text.messages import Delta, joined_text
 from specchat.text.visible import visible
 
 Kind: TypeAlias = Literal["prose", "code", "hidden"]
@@ -37,7 +33,7 @@ _LONG_PAUSE = 100  # Rounds.
 def show(stream: Stream, kind: Kind) -> Tally:
     """Show a reply as it is read. Ctrl-C ends it after the current pass, with no finish reason."""
     settings, tally = stream.settings, stream.tally
-    display = _Display(stream.pair, tally, settings, kind)
+    display = _Display(stream, kind)
     with _deferred_interrupt() as interrupted, display.showing():
         for event in stream.events():
             display.update(event)
@@ -57,13 +53,13 @@ def show(stream: Stream, kind: Kind) -> Tally:
 
 def _explain_idle_draft(stream: Stream) -> None:
     """Once for a pair: after a long reply in which the draft model was mostly paused."""
-    pair, rounds = stream.pair, stream.tally.rounds
-    name = pair.draft_model_name(stream.settings.draft)
+    llm, rounds = stream.llm, stream.tally.rounds
     paused = sum(round_.status is Status.RESTING for round_ in rounds)
-    if paused > max(_LONG_PAUSE, 0.8 * len(rounds)) and is_first_time(str(name), pair.weights):
+    mostly = paused > max(_LONG_PAUSE, 0.8 * len(rounds))
+    if mostly and (name := llm.newly_idle(stream.settings.draft)):
         say(
             f"{name} was paused, since its right guesses did not repay their cost on this "
-            f"machine. To look for a better draft: specchat models check {pair.name}",
+            f"machine. To look for a better draft: specchat models check {llm.name}",
             "",
         )
 
@@ -77,12 +73,13 @@ def cut_short(tally: Tally) -> str:
 
 
 class _Display:
-    def __init__(self, pair: Pair, tally: Tally, settings: Settings, kind: Kind) -> None:
+    def __init__(self, stream: Stream, kind: Kind) -> None:
+        tally, settings = stream.tally, stream.settings
         self._tally, self._settings, self._kind = tally, settings, kind
         self._formatted = kind != "hidden" and can_redraw(sys.stdout)
         self._panel = None
         if settings.panel and can_redraw(sys.stderr):
-            self._panel = Panel(pair.weights.name, pair.context.capacity, tally)
+            self._panel = Panel(stream.llm.weights_name, stream.llm.capacity, tally)
         self._live = None
         if self._formatted or self._panel:
             piped = kind != "hidden" and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
@@ -92,9 +89,6 @@ class _Display:
         markdown = prose and settings.markdown and not settings.sources
         self._answer: Writer = MarkdownWriter() if markdown else PlainWriter(at_words=prose)
         self._thoughts = PlainWriter(at_words=True)
-        self._splitter = (
-            ThinkingSplitter(opens_thinking(pair, tally.request)) if kind == "prose" else None
-        )
         self._is_thinking = False
         self._finished: list[Text] = []
         self._panel_rows: list[str] = []
@@ -119,13 +113,12 @@ class _Display:
         elif isinstance(event, Round) and self._formatted:
             for span in event.spans:
                 style = source_style(span.drafter) if self._settings.sources else ""
-                self._lay_out(
-                    *(self._splitter.feed(span.text) if self._splitter else ("", span.text)), style
-                )
+                for delta in span.deltas or [Delta("answer", span.text)]:
+                    self._lay_out(delta, style)
         elif isinstance(event, Round) and self._kind != "hidden" and event.text:
             # A program that reads the pipe expects the shape, and no thinking.
-            splitter = self._splitter if self._shaped else None
-            self._write_through(splitter.feed(event.text)[1] if splitter else event.text)
+            whole = self._settings.thinking and not self._shaped
+            self._write_through(event.text if whole else joined_text(event.deltas, "answer"))
         if time.perf_counter() >= self._text_due:
             self._draw()
 
@@ -141,9 +134,11 @@ class _Display:
         sys.stdout.flush()
         self._last_written = text or self._last_written
 
-    def _lay_out(self, thinking: str, answer: str, style: str = "") -> None:
+    def _lay_out(self, delta: Delta, style: str) -> None:
         assert self._live is not None
-        width = self._live.size.columns
+        width, is_prose = self._live.size.columns, self._kind == "prose"
+        thinking = joined_text([delta], "thinking") if is_prose else ""
+        answer = joined_text([delta], "answer") if is_prose else delta.text
         if thinking.strip() or (thinking and self._is_thinking):
             self._is_thinking = True
             if self._settings.thinking:
@@ -179,11 +174,7 @@ class _Display:
         self._live.draw(rows, "".join(f"{line}\n" for line in lines))
 
     def _close(self) -> None:
-        if self._splitter and self._shaped and not self._formatted:
-            self._write_through(self._splitter.flush()[1])
         if self._live and self._formatted:
-            if self._splitter:
-                self._lay_out(*self._splitter.flush())
             width = self._live.size.columns
             self._finished += [*self._thoughts.close(width), *self._answer.close(width)]
             self._flush([])
@@ -210,3 +201,6 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
         yield interrupted
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+compat.keep_old_names(__name__)

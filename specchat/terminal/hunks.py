@@ -5,8 +5,7 @@ import sys
 
 from rich.text import Text
 
-from specchat.tasks.editing.rewrite import Hunk, Rewrite
-from specchat.tasks.syntax.parsing import syntax_broken
+from specchat.api.files import Hunk, Rewrite, syntax_broken
 from specchat.terminal.output import console_for, say
 from specchat.terminal.stdin import answer_to, confirmed
 from specchat.text.visible import one_line

@@ -66,6 +66,13 @@ def wrapped_at_words(text: Text, width: int) -> list[Text]:
     return list(text.divide(cuts))
 
 
+def print_text(text: str) -> None:
+    """A pipe gets it exactly, and a terminal gets no escape codes."""
+    print(
+        visible(text) if sys.stdout.isatty() else text, end="\n" * sys.stdout.isatty(), flush=True
+    )
+
+
 def print_json(value: object) -> None:
     """ASCII only, so that no control character can reach a terminal."""
     print(json.dumps(value), flush=True)

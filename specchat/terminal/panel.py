@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from specchat.decoding.draft import FORCED
-from specchat.decoding.events import Reading, Round, Status
-from specchat.decoding.tally import Tally
+from specchat.api.events import FORCED, Reading, Round, Status, Tally
+from specchat.api.machine import used_memory
 from specchat.reporting import size_text
-from specchat.runtime.machine import used_memory
 from specchat.text.visible import one_line
 
 ACCEPTED, REJECTED, OWN = "●", "×", "◆"

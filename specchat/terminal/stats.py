@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from specchat.decoding.tally import Tally
+from specchat.api.events import Tally
 from specchat.terminal.output import say_labelled
 
 _POSITIONS = 8

@@ -8,7 +8,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from specchat.tasks.conversation import saved_conversations
+from specchat.storage.conversation import saved_conversations
 from specchat.terminal.output import console_for, say
 from specchat.text.visible import visible
 

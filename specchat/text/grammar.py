@@ -21,6 +21,7 @@ _ONE_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separ
 _FOR_TOOLS = {
     "item_separator": ", ?",
     "key_separator": ": ?",
+    "json_allow_general_unicode_escapes": True,
     "lenient": True,
     "coerce_one_of": True,
 }
@@ -28,13 +29,10 @@ _FOR_TOOLS = {
 
 @dataclass(frozen=True)
 class Grammar:
-    lark: str
-    gate: str = ""
-    """A pattern for the free text that comes first, such as thinking."""
+    matcher: "LLMatcher"
+    """It stays at the grammar's start. A reply takes a copy."""
     optional: bool = False
-    """Whether the reply may end before the gate."""
-    given: str = ""
-    """The start of the grammar's text, which the prompt already has."""
+    """Whether the reply may end before the grammar has begun."""
     expected_tokens: int = 0
     """A rough length, if the grammar says anything of it."""
 
@@ -66,24 +64,33 @@ def literal(text: str, tokenizer: "Tokenizer") -> str:
     )
 
 
-def check_grammar(lark: str, name: str, tokenizer: "Tokenizer | None" = None) -> None:
+def check_grammar(lark: str, name: str) -> None:
     """Refuse what llguidance cannot enforce. That needs no model."""
     from llguidance import LLMatcher
 
-    known = tokenizer.for_grammars if tokenizer else None
-    failed, messages = LLMatcher.validate_grammar_with_warnings(lark, known)
+    failed, messages = LLMatcher.validate_grammar_with_warnings(lark)
     if failed:
-        raise UsageError(
-            f"{name} cannot be enforced: {reason_in(messages[0])}. Change or remove that."
-        )
+        raise _refusal(name, messages[0])
 
 
-def new_matcher(lark: str, tokenizer: "Tokenizer") -> "LLMatcher":
+def compile_grammar(
+    lark: str, name: str, tokenizer: "Tokenizer", optional: bool = False, expected_tokens: int = 0
+) -> Grammar:
+    """This and the first mask may take seconds, so they are done before a job is submitted."""
     from llguidance import LLMatcher, LLParserLimits
 
     items = 8 * MOST_OPTIONAL_KEYS
     limits = LLParserLimits(max_items_in_row=items, step_max_items=25 * items)
-    return LLMatcher(tokenizer.for_grammars, lark, log_level=0, limits=limits)
+    matcher = LLMatcher(tokenizer.for_grammars, lark, log_level=0, limits=limits)
+    if not matcher.is_error():
+        matcher.compute_bitmask()
+    if matcher.is_error():
+        raise _refusal(name, matcher.get_error())
+    return Grammar(matcher, optional, expected_tokens)
+
+
+def _refusal(name: str, message: str) -> UsageError:
+    return UsageError(f"{name} cannot be enforced: {reason_in(message)}. Change or remove that.")
 
 
 def reason_in(message: str) -> str:

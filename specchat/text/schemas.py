@@ -1,7 +1,8 @@
-"""Which JSON Schemas can be enforced, and what is left of one that cannot."""
+"""Reads JSON Schemas: what they allow, and how much of that can be enforced."""
 
 import copy
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from specchat.errors import UsageError
@@ -13,6 +14,75 @@ _LIMITS = (
     *("pattern", "format", "minLength", "maxLength", "minItems", "maxItems", "multipleOf"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "patternProperties"),
 )
+_TYPES: dict[str, Any] = {
+    "boolean": bool,
+    "integer": int,
+    "number": int | float,
+    "string": str,
+    "array": list,
+    "object": dict,
+    "null": type(None),
+}
+_TOKENS_IN_A_FIELD, _ITEMS_IN_A_LIST = 10, 3
+_LONGEST_CHAIN = 8  # Of references and combinations that are followed, since they may loop.
+
+
+def type_of(value: object) -> set[str]:
+    if isinstance(value, bool):
+        return {"boolean"}
+    return {name for name, kind in _TYPES.items() if isinstance(value, kind)}
+
+
+def types_of(part: Any, whole: Mapping[str, Any], depth: int = _LONGEST_CHAIN) -> set[str]:
+    """The types that a value of this part of a schema may have."""
+    types = set(_TYPES)
+    if not (isinstance(part, Mapping) and depth):
+        return types
+    if stated := part.get("type"):
+        types &= {*stated} if isinstance(stated, list) else {stated}
+    if values := [part["const"]] if "const" in part else part.get("enum"):
+        types &= set().union(*map(type_of, values))
+    if choices := part.get("anyOf") or part.get("oneOf"):
+        types &= set().union(*(types_of(choice, whole, depth - 1) for choice in choices))
+    for other in _also(part, whole):
+        types &= types_of(other, whole, depth - 1)
+    return types or set(_TYPES)
+
+
+def properties_of(
+    part: Mapping[str, Any], whole: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], set[str], bool]:
+    """An object's properties, those that it requires, and whether it may have others."""
+    parts = [part]
+    for each in parts:
+        parts += _also(each, whole or part)[: _LONGEST_CHAIN - len(parts)]
+    fields = {
+        key: own if isinstance(own, dict) else {}
+        for each in parts
+        for key, own in each.get("properties", {}).items()
+    }
+    widening = ("additionalProperties", "patternProperties", "anyOf", "oneOf")
+    is_open = any(each.get(keyword) for each in parts for keyword in widening)
+    is_open |= not any({"properties", "additionalProperties"} & each.keys() for each in parts)
+    required = {key for each in parts for key in each.get("required", ())}
+    return fields, required, is_open or bool(required - fields.keys())
+
+
+def standalone(part: Mapping[str, Any], whole: Mapping[str, Any]) -> Any:
+    """`part` as a schema of its own, in which references still lead into `whole`."""
+    if '"$ref"' not in json.dumps(part):
+        return part
+    text = json.dumps({**part, "$defs": {"whole": whole}})
+    return json.loads(text.replace('"$ref": "#', '"$ref": "#/$defs/whole'))
+
+
+def expected_tokens(schema: Any) -> int:
+    """It tells the pacer whether the draft model's reading of the prompt will be repaid."""
+    if not isinstance(schema, dict):
+        return 0
+    fields = schema.get("properties", {}).values()
+    own = sum(_TOKENS_IN_A_FIELD + expected_tokens(field) for field in fields)
+    return own + _ITEMS_IN_A_LIST * expected_tokens(schema.get("items"))
 
 
 def check_schema(schema: dict[str, Any], name: str, for_tool: bool = False) -> None:
@@ -75,13 +145,23 @@ def _parts(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
                 stack += named.values() if isinstance(named, dict) else ()
 
 
+def _also(part: Mapping[str, Any], whole: Mapping[str, Any]) -> list[Any]:
+    """The further schemas that a value must fit."""
+    found = [*part.get("allOf", ()), _referred(part, whole)]
+    return [other for other in found if isinstance(other, dict)]
+
+
+def _referred(part: Mapping[str, Any], whole: Any) -> Any:
+    if not (reference := str(part.get("$ref"))).startswith("#"):
+        return None
+    for step in reference.split("/")[1:]:
+        whole = whole.get(step) if isinstance(whole, dict) else None
+    return whole
+
+
 def _is_circular(part: Any, whole: dict[str, Any]) -> bool:
     seen = set()
-    while isinstance(part, dict) and str(part.get("$ref")).startswith("#"):
-        if (reference := part["$ref"]) in seen:
-            return True
-        seen.add(reference)
-        part = whole
-        for step in reference.split("/")[1:]:
-            part = part.get(step) if isinstance(part, dict) else None
-    return False
+    while isinstance(part, dict) and id(part) not in seen:
+        seen.add(id(part))
+        part = _referred(part, whole)
+    return isinstance(part, dict)

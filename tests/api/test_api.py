@@ -1,18 +1,22 @@
+import json
 import logging
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
+from dataclasses import astuple
+from itertools import zip_longest
 
 import pytest
 
 import specchat
 from specchat.api.options import LoadOptions
-from specchat.settings.options import DISPLAY, LOG, RECALL, Settings, names_in
+from specchat.settings.options import DISPLAY, LOG, OPTIONS, RECALL, names_in
 from tests.support.command import as_json, output
 from tests.support.command import specchat as command
+from tests.support.models.parrot import parrot_folder
 
 TEXT = "One two three, one two three, and so on."
+HI = [{"role": "user", "content": "Hi"}]
 
 
 @pytest.fixture
@@ -29,9 +33,7 @@ def test_importing_the_package_loads_no_library():
 
 
 def test_every_option_of_a_reply_or_a_pair_is_a_typed_keyword():
-    expected = {field.name for field in fields(Settings)} - {
-        *names_in("model", DISPLAY, LOG, RECALL)
-    }
+    expected = {*OPTIONS} - {*names_in("model", DISPLAY, LOG, RECALL)}
     assert set(LoadOptions.__annotations__) == expected
 
 
@@ -72,12 +74,53 @@ def test_a_backslash_in_a_stop_string_is_a_backslash(parrot):
         assert llm.generate("hi", stop=["\\n"]).text == "first\nsecond"
 
 
-def test_streams_that_take_turns_on_threads_each_give_their_own_text(tiny):
-    with specchat.load(tiny(), max_tokens=40) as llm, ThreadPoolExecutor(3) as pool:
-        streams = [llm.generate(f"Prompt {n}", seed=n) for n in range(3)]
+PROMPTS = [f"Prompt {n}: " + "abcdefg"[n % 7] * (70 + 30 * n) for n in range(8)]
+
+
+@pytest.mark.parametrize("reader", ["zip", "threads"])
+@pytest.mark.parametrize(
+    ("kind", "backend"), [("full", "llamacpp"), ("hybrid", "llamacpp"), ("full", "pytorch")]
+)
+def test_eight_streams_give_their_solo_texts(tiny, kind, backend, reader):
+    options = {"dtype": "float32"} if backend == "pytorch" else {}
+    with specchat.load(tiny(kind, backend), max_tokens=30, **options) as llm:
+        streams = [llm.generate(prompt, seed=n) for n, prompt in enumerate(PROMPTS)]
         alone = [stream.again().result().tokens for stream in streams]
-        assert list(pool.map(lambda stream: stream.result().tokens, streams)) == alone
-    assert len(set(alone)) == 3
+        llm.pair.clear_caches()
+        if reader == "zip":
+            list(zip_longest(*(stream.events() for stream in streams)))
+        with ThreadPoolExecutor(8) as pool:
+            assert list(pool.map(lambda stream: stream.result().tokens, streams)) == alone
+    assert len(set(alone)) == 8
+
+
+def test_streams_that_are_read_in_turns_share_their_passes(tiny, monkeypatch):
+    with specchat.load(tiny(), max_tokens=30, draft="none") as llm:
+        score, widths = llm.pair.context.score, []
+        monkeypatch.setattr(llm.pair.context, "score", lambda f: widths.append(len(f)) or score(f))
+        list(zip(*(llm.generate(prompt, seed=0).events() for prompt in PROMPTS[:2]), strict=False))
+    assert widths.count(2) > 25 > 5 * widths.count(1) - 5
+
+
+@pytest.mark.parametrize("draft", ["none", "experts"])
+def test_streams_that_outgrow_the_context_together_all_finish_with_their_solo_texts(tiny, draft):
+    options = {"draft": tiny(draft), "draft_length": 3} if draft != "none" else {"draft": draft}
+    with specchat.load(tiny(), ctx_size=1024, max_tokens=600, **options) as llm:
+        streams = [llm.generate("abc"[n] * 40, raw=True, regex="[a-z]{600}") for n in range(3)]
+        alone = [stream.again().result().tokens for stream in streams]
+        turns = zip_longest(*(stream.events() for stream in streams))
+        most = [len(llm.scheduler.load()[0]) for _ in turns]
+    assert [stream.result().tokens for stream in streams] == alone
+    assert max(most) == 3  # They began together, so some had to yield.
+
+
+def test_a_stream_that_no_one_reads_is_not_written_to_its_end(tiny):
+    with specchat.load(tiny(), max_tokens=100, draft="none", regex="[a-z]{100}") as llm:
+        kept = llm.generate("One")
+        next(iter(kept))
+        next(iter(llm.generate("Dropped")))
+        llm.generate("Other").result()
+        assert llm.scheduler.totals.tokens < 115 and len(kept.text) == 100
 
 
 def test_a_closed_model_refuses_work_and_finished_replies_stay_readable(parrot, tmp_path):
@@ -116,6 +159,8 @@ def test_a_harmful_edit_is_written_only_by_force_and_can_be_undone(parrot, tmp_p
         (lambda llm: llm.generate("x" * 9000), "The prompt has 9"),
         (lambda llm: llm.chat("hi"), "a list of messages"),
         (lambda llm: llm.chat([]), "a list of messages"),
+        (lambda llm: llm.chat(HI, tools=["weather"]), "A tool is a dict"),
+        (lambda llm: llm.chat(HI, tools=[{"name": "a"}], tool_choice="b"), "does not have"),
         (lambda llm: llm.complete("app.py").write(), "pass a Path"),
         (lambda llm: llm.complete("x", context=["absent.py"]), "no file absent.py"),
     ],
@@ -155,3 +200,19 @@ def test_a_rewrite_that_was_cut_short_can_be_asked_whether_it_lost_text(parrot):
         assert "drops most" in edit.text_lost
         with pytest.raises(specchat.UserError, match="cut short"):
             edit.new_text  # noqa: B018
+
+
+@pytest.mark.parametrize("backend", ["llamacpp", "pytorch"])
+def test_the_sampling_that_a_model_recommends_yields_to_the_users(tmp_path, backend):
+    folder = parrot_folder(tmp_path / "model", "Hello.")
+    recommended = {"temperature": 0.6, "top_p": 0.95, "top_k": 20, "min_p": 7}
+    (folder / "generation_config.json").write_text(json.dumps(recommended))
+    with specchat.load(folder, backend=backend, draft="none", top_k=0) as llm:
+
+        def sampling(stream):
+            return astuple(stream.request.sampling)[:4]
+
+        assert sampling(llm.generate("Hi")) == (0.6, 0, 0.95, 0.05)
+        assert sampling(llm.generate("Hi", top_p=1, temp=0.7, top_k=None)) == (0.7, 20, 1, 0.05)
+        assert sampling(llm.generate("Hi", model_sampling=False)) == (0.7, 0, 1, 0.05)
+        assert sampling(llm.complete("x = ")) == (0, 0, 1, 0.05)

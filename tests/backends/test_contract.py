@@ -12,9 +12,9 @@ from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampling
 from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 from tests.support.models.architectures import KINDS
-from tests.support.simulation import Guesser, Timed, random_rivals, run
+from tests.support.simulation import Guesser, Timed, random_rivals, rival_paths, run
 
 MODELS = [(kind, backend) for backend in ("llamacpp", "pytorch") for kind in KINDS]
 MODELS += [(kind, "pytorch") for kind in ("mistral", "gemma2", "gpt2")]
@@ -24,7 +24,7 @@ MODELS += [(kind, "pytorch") for kind in ("mistral", "gemma2", "gpt2")]
 def pair(request, tiny):
     dtype = "float32" if request.param[1] == "pytorch" else "auto"
     with Pair(
-        Choice(str(tiny(*request.param)), "none", dtype=dtype, device="cpu", slots=3)
+        LoadSettings(str(tiny(*request.param)), "none", dtype=dtype, device="cpu", slots=3)
     ) as pair:
         pair.kind = request.param[0]
         yield pair
@@ -58,7 +58,7 @@ def test_logits_depend_only_on_the_sequence_whatever_came_before(pair, afresh):
             feeds.append(Feed(as_tokens(sequences[slot]), draft, rivals, slot))
         for feed, rows in zip(feeds, context.score(feeds), strict=True):
             paths = [feed.draft[:n] for n in range(len(feed.draft) + 1)]
-            paths += map(feed.path_to, feed.rivals)
+            paths += rival_paths(feed)
             before = sequences[feed.slot]
             np.testing.assert_allclose(rows, [afresh(before + p) for p in paths], atol=2e-3)
             kept = before + luck.choice(paths)

@@ -3,8 +3,8 @@
 import pytest
 
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice, Settings
-from specchat.tasks.chat import one_reply
+from specchat.settings.options import LoadSettings, Settings
+from tests.support.pairs import engine_of, one_reply
 from tests.support.simulation import run
 
 PROMPT = "Explain the saying that a stitch in time saves nine, and give an example."
@@ -15,7 +15,9 @@ pytestmark = pytest.mark.real_models
 
 @pytest.fixture(scope="module", params=["llamacpp", "pytorch"])
 def pair(request):
-    choice = Choice("smollm2-135m", "none", backend=request.param, dtype="float32", ctx_size=512)
+    choice = LoadSettings(
+        "smollm2-135m", "none", backend=request.param, dtype="float32", ctx_size=512
+    )
     with Pair(choice) as pair:
         yield pair
 
@@ -23,7 +25,7 @@ def pair(request):
 @pytest.fixture(scope="module", params=[0, 0.8], ids=["greedy", "seeded"])
 def plain(request, pair):
     settings = Settings(temp=request.param, seed=11, max_tokens=LENGTH)
-    return run(pair.engine("none"), one_reply(pair, settings, PROMPT))
+    return run(engine_of(pair, "none"), one_reply(pair, settings, PROMPT))
 
 
 @pytest.mark.parametrize(
@@ -31,7 +33,7 @@ def plain(request, pair):
     [("smollm2-135m:q4_0", None), ("smollm2-135m:q4_0", 5), ("shallow:28", 2), ("gpt2", 2)],
 )
 def test_every_draft_gives_the_tokens_of_plain_decoding(pair, plain, draft, length, real_models):
-    drafted = run(pair.engine(draft, length, lookup=length is None), plain.request)
+    drafted = run(engine_of(pair, draft, length, lookup=length is None), plain.request)
     assert drafted.tokens == plain.tokens
     assert len(plain.tokens) > 15
     assert length is None or drafted.accepted
@@ -39,7 +41,7 @@ def test_every_draft_gives_the_tokens_of_plain_decoding(pair, plain, draft, leng
 
 def test_greedy_decoding_equals_the_librarys_own(pair):
     request = one_reply(pair, Settings(temp=0, max_tokens=LENGTH), PROMPT)
-    ours = run(pair.engine("none"), request).tokens
+    ours = run(engine_of(pair, "none"), request).tokens
     if pair.weights.backend == "llamacpp":
         from llama_cpp import Llama
 

@@ -3,17 +3,17 @@ import pytest
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice, Settings
-from specchat.tasks.chat import one_reply
+from specchat.settings.options import LoadSettings, Settings
+from tests.support.pairs import engine_of, one_reply
 from tests.support.simulation import run
 
 
 @pytest.mark.parametrize(
     "choice",
     [
-        Choice("smollm2-small"),
-        Choice("smollm2-small", slots=2),
-        Choice("smollm2-135m", "lookup", backend="pytorch", dtype="int8", device="cpu"),
+        LoadSettings("smollm2-small"),
+        LoadSettings("smollm2-small", slots=2),
+        LoadSettings("smollm2-135m", "lookup", backend="pytorch", dtype="int8", device="cpu"),
     ],
     ids=["q8_0", "two slots", "int8"],
 )
@@ -21,7 +21,7 @@ def test_each_drafted_token_is_the_targets_choice_within_rounding(choice, real_m
     with Pair(choice) as pair:
         prompt = "Copy this sentence, and add another: The capital of France is Paris."
         request = one_reply(pair, Settings(temp=0, max_tokens=32), prompt)
-        drafted, sequence = run(pair.engine(choice.draft, 4), request), list(request.prompt)
+        drafted, sequence = run(engine_of(pair, choice.draft, 4), request), list(request.prompt)
         assert drafted.accepted and "Paris" in drafted.text
         for token in drafted.tokens:
             logits = pair.context.score([Feed(as_tokens(sequence))])[0][0]
@@ -30,8 +30,8 @@ def test_each_drafted_token_is_the_targets_choice_within_rounding(choice, real_m
 
 
 def test_a_pytorch_target_on_a_processor_gets_its_draft_from_llamacpp(real_models):
-    with Pair(Choice("smollm2-small", backend="pytorch", device="cpu")) as pair:
+    with Pair(LoadSettings("smollm2-small", backend="pytorch", device="cpu")) as pair:
         assert pair.load_draft("auto").model.setup.startswith("llama.cpp")
         request = one_reply(pair, Settings(temp=0), "What is the capital of France?")
-        drafted = run(pair.engine("auto", 3, lookup=False), request)
+        drafted = run(engine_of(pair, "auto", 3, lookup=False), request)
     assert drafted.accepted and "Paris" in drafted.text

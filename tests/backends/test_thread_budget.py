@@ -9,7 +9,9 @@ from specchat.backends.thread_budget import ThreadBudget, Usage, read_usage
 from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampling
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice
+from specchat.runtime.scheduler import Scheduler
+from specchat.settings.options import LoadSettings
+from tests.support.pairs import engine_of
 from tests.support.simulation import run
 
 
@@ -93,10 +95,11 @@ def test_a_reply_is_the_same_while_its_threads_come_and_go(tiny, backend, monkey
     monkeypatch.setattr("specchat.runtime.machine.usable_processors", lambda: 3)
     used, request = [], Request([*b"Once upon"], Sampling(0.8), seed=5, max_tokens=40)
     dtype = "float32" if backend == "pytorch" else "auto"
-    with Pair(Choice(str(tiny("full", backend)), "lookup", dtype=dtype, threads=3)) as pair:
-        steady = run(pair.engine("none"), request).tokens
+    with Pair(LoadSettings(str(tiny("full", backend)), "lookup", dtype=dtype, threads=3)) as pair:
+        scheduler = Scheduler(pair)
+        steady = run(engine_of(pair, "none"), request).tokens
         pair.context.budget = Changing(3)
         pair.context.budget.before_pass = lambda: pair.context.budget.threads
-        assert run(pair.engine(), request).tokens == steady
+        assert run(scheduler.engine(), request).tokens == steady
         assert {1, 2, 3} == set(used)
-        assert set(pair.pacer.profile.costs) == {0, -1}  # Each has a curve of its own.
+        assert set(scheduler.pacer.profile.costs) == {0, -1}  # Each has a curve of its own.

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from specchat.runtime.machine import usable_processors
-from specchat.tasks.conversation import find_conversation
+from specchat.storage.conversation import find_conversation
 from tests.support.command import SPECCHAT, error, output, specchat
 
 JAPANESE, CHINESE = "# 合計を計算して返す関数です\n", "# 这个函数计算总和并返回结果\n"

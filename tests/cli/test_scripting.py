@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from specchat.tasks.code_block import first_block
+from specchat.text.code_block import first_block
 from tests.support.command import SPECCHAT, as_json, error, output, specchat
 
 

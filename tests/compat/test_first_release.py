@@ -4,7 +4,9 @@ import importlib
 import inspect
 import json
 import shutil
+import sys
 from functools import reduce
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from specchat.decoding.engine import Engine
 from tests.support.command import output
 
 HERE = Path(__file__).parent
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
 def released():
@@ -32,10 +35,10 @@ def test_every_name_imports_and_takes_its_arguments_in_their_order():
     for path, names in released().items():
         module = importlib.import_module(path)
         for name, arguments in names.items():
-            if name in ("Weights.backend", "Pacer.observe_reply"):
-                continue  # A field, and a method that takes anything. The program below uses them.
+            if name == "Weights.backend":
+                continue  # It is a field now. The program below uses it.
             found = reduce(getattr, name.split("."), module)
-            if arguments is not None and not takes(found, arguments):
+            if callable(found) and arguments is not None and not takes(found, arguments):
                 broken.append(f"{path}.{name}{inspect.signature(found)}")
     assert broken == []
 
@@ -80,14 +83,22 @@ def test_a_context_of_that_time_needs_only_its_piece(parrot):
             self.context, self.piece = context, 8
 
         def __getattr__(self, name):
-            if name in ("prefill_chunk", "warming_up"):
+            if name in ("prefill_chunk", "warming_up", "crowded", "free_rewind"):
                 raise AttributeError(name)
             return getattr(self.context, name)
 
     with specchat.load(parrot("Hello."), draft="none", temp=0) as llm:
         request, pair = llm.generate("Hi there").request, llm.pair
-        events = Engine(Older(pair.context), pair.tokenizer, [], pair.pacer).generate(request)
+        events = Engine(Older(pair.context), pair.tokenizer, []).generate(request)
         assert "".join(getattr(event, "text", "") for event in events) == "Hello."
+
+
+def test_an_old_name_warns_and_python_finds_the_present_modules_by_itself():
+    with pytest.warns(DeprecationWarning, match="specchat.models.pair.Pair") as warned:
+        from specchat.models.pair import Pair  # noqa: F401
+    assert warned[0].filename == __file__
+    finders = [type(finder).__module__ for finder in sys.meta_path]
+    assert finders.index("specchat.compat") > sys.meta_path.index(PathFinder)
 
 
 def test_a_name_that_never_existed_does_not_import():

@@ -5,7 +5,7 @@ from statistics import mean
 
 import pytest
 
-from specchat.decoding.contracts import Guess, Proposal
+from specchat.decoding.contracts import Proposal
 from specchat.decoding.events import Request, Status
 from specchat.decoding.pacer.costs import DraftCosts
 from specchat.decoding.pacer.pacer import Pacer
@@ -208,48 +208,10 @@ def test_it_tries_wide_passes_whichever_widths_it_has_met():
     assert max(round_.drafted for round_ in decode(flat, 1, tokens=200, pacer=pacer).rounds) > 10
 
 
-def test_where_wide_passes_are_free_the_model_grows_branches_that_get_accepted():
-    target = Timed(reciting(TEXT), flat)
-    target.max_rivals = 12
-    engine = target.engine(TOKENIZER, [Guesser(TEXT, 0.45, target.clock, 0.005)])
-    tally = run(engine, Request([1], max_tokens=300))
-    assert tally.tokens == TEXT[1:301]
-    grown = [
-        (feed, rival)
-        for (feed,) in target.passes
-        for rival in feed.rivals
-        if rival.parent is not None
-        and feed.path_to(rival) == TEXT[len(feed.tokens) :][: rival.depth + 1]
-    ]
-    assert len(grown) > 10
-
-
-def test_lookups_continuation_is_a_branch_when_the_model_disagrees():
-    class Sure(Guesser):
-        def _propose(self, position):
-            return Proposal([Guess(255, self.name, str(position), 0.95)])
-
-    text = [*range(40), 1, 2, 3, *range(100, 110), 4, 5, *range(6, 40)]
-    target, pacer = Timed(reciting(text), flat), Pacer()
-    decode(flat, 0.9, tokens=100, pacer=pacer)
-    engine = target.engine(TOKENIZER, [Sure(text, 0, target.clock), LookupDrafter()], pacer)
-    first = run(engine, Request(text[:54], max_tokens=20)).rounds[1]
-    (feed,) = target.passes[1]
-    assert feed.draft[0] == 255 and len(first.tokens) > 2 and first.tokens[:2] == (6, 7)
-
-
-def test_of_several_draft_models_it_settles_on_the_one_that_pays():
-    target = Timed(reciting(TEXT), linear)
-    poor, good = Guesser(TEXT, 0.05, target.clock, 0.03), Guesser(TEXT, 0.9, target.clock, 0.05)
-    poor.name = "poor"
-    tally = run(target.engine(TOKENIZER, [poor, good]), Request([1], max_tokens=600))
-    assert good.steps > 5 * poor.steps > 0 and tally.tokens_per_s > 1.5
-
-
 @pytest.mark.parametrize(("acceptance", "least_rate"), [(0.85, 2), (0, 0.97)])
 def test_a_drafter_of_whole_blocks_is_asked_once_in_a_round(acceptance, least_rate):
     class Blocks(Guesser):
-        block = 15
+        block, window = 15, 8
 
         def _propose(self, position):
             steps = (Guesser._propose(self, position + n) for n in range(self.block))

@@ -17,12 +17,13 @@ from specchat.decoding.tokens import as_tokens
 from specchat.drafters.foreign import ForeignDrafter
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
+from specchat.runtime.jobs import Job
 from specchat.runtime.pair import Pair
-from specchat.runtime.scheduler import Job, Scheduler
-from specchat.settings.options import Choice, Settings
-from specchat.tasks.chat import one_reply
+from specchat.runtime.scheduler import Scheduler
+from specchat.settings.options import LoadSettings, Settings
 from specchat.text.tokenizer import Tokenizer
 from tests.support.models.vocabulary import ALPHABET, BYTES
+from tests.support.pairs import engine_of, one_reply
 from tests.support.simulation import run
 
 TEXTS = {
@@ -130,11 +131,11 @@ def test_a_word_in_two_pieces_is_one_guess_and_a_batch_shares_its_passes():
 def test_real_vocabularies_give_plain_replies_with_a_grammar_and_in_a_batch(real_models):
     schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     prompts = ("Why is Mars red?", "Repeat this: 灯台 🚢 灯台 🚢", "Where is Big Ben? Use JSON.")
-    with Pair(Choice("smollm2-135m:q4_0", "gpt2", 3, False, ctx_size=256, slots=3)) as pair:
+    with Pair(LoadSettings("smollm2-135m:q4_0", "gpt2", 3, False, ctx_size=256, slots=3)) as pair:
         settings = Settings(temp=0.7, seed=1, max_tokens=24)
         shaped = settings.with_value("schema", schema, "schema")
         requests = [*map(one_reply, [pair] * 3, (settings, settings, shaped), prompts)]
-        plain = [run(pair.engine("none"), request).tokens for request in requests]
+        plain = [run(engine_of(pair, "none"), request).tokens for request in requests]
         scheduler = Scheduler(pair, queue_limit=0)
         jobs = [Job(request, "", lambda _: None) for request in requests]
         for job in jobs:

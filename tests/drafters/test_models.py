@@ -1,25 +1,22 @@
-from dataclasses import replace
-
 import pytest
 
-from specchat.decoding.contracts import Ask
 from specchat.decoding.events import Request
-from specchat.decoding.sampling import Sampler, Sampling
-from specchat.decoding.tokens import as_tokens
+from specchat.decoding.sampling import Sampling
 from specchat.runtime import vocabularies as pairing
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 from tests.support.models.architectures import torch_folder
 from tests.support.models.vocabulary import BYTES, write_tokenizer
+from tests.support.pairs import engine_of
 from tests.support.simulation import run
 
 REQUEST = Request([*b"Once upon a time"], Sampling(0.8), seed=5, max_tokens=60)
 
 
 def both_ways(target, draft, request=REQUEST, **choice):
-    choice = Choice(str(target), str(draft), 3, lookup=False, **choice)
+    choice = LoadSettings(str(target), str(draft), 3, lookup=False, **choice)
     with Pair(choice) as pair:
-        plain, drafted = run(pair.engine("none"), request), run(pair.engine(), request)
+        plain, drafted = run(engine_of(pair, "none"), request), run(engine_of(pair), request)
         assert drafted.tokens == plain.tokens
         return drafted, pairing.describe(
             pair.tokenizer, pair.load_draft(str(draft)).model.tokenizer
@@ -68,22 +65,7 @@ def test_a_shallow_draft_is_the_targets_first_layers(tiny, backend):
 
 
 def test_a_shallow_draft_shares_pytorch_weights(tiny):
-    with Pair(Choice(str(tiny("full", "pytorch")), "shallow:2")) as pair:
+    with Pair(LoadSettings(str(tiny("full", "pytorch")), "shallow:2")) as pair:
         modules = (pair.load_draft("shallow:2").model.module, pair.target.module)
         shallow, whole = ({p.data_ptr() for p in module.parameters()} for module in modules)
     assert shallow < whole
-
-
-@pytest.mark.parametrize("backend", ["llamacpp", "pytorch"])
-def test_a_draft_model_extends_several_branches_as_it_would_each_alone(tiny, backend):
-    dtype = "float32" if backend == "pytorch" else "auto"
-    path = str(tiny("sliding", backend))
-    with Pair(Choice(path, path, dtype=dtype)) as pair:
-        drafter, branches = pair.load_draft(path).drafter, [[4], [1, 5, 6], [1, 5, 7]]
-        ask = Ask(as_tokens(REQUEST.prompt), [1, 2, 3], Sampler(Sampling(0.8), 1))
-        alone = [drafter.propose([replace(ask, path=p)])[0] for p in (*branches, ask.path)]
-        (together,) = drafter.propose([replace(ask, branches=branches)])
-    found, expected = (
-        [p.chain[0].token for p in each] for each in ([*together.branches, together], alone)
-    )
-    assert found == expected and len(set(found)) > 1

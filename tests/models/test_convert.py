@@ -12,7 +12,7 @@ from specchat.errors import UserError
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 from tests.support.models.architectures import torch_folder
 
 TEXTS = [
@@ -43,7 +43,7 @@ def assert_same_logits(pair, folder, tokens):
 def test_a_real_model_keeps_its_token_ids_and_its_logits(name, real_models):
     folder = Store().obtain(load_registry().models[name], "pytorch")
     original = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    with Pair(Choice(f"{name}:f32", "none", ctx_size=256)) as pair:
+    with Pair(LoadSettings(f"{name}:f32", "none", ctx_size=256)) as pair:
         for text in TEXTS:
             assert pair.tokenizer.encode(text) == original.encode(text).ids
             assert pair.tokenizer.decode(original.encode(text).ids) == text
@@ -61,7 +61,7 @@ def test_a_real_model_keeps_its_token_ids_and_its_logits(name, real_models):
 )
 def test_other_architectures_keep_their_logits(tmp_path, kind, changes):
     folder = torch_folder(tmp_path / kind, kind, **changes)
-    with Pair(Choice(f"{folder}:f32", "none")) as pair:
+    with Pair(LoadSettings(f"{folder}:f32", "none")) as pair:
         assert_same_logits(pair, folder, list(range(60)))
 
 
@@ -71,16 +71,20 @@ def test_a_sharded_folder_converts(tiny, tmp_path):
     whole = AutoModelForCausalLM.from_pretrained(tiny("full", "pytorch"))
     whole.save_pretrained(folder, max_shard_size="100KB")
     assert len(list(folder.glob("*.safetensors"))) > 2
-    with Pair(Choice(f"{folder}:f32", "none")) as pair:
+    with Pair(LoadSettings(f"{folder}:f32", "none")) as pair:
         assert_same_logits(pair, folder, list(range(20)))
 
 
 def test_what_cannot_be_converted_faithfully_is_refused_by_its_cause(tiny, tmp_path):
     with pytest.raises(UserError, match=r"architecture is mamba.*--backend pytorch"):
-        Pair(Choice(str(tiny("recurrent", "pytorch")), backend="llamacpp"))
+        Pair(LoadSettings(str(tiny("recurrent", "pytorch")), backend="llamacpp"))
     with pytest.raises(UserError, match="without rope are not every fourth"):
-        Pair(Choice(f"{torch_folder(tmp_path / 'rope', 'smollm3', no_rope_layer_interval=2)}:f32"))
+        Pair(
+            LoadSettings(
+                f"{torch_folder(tmp_path / 'rope', 'smollm3', no_rope_layer_interval=2)}:f32"
+            )
+        )
     path = torch_folder(tmp_path / "odd", "full") / "tokenizer.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"pre_tokenizer": None}))
     with pytest.raises(UserError, match="tokenizer is not a known kind"):
-        Pair(Choice(str(path.parent), backend="llamacpp"))
+        Pair(LoadSettings(str(path.parent), backend="llamacpp"))

@@ -8,7 +8,7 @@ from specchat.errors import UserError
 from specchat.runtime import machine, memory
 from specchat.runtime.memory import WORKING_MEMORY, Footprint
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 from tests.support.command import error, output
 from tests.support.models import head_models
 from tests.support.models.gguf_models import gguf_file
@@ -30,7 +30,7 @@ def test_a_damaged_file_is_named_with_its_cause(parrot, tmp_path, cause):
     for model, path in ((file, file), (folder, folder / "model.safetensors")):
         path.write_bytes(DAMAGE[cause](path.read_bytes()))
         with pytest.raises(UserError, match=f"{path.name}.*{cause}"):
-            Pair(Choice(str(model)))
+            Pair(LoadSettings(str(model)))
     assert cause in error("-m", parrot("hello"), "--draft", file, "hi")
 
 
@@ -38,11 +38,11 @@ def test_a_split_file_opens_by_any_part_and_a_missing_one_is_named(tmp_path):
     parts = sorted(
         gguf_file(tmp_path / "split", "full", split_max_tensors=12).parent.glob("*.gguf")
     )
-    with Pair(Choice(str(parts[1]))) as pair:
+    with Pair(LoadSettings(str(parts[1]))) as pair:
         assert pair.weights.path == parts[0]
     parts[2].unlink()
     with pytest.raises(UserError, match=r"00003-of-00003\.gguf is missing"):
-        Pair(Choice(str(parts[0])))
+        Pair(LoadSettings(str(parts[0])))
 
 
 def test_ollamas_models_are_used_in_place_and_never_removed(parrot, tmp_path, monkeypatch):
@@ -82,7 +82,7 @@ def test_pickled_weights_are_refused(tmp_path):
     folder = parrot_folder(tmp_path / "old", "hello")
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(UserError, match="pickled weights"):
-        Pair(Choice(str(folder)))
+        Pair(LoadSettings(str(folder)))
 
 
 @pytest.mark.parametrize(
@@ -99,15 +99,15 @@ def test_the_context_shrinks_and_then_the_draft_goes(spare, context, with_draft)
 def test_a_target_that_cannot_fit_is_refused_with_what_would(parrot, monkeypatch):
     monkeypatch.setattr(machine, "free_memory", lambda: WORKING_MEMORY + 24_000_000)
     with pytest.raises(UserError, match=r"needs 2\d\d MB.*224 MB is free.*--ctx-size 2\d+ would"):
-        Pair(Choice(str(parrot("hello")), ctx_size=8192, device="cpu"))
+        Pair(LoadSettings(str(parrot("hello")), ctx_size=8192, device="cpu"))
     monkeypatch.setattr(machine, "free_memory", lambda: 1000)
     with pytest.raises(UserError, match="Free some"):
-        Pair(Choice(str(parrot("hello")), device="cpu"))
+        Pair(LoadSettings(str(parrot("hello")), device="cpu"))
 
 
 def test_the_draft_model_is_released_when_memory_runs_short(parrot, monkeypatch):
     notices = []
-    with Pair(Choice(str(parrot("hello")), str(parrot("hello")))) as pair:
+    with Pair(LoadSettings(str(parrot("hello")), str(parrot("hello")))) as pair:
         pair.reporter.notice = notices.append
         pair.relieve_memory()
         assert pair.description.endswith("drafted by parrot and lookup")
@@ -163,7 +163,7 @@ def test_efficiency_cores_get_no_threads(tmp_path, monkeypatch):
 def test_a_new_pair_is_sized_after_the_old_one_has_made_room(parrot, monkeypatch):
     freed = []
     monkeypatch.setattr(machine, "free_memory", lambda: sum(freed))
-    with Pair(Choice(str(parrot("hello"))), make_room=lambda: freed.append(10**10)) as pair:
+    with Pair(LoadSettings(str(parrot("hello"))), make_room=lambda: freed.append(10**10)) as pair:
         assert pair.context.capacity == 8192
 
 

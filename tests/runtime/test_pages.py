@@ -7,10 +7,10 @@ import pytest
 
 PROBE = """
 import ctypes, pathlib, sys
-from specchat.runtime.pages import prefer_quick_start
+from specchat.runtime.pages import use_small_pages
 prctl = ctypes.CDLL(None).prctl
 prctl(41, 0, 0, 0, 0)  # A child inherits the setting.
-prefer_quick_start(pathlib.Path(sys.argv[1]))
+use_small_pages(pathlib.Path(sys.argv[1]))
 print(prctl(42, 0, 0, 0, 0))
 """
 

@@ -100,7 +100,7 @@ def test_the_draft_model_is_restored_too(tiny):
     ask(tiny(), f"{TEXT} Why?", **options)
     with specchat.load(tiny(), prompt_cache=True, **options) as llm:
         prompt = llm.generate(f"{TEXT} How?").request.prompt
-        llm.pair.prompts.restore(prompt)
+        llm.scheduler.prompts.restore(prompt)
         assert llm.pair.load_draft(llm.pair.draft).context.cached(as_tokens(prompt)) > len(TEXT)
 
 
@@ -167,7 +167,7 @@ def test_a_retired_pair_keeps_its_state_without_its_weights_and_runs_nothing(tin
     with specchat.load(model, draft="none", device="cpu") as llm:
         context, feed = llm.pair.context, Feed(as_tokens([n % 200 for n in range(300)]))
         logits, state = context.score([feed])[0].copy(), context.export_state(0)
-        llm.pair.retire()
+        llm.pair.release_weights()
         assert all(map(np.array_equal, state, context.export_state(0)))
         with pytest.raises(specchat.UserError, match="has been closed"):
             llm.generate("Why?", raw=True).result()

@@ -2,16 +2,20 @@ import pytest
 
 from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampling
+from specchat.runtime.jobs import Job
 from specchat.runtime.pair import Pair
-from specchat.runtime.scheduler import Job, QueueFullError, Scheduler
-from specchat.settings.options import Choice
+from specchat.runtime.scheduler import QueueFullError, Scheduler
+from specchat.settings.options import LoadSettings
+from tests.support.pairs import engine_of
 from tests.support.simulation import run
 
 
 @pytest.fixture(params=["llamacpp", "pytorch"])
 def pair(request, tiny):
     model = str(tiny("full", "pytorch"))
-    with Pair(Choice(model, model, 2, backend=request.param, dtype="float32", slots=3)) as pair:
+    with Pair(
+        LoadSettings(model, model, 2, backend=request.param, dtype="float32", slots=3)
+    ) as pair:
         yield pair
 
 
@@ -35,7 +39,7 @@ def test_requests_join_and_leave_between_rounds_with_the_text_that_they_get_alon
         scheduler.step()
     drain(scheduler)
     for job in jobs:
-        assert job.tally.tokens == run(pair.engine("none"), job.tally.request).tokens
+        assert job.tally.tokens == run(engine_of(pair, "none"), job.tally.request).tokens
     assert scheduler.totals.accepted
 
 
@@ -56,7 +60,7 @@ def test_a_request_takes_the_slot_that_has_its_prefix(pair):
         drain(scheduler)
     assert job.cached >= 200
     pair.clear_caches()
-    assert job.tally.tokens == run(pair.engine("none"), job.tally.request).tokens
+    assert job.tally.tokens == run(engine_of(pair, "none"), job.tally.request).tokens
 
 
 def test_a_cancelled_request_frees_its_place_within_a_round(pair):
@@ -81,12 +85,12 @@ def test_a_failing_request_harms_no_other(pair):
     rule, token = submit(scheduler, b"two", rules=[Broken]), submit(scheduler, [10**6])
     drain(scheduler)
     assert all(isinstance(job.events[-1], Exception) for job in (rule, token))
-    assert first.tally.tokens == run(pair.engine("none"), first.tally.request).tokens
+    assert first.tally.tokens == run(engine_of(pair, "none"), first.tally.request).tokens
 
 
 def test_the_queue_counts_requests_and_not_their_replies(pair):
     scheduler = Scheduler(pair, 2)
-    for _ in range(pair.choice.slots + 2):
+    for _ in range(pair.settings.slots + 2):
         scheduler.submit(*(Job(Request([1, 2]), "", print) for _ in range(16)))
     with pytest.raises(QueueFullError):
         submit(scheduler, b"hi")

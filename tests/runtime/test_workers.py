@@ -150,7 +150,7 @@ def test_the_draft_runs_on_the_thread_of_the_target(tiny, rpc, monkeypatch):
 def test_the_pacer_does_not_time_the_first_pass_of_a_width(tiny, rpc, monkeypatch):
     with specchat.load(tiny(), rpc=rpc, draft="none", temp=0, max_tokens=6) as llm:
         timed = []
-        monkeypatch.setattr(llm.pair.pacer, "observe_pass", lambda *pass_: timed.append(pass_))
+        monkeypatch.setattr(llm.scheduler.pacer, "observe_pass", lambda *pass_: timed.append(pass_))
         rounds = llm.generate("Once upon a time").result().rounds
     assert len(timed) == len(rounds) - 2 > 0  # The first round reads the prompt.
 

@@ -4,10 +4,12 @@ import json
 
 import pytest
 
+from specchat.api.llm import LLM
 from specchat.runtime.pair import Pair
-from specchat.server.infill import InfillExchange
-from specchat.server.openai import chat_exchange, completion_exchange
-from specchat.settings.options import Choice, Settings
+from specchat.runtime.scheduler import Scheduler
+from specchat.server.dialects.llamacpp import InfillExchange
+from specchat.server.dialects.openai import chat_exchange, completion_exchange
+from specchat.settings.options import LoadSettings, Settings
 from tests.support.scripted import spelled
 from tests.support.server import serving
 
@@ -67,10 +69,12 @@ def test_continue_streams_from_the_native_route(server):
 
 def test_markers_act_in_a_completion_s_prompt_and_not_in_a_message(model):
     def controls(exchange, body):
-        prompt = exchange(pair, Settings(), json.dumps(body).encode()).request.prompt
+        prompt = exchange(
+            LLM(Scheduler(pair), Settings()), json.dumps(body).encode()
+        ).request.prompt
         return spelled(pair.tokenizer, [t for t in prompt if not pair.tokenizer.pieces[t]])
 
-    with Pair(Choice(str(model))) as pair:
+    with Pair(LoadSettings(str(model))) as pair:
         fim = "<|fim_prefix|><|fim_suffix|><|fim_middle|>"
         assert controls(completion_exchange, {"prompt": MARKED}) == fim
         assert "fim" not in controls(chat_exchange, {"messages": [USER[0] | {"content": MARKED}]})
@@ -79,8 +83,10 @@ def test_markers_act_in_a_completion_s_prompt_and_not_in_a_message(model):
 def test_extra_files_go_in_the_model_s_repository_format(model):
     extra = [{"filename": "src/db.py", "text": "import os\n"}]
     body = {"input_prefix": "a", "input_suffix": "b", "input_extra": extra}
-    with Pair(Choice(str(model))) as pair:
-        prompt = InfillExchange(pair, Settings(), json.dumps(body).encode()).request.prompt
+    with Pair(LoadSettings(str(model))) as pair:
+        prompt = InfillExchange(
+            LLM(Scheduler(pair), Settings()), json.dumps(body).encode()
+        ).request.prompt
         assert spelled(pair.tokenizer, prompt) == (
             "<|repo_name|>project\n<|file_sep|>src/db.py\nimport os\n<|file_sep|>current\n"
             "<|fim_prefix|>a<|fim_suffix|>b<|fim_middle|>"

@@ -1,15 +1,17 @@
 """Thinking and tools in each family's own markers, from a request's bytes to the reply's JSON."""
 
 import json
+from dataclasses import astuple
 
 import pytest
 
 import specchat
-from specchat.runtime.scheduler import Job, Scheduler
-from specchat.server.openai import chat_exchange
-from specchat.tasks.chat import Chat
-from specchat.tasks.conversation import Conversation
-from specchat.text.template import Message
+from specchat.api.chat import Chat
+from specchat.api.llm import ChatRequest
+from specchat.runtime.jobs import Job
+from specchat.server.dialects.openai import chat_exchange
+from specchat.storage.conversation import Conversation
+from specchat.text.messages import Message
 from tests.support.scripted import recite, spelled
 from tests.support.templates import FAMILIES
 
@@ -40,7 +42,7 @@ def ask(llm, monkeypatch):
 
     def run(body, stream):
         data = json.dumps({"messages": [QUESTION], "stream": stream} | body).encode()
-        exchange, scheduler = chat_exchange(llm.pair, llm.settings, data), Scheduler(llm.pair, 0)
+        exchange, scheduler = chat_exchange(llm, data), llm.scheduler
         rounds = []
         scheduler.submit(job := Job(exchange.request, "", rounds.append))
         while scheduler.load() != ([], 0):
@@ -56,8 +58,12 @@ def ask(llm, monkeypatch):
         for key in ("content", "reasoning_content"):
             streamed = "".join(part["delta"].get(key, "") for part in parts)
             assert streamed == (choice["message"].get(key) or "")
-        calls = [call["function"] for p in parts for call in p["delta"].get("tool_calls", ())]
-        assert calls == [call["function"] for call in choice["message"].get("tool_calls", ())]
+        calls = []
+        for part in (call for p in parts for call in p["delta"].get("tool_calls", ())):
+            calls += [[part["function"]["name"], ""]] if "id" in part else []
+            calls[part["index"]][1] += part["function"]["arguments"]
+        if choice["finish_reason"] != "length":
+            assert [(name, json.loads(text)) for name, text in calls] == calls_in(choice)
         assert parts[-1]["finish_reason"] == choice["finish_reason"]
         return choice, spelled(llm.pair.tokenizer, prompt)
 
@@ -69,18 +75,19 @@ def calls_in(choice):
     return [(call["name"], json.loads(call["arguments"])) for call in calls]
 
 
-def test_a_chat_holds_three_turns_and_thinking_stays_out_of_the_later_ones(llm, monkeypatch):
-    family, chat, messages = llm.family, Chat(llm.pair, llm.settings, Conversation("")), []
+def test_a_chat_holds_three_turns_and_the_template_decides_on_earlier_thinking(llm, monkeypatch):
+    family, chat, messages = llm.family, Chat(llm, llm.settings, Conversation("")), []
     recite(monkeypatch, lambda _: f"{family.thinks}{family.answers}Yes, <b>.")
     for turn in range(3):
         messages.append(Message("user", f"Question {turn}"))
-        stream = llm.stream(chat.request(messages))
+        stream = chat.reply(messages)
         messages.append(Message("assistant", stream.text))
         assert stream.answer == "Yes, <b>." and ("Hm.</think>" in stream.text) == bool(
             family.thinks
         )
         prompt = spelled(llm.pair.tokenizer, stream.request.prompt)
-        assert prompt.count("Yes, <b>.") == turn and "Hm." not in prompt
+        assert prompt.count("Yes, <b>.") == turn
+        assert prompt.count("Hm.") == turn * (family.name in ("smollm3", "ministral"))
 
 
 def test_thinking_is_told_from_the_answer_over_http(llm, ask):
@@ -92,11 +99,12 @@ def test_thinking_is_told_from_the_answer_over_http(llm, ask):
 def test_the_effort_reaches_the_template(llm, ask):
     prompts = {effort: ask("Yes.", reasoning_effort=effort)[1] for effort in ("none", "high")}
     assert ask("Yes.", chat_template_kwargs={"enable_thinking": False})[1] == prompts["none"]
-    assert (prompts["none"] != prompts["high"]) == (
-        llm.family.name in ("qwen3", "qwen3.5", "gemma4", "gpt-oss")
-    )
-    assert ("Reasoning: high" in prompts["high"]) == (llm.family.name == "gpt-oss")
-    assert (ask("Yes.")[1] == prompts["high"]) == (llm.family.name != "gpt-oss")  # On by default.
+    name, usual = llm.family.name, ask("Yes.")[1]
+    has_switch = name in ("qwen3", "qwen3.5", "smollm3", "gemma4", "gpt-oss")
+    assert (prompts["none"] != prompts["high"]) == has_switch
+    assert (usual != prompts["none"]) == has_switch  # It is on by default.
+    assert ("Reasoning: high" in ask("Yes.", reasoning_effort="max")[1]) == (name == "gpt-oss")
+    assert ("xhigh" in prompts["high"]) == ("xhigh" in llm.family.template)
 
 
 def test_a_tool_round_trip(llm, ask):
@@ -119,7 +127,8 @@ def test_a_tool_round_trip(llm, ask):
 
 def test_a_call_cannot_name_a_tool_that_is_not_offered(llm, ask):
     choice, _ = ask(llm.family.thinks + llm.family.call, tools=TOOLS[1:], parallel_tool_calls=False)
-    assert calls_in(choice) == [("now", {})]
+    is_bare = llm.family.name in ("llama3", "no-tools")  # Then it is an answer in JSON.
+    assert calls_in(choice) == ([] if is_bare else [("now", {})])
 
 
 def test_a_call_can_be_required_or_ruled_out(llm, ask):
@@ -133,7 +142,7 @@ def test_a_call_can_be_required_or_ruled_out(llm, ask):
 @pytest.mark.parametrize("effort", [None, "high"])
 def test_a_schema_binds_the_answer_and_not_the_thinking(llm, ask, effort):
     schema = {"type": "json_schema", "json_schema": {"schema": {"const": {"a": 1}}}}
-    thinks = llm.family.thinks[llm.family.thinks.find("Hm.") :] if effort else ""
+    thinks = llm.family.thinks if effort else ""
     choice, _ = ask(f"{thinks}No JSON.", response_format=schema, reasoning_effort=effort)
     assert json.loads(choice["message"]["content"]) == {"a": 1}
     assert choice["message"].get("reasoning_content") == ("Hm." if thinks else None)
@@ -147,6 +156,8 @@ def test_a_last_message_from_the_assistant_is_continued(ask):
 
 
 def test_two_system_messages_both_reach_the_model(llm, ask):
+    if llm.family.name == "no-tools":
+        pytest.skip("It takes no system prompt.")
     systems = [{"role": "system", "content": text} for text in ("Be brief.", "Be kind.")]
     prompt = ask("Yes.", messages=[*systems, QUESTION])[1]
     assert "Be brief." in prompt and "Be kind." in prompt
@@ -178,7 +189,7 @@ def test_a_stop_string_ends_text_beside_tools_and_cannot_end_a_shape(llm, ask):
 @pytest.mark.parametrize("limit", [2, 5, 14, 22])
 def test_no_part_of_a_call_is_ever_content(llm, ask, limit):
     reply, _ = ask(llm.family.call, tools=TOOLS[:1], tool_choice="required", max_tokens=limit)
-    assert (reply["message"]["content"], reply["finish_reason"]) == ("", "length")
+    assert not reply["message"]["content"] and reply["finish_reason"] == "length"
 
 
 @pytest.mark.parametrize(
@@ -196,3 +207,38 @@ def test_a_keyword_that_cannot_be_enforced_costs_only_itself(llm, ask, caplog, k
     reply, _ = ask(llm.family.thinks + llm.family.call, tools=tools)
     assert calls_in(reply) == [("weather", {"city": "Oslo", "days": 2})]
     assert f"tool odd: {dropped}" in caplog.text and "maxLength" not in caplog.text
+
+
+def test_a_call_may_begin_before_the_thinking_is_closed(llm, ask):
+    if not (thinks := llm.family.thinks) or llm.family.answers:
+        pytest.skip("It does not think, or each message has a header.")
+    reply, _ = ask(thinks.partition("Hm.")[0] + "Hm." + llm.family.call, tools=TOOLS)
+    assert calls_in(reply) == [("weather", {"city": "Oslo", "days": 2})]
+    assert reply["message"]["reasoning_content"] == "Hm."
+
+
+def test_an_answer_that_is_json_with_a_name_is_no_call(llm, ask):
+    answer = '{"name": "Ada", "born": 1815}'
+    reply, _ = ask(llm.family.thinks + llm.family.answers + answer, tools=TOOLS)
+    assert (reply["message"]["content"], reply["finish_reason"]) == (answer, "stop")
+
+
+def test_a_new_line_after_a_call_forces_no_second_one(llm, ask):
+    assert len(calls_in(ask(f"{llm.family.thinks}{llm.family.call}\n", tools=TOOLS)[0])) == 1
+
+
+def test_the_api_runs_a_tool_loop(llm, monkeypatch):
+    family, messages = llm.family, [QUESTION]
+    recite(monkeypatch, lambda _: family.thinks + family.call)
+    result = llm.chat(messages, tools=TOOLS).result()
+    ((name, arguments, call_id),) = map(astuple, result.tool_calls)
+    assert (name, arguments, result.answer) == ("weather", {"city": "Oslo", "days": 2}, "")
+    assert result.thinking == "Hm." * bool(family.thinks)
+    messages += [result.message, {"role": "tool", "tool_call_id": call_id, "content": "Sleet"}]
+    prompt = llm.prompt(ChatRequest([*map(_message, messages)], llm.settings, tools=TOOLS))
+    assert prompt.index("Oslo") < prompt.index("Sleet")
+    assert spelled(llm.tokenizer, llm.chat(messages, tools=TOOLS).request.prompt) == prompt
+
+
+def _message(given):
+    return given if isinstance(given, Message) else Message.of(given)

@@ -7,7 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from specchat.backends.llamacpp.kernels.build import FORMS, compile_library, runnable_forms
+from specchat.backends.llamacpp.kernels.build import (
+    INSTRUCTION_SETS,
+    compile_library,
+    runnable_sets,
+)
 from specchat.backends.llamacpp.kernels.install import ggml_library
 from specchat.backends.llamacpp.kernels.library import Kernels
 
@@ -15,19 +19,19 @@ TYPES = [
     *("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"),
     *("IQ4_NL", "IQ4_XS", "MXFP4", "F16", "BF16", "F32"),
 ]
-AVX2 = FORMS[-1]
+AVX2 = INSTRUCTION_SETS[-1]
 SANITISED = "TEST_SANITISED_KERNELS"
 """Names one library to test in place of all the forms."""
 
 needs_kernels = pytest.mark.skipif(
-    not runnable_forms(), reason="The kernels are for x86 processors with AVX2, on Linux."
+    not runnable_sets(), reason="The kernels are for x86 processors with AVX2, on Linux."
 )
 
 
 def forms_to_test():
-    forms = [form for form in FORMS if _sanitised(form)] or FORMS
+    forms = [form for form in INSTRUCTION_SETS if _sanitised(form)] or INSTRUCTION_SETS
     return [
-        form if form in runnable_forms() else pytest.param(form, marks=pytest.mark.builds)
+        form if form in runnable_sets() else pytest.param(form, marks=pytest.mark.builds)
         for form in forms
     ]
 
@@ -38,10 +42,10 @@ def attached(form):
 
     if _sanitised(form):
         return _attach(form, Path(os.environ[SANITISED]))
-    if form == runnable_forms()[0]:
+    if form == runnable_sets()[0]:
         assert INSTALLED.kernels and INSTALLED.kernels.form == form.name, INSTALLED.problem
         return INSTALLED.kernels
-    if form in runnable_forms():
+    if form in runnable_sets():
         return _attach(form, form.library)
     bits = 512 if "avx512f" in form.features else 256
     header = Path(__file__).parents[1] / "backends/kernels/emulate.h"

@@ -1,12 +1,11 @@
 """Stand-ins for a model, a drafter and a clock, to put the engine through chosen situations."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 
 from specchat.backends.cache import PrefixCache
-from specchat.decoding.contracts import Guess, Proposal, Rival
+from specchat.decoding.contracts import Guess, Node, Proposal
 from specchat.decoding.engine import Engine
 from specchat.decoding.tally import Tally
 from specchat.decoding.tokens import joined
@@ -19,14 +18,17 @@ def run(engine, request):
     return tally
 
 
-def random_rivals(luck, trunk, count):
-    """A tree of any shape, off a trunk of this length."""
-    rivals = []
-    for token in luck.sample(range(256), count):
-        parent = luck.choice([None, luck.randrange(len(rivals))]) if rivals else None
-        depth = luck.randrange(trunk + 1) if parent is None else rivals[parent].depth + 1
-        rivals.append(Rival(depth, token, parent))
-    return rivals
+def rival(depth, token):
+    return Node(Guess(token, "", "", 1), depth, 1, 1)
+
+
+def random_rivals(luck, length, count):
+    """Second choices beside a draft of this length."""
+    return [rival(luck.randrange(length + 1), token) for token in luck.sample(range(256), count)]
+
+
+def rival_paths(feed):
+    return [[*feed.draft[: node.depth], node.token] for node in feed.rivals]
 
 
 class Clock:
@@ -41,7 +43,7 @@ class Formula(PrefixCache):
     """A model whose logits are a function of the tokens so far."""
 
     def __init__(self, logits_after, capacity=4096, slots=1):
-        super().__init__(capacity, slots, prefill_chunk=64, recurrent=False, max_rivals=4)
+        super().__init__(capacity, slots, 64, recurrent=False, max_rivals=4)
         self._logits_after = logits_after
 
     def _run(self, runs):
@@ -50,11 +52,7 @@ class Formula(PrefixCache):
     def _rows(self, run):
         whole = joined(self._slots[run.slot].held, run.tokens)
         pasts = [whole[:end] for end in range(len(whole) - run.rows + 1, len(whole) + 1)]
-        pasts += (
-            [joined(run.feed.tokens, run.feed.path_to(rival)) for rival in run.feed.rivals]
-            if run.rivals
-            else []
-        )
+        pasts += [joined(whole[: node.depth], [node.token]) for node in run.rivals]
         return np.array([self._logits_after(past) for past in pasts], np.float32)
 
     def _truncate(self, slot, length):
@@ -106,13 +104,7 @@ class Guesser:
     def propose(self, asks):
         self._clock.now += self.weight
         self.steps += 1
-        return [
-            replace(
-                self._propose(len(ask.tokens) + len(ask.path)),
-                branches=[self._propose(len(ask.tokens) + len(path)) for path in ask.branches],
-            )
-            for ask in asks
-        ]
+        return [self._propose(len(ask.tokens) + len(ask.path)) for ask in asks]
 
     def _propose(self, position):
         truth, luck = (

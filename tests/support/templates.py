@@ -15,11 +15,12 @@ _NINE = "{{ raise_exception('Ids have 9 characters') if %s | length != 9 }}"
 _TOOLS = "{{ tools | tojson if tools }}"
 
 
-def _chatml(call, ending):
+def _chatml(call, ending, tools=_TOOLS, content="{{ m.content.split('</think>')[-1] }}"):
+    calls = "{% for c in m.tool_calls %}{% set f = c.function %}" + call + "{% endfor %}"
     return (
-        _TOOLS + "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
-        "{% for c in m.tool_calls %}{% set f = c.function %}<tool_call>\n" + call + "</tool_call>"
-        "{% endfor %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n" + ending
+        f"{tools}{{% for m in messages %}}<|im_start|>{{{{ m.role }}}}\n{content}{calls}"
+        f"<|im_end|>\n{{% endfor %}}{{% if add_generation_prompt %}}<|im_start|>assistant\n{ending}"
+        "{% endif %}"
     )
 
 
@@ -37,15 +38,60 @@ def _mistral(calls, lead=""):
 
 
 _JSON_CALL = '{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}}'
+_TAGGED_CALL = "<tool_call>\n" + _JSON_CALL + "\n</tool_call>"
 _NO_THOUGHT = "{% if enable_thinking is false %}<think>\n\n</think>\n\n"
+_VALUE = "{{ v if v is string else v | tojson }}"
+_LAST_THOUGHT = (
+    "{% if m.reasoning_content and (loop.last or m.tool_calls) %}"
+    "OPEN{{ m.reasoning_content }}CLOSE{% endif %}"
+)
+_GEMMA_VALUE = (
+    '{% macro value(v) %}{% if v is string %}<|"|>{{ v }}<|"|>{% elif v is mapping %}{{ "{" }}'
+    "{% for k, x in v | dictsort %}{{ k }}:{{ value(x) }}{{ ',' if not loop.last }}{% endfor %}}"
+    "{% elif v is sequence %}[{% for x in v %}{{ value(x) }}{{ ',' if not loop.last }}{% endfor %}]"
+    "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
+)
+
+
+def _thought(opens, closes):
+    return _LAST_THOUGHT.replace("OPEN", opens).replace("CLOSE", closes)
+
+
 _SOURCES = {
-    "qwen2.5": _chatml(_JSON_CALL, ""),
-    "qwen3": _chatml(_JSON_CALL, _NO_THOUGHT + "{% endif %}"),
+    "qwen2.5": _chatml(_TAGGED_CALL, "", content="{{ m.content }}"),
+    "qwen3": _chatml(_TAGGED_CALL, _NO_THOUGHT + "{% endif %}"),
     "qwen3.5": _ONE_SYSTEM
+    + "{{ raise_exception('No such level') if reasoning_effort | default('low') not in "
+    "['low', 'medium', 'xhigh'] }}{{ reasoning_effort }}"
     + _chatml(
-        "<function={{ f.name }}>{% for k, v in f.arguments | items %}<parameter={{ k }}>{{ v }}"
-        "{% endfor %}",
+        "<tool_call>\n<function={{ f.name }}>\n{% for k, v in f.arguments | items %}"
+        "<parameter={{ k }}>\n" + _VALUE + "\n</parameter>\n{% endfor %}</function>\n</tool_call>",
         _NO_THOUGHT + "{% else %}<think>\n{% endif %}",
+        content=_thought("<think>\n", "\n</think>\n\n") + "{{ m.content }}",
+    ),
+    # It asks for calls in its system prompt, drops them from the history, and keeps thinking there.
+    "smollm3": _chatml(
+        "",
+        _NO_THOUGHT + "{% endif %}",
+        "{% if tools %}{{ tools }} Put each call in <tool_call></tool_call>.{% endif %}",
+        "{{ m.content }}",
+    ),
+    "no-tools": "{% for m in messages %}{{ raise_exception('Only turns') if m.role not in "
+    "('user', 'assistant') }}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{{ '<|im_start|>assistant\n' if add_generation_prompt }}",
+    "unseen": _chatml(
+        '<use tool="{{ f.name }}">{% for k, v in f.arguments | items %}<key>{{ k }}</key>'
+        "<is text=\"{{ 'yes' if v is string else 'no' }}\">" + _VALUE + "</is>{% endfor %}</use>",
+        "",
+        "{% for tool in tools %}{{ tool | tojson }}{% endfor %}",
+        _thought("<|muse|>", "<|mused|>") + "{{ m.content }}",
+    ),
+    "pythonic": _chatml(
+        "{{ '<|run|>[' if loop.first else ', ' }}{{ f.name }}("
+        "{% for k, v in f.arguments | items %}{{ k }}={{ ([v] | string)[1:-1] }}"
+        "{{ ', ' if not loop.last }}{% endfor %}){{ ']<|ran|>' if loop.last }}",
+        "",
+        content="{{ m.content }}",
     ),
     "llama3": _TOOLS + "{% for m in messages %}<|start_header_id|>"
     "{{ 'ipython' if m.role == 'tool' else m.role }}<|end_header_id|>{% if m.tool_calls %}"
@@ -53,11 +99,18 @@ _SOURCES = {
     "{% set f = m.tool_calls[0].function %}"
     + _JSON_CALL.replace('"arguments"', '"parameters"')
     + "{% else %}{{ m.content }}{% endif %}<|eot_id|>{% endfor %}"
-    "<|start_header_id|>assistant<|end_header_id|>",
-    "gemma4": "{{ '<|think|>' if enable_thinking }}" + _TOOLS + "{% for m in messages %}"
-    "<|turn>{{ m.role }}\n{{ m.content }}{% for c in m.tool_calls %}<|tool_call>call:"
-    "{{ c.function.name }}{{ c.function.arguments | dictsort }}<tool_call|>{% endfor %}<turn|>\n"
-    "{% endfor %}<|turn>model\n{{ '<|channel>thought\n<channel|>' if not enable_thinking }}",
+    "{{ '<|start_header_id|>assistant<|end_header_id|>' if add_generation_prompt }}",
+    "gemma4": _GEMMA_VALUE
+    + "{{ '<|think|>' if enable_thinking }}"
+    + _TOOLS
+    + "{% for m in messages %}{% if m.role == 'tool' %}{{ m.content }}"
+    "{{ '<turn|>\n' if loop.previtem.tool_calls and loop.previtem.content }}{% else %}"
+    "<|turn>{{ m.role | replace('assistant', 'model') }}\n"
+    + _thought("<|channel>thought\n", "<channel|>").replace("loop.last or ", "")
+    + "{{ m.content }}{% for c in m.tool_calls %}<|tool_call>call:{{ c.function.name }}"
+    "{{ value(c.function.arguments) }}<tool_call|>{% else %}<turn|>\n{% endfor %}{% endif %}"
+    "{% endfor %}{% if add_generation_prompt and messages[-1].role != 'tool' %}<|turn>model\n"
+    "{{ '<|channel>thought\n<channel|>' if not enable_thinking }}{% endif %}",
     "ministral": _mistral(
         "{% for c in m.tool_calls %}[TOOL_CALLS]{{ c.function.name }}[ARGS]"
         "{{ c.function.arguments | tojson }}{% endfor %}",
@@ -65,20 +118,20 @@ _SOURCES = {
     ),
     "mistral-small": _mistral(
         "{% for c in m.tool_calls %}" + _NINE.replace("%s", "c.id") + "[TOOL_CALLS]"
-        "{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]{{ c.function.arguments }}{% endfor %}"
+        "{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]{{ c.function.arguments | tojson }}"
+        "{% endfor %}"
     ),
-    "mistral-nemo": _mistral("[TOOL_CALLS]{{ m.tool_calls | map(attribute='function') | list }}"),
+    "mistral-nemo": _mistral("[TOOL_CALLS]{{ m.tool_calls | map(attribute='function') | tojson }}"),
     "gpt-oss": "<|start|>system<|message|>Reasoning: {{ reasoning_effort | default('medium') }}"
     + _TOOLS
-    + "<|end|>{% for m in messages if loop is undefined %}"
+    + "<|end|>{% for m in messages %}"
     "{{ raise_exception('Channels in the content') if '<|channel|>' in m.content }}"
     "{% if m.tool_calls %}<|start|>assistant to=functions.{{ m.tool_calls[0].function.name }}"
     "<|channel|>commentary json<|message|>{{ m.tool_calls[0].function.arguments | tojson }}<|call|>"
     "{% elif m.role != 'system' or loop.first %}<|start|>{{ m.role }}"
     "{{ '<|channel|>final' if m.role == 'assistant' }}<|message|>{{ m.content }}<|end|>"
-    "{% endif %}{% endfor %}<|start|>assistant",
+    "{% endif %}{% endfor %}{{ '<|start|>assistant' if add_generation_prompt }}",
 }
-_SOURCES["gpt-oss"] = _SOURCES["gpt-oss"].replace(" if loop is undefined", "")
 
 _CITY = '{"city": "Oslo", "days": 2}'
 _TAGGED = f'<tool_call>\n{{"name": "weather", "arguments": {_CITY}}}\n</tool_call>'
@@ -100,7 +153,9 @@ class Family:
     @property
     def template(self):
         folder = os.environ.get("LLAMA_CPP_TEMPLATES")
-        return Path(folder, f"{self.file}.jinja").read_text() if folder else _SOURCES[self.name]
+        if folder and self.file:
+            return Path(folder, f"{self.file}.jinja").read_text()
+        return _SOURCES[self.name]
 
 
 _LLAMA = "<|start_header_id|> <|end_header_id|> <|eot_id|> <|python_tag|>"
@@ -115,6 +170,19 @@ FAMILIES = [
         "<tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n"
         "<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>",
         "Hm.</think>\n\n",
+    ),
+    Family("smollm3", "", "", _TAGGED, "<think>\nHm.</think>\n\n"),
+    Family("no-tools", "google-gemma-2-2b-it", "", f'{{"name": "weather", "arguments": {_CITY}}}'),
+    Family(
+        "unseen",
+        "",
+        "<|muse|> <|mused|>",
+        '<use tool="weather"><key>city</key><is text="yes">Oslo</is>'
+        '<key>days</key><is text="no">2</is></use>',
+        "<|muse|>Hm.<|mused|>",
+    ),
+    Family(
+        "pythonic", "", "<|run|> <|ran|>", "<|run|>[weather(city='Oslo', days=2)]<|ran|>"
     ),
     *(
         Family("llama3", f"meta-llama-Llama-{size}-Instruct", _LLAMA, lead + call)

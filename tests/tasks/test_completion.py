@@ -8,20 +8,23 @@ import pytest
 import specchat
 from specchat.errors import UserError
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice, Settings
+from specchat.settings.options import LoadSettings, Settings
 from specchat.tasks.completion import complete, cursor_offset
 from specchat.tasks.syntax.blocks import BlockEnd
+from tests.support.pairs import engine_of
 from tests.support.simulation import run
 
 
 @pytest.fixture(scope="module")
 def pair():
-    with Pair(Choice("smollm2-small", ctx_size=512)) as pair:
+    with Pair(LoadSettings("smollm2-small", ctx_size=512)) as pair:
         yield pair
 
 
 def completed(pair, prefix, suffix=""):
-    return run(pair.engine(), complete(pair, Settings(max_tokens=60), prefix, suffix).request).text
+    return run(
+        engine_of(pair), complete(pair, Settings(max_tokens=60), prefix, suffix).request
+    ).text
 
 
 @pytest.mark.real_models

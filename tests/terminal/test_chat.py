@@ -7,7 +7,7 @@ import shlex
 import psutil
 import pytest
 
-from specchat.tasks.conversation import find_conversation, saved_conversations
+from specchat.storage.conversation import find_conversation, saved_conversations
 from tests.support.command import FAULTY, SPECCHAT, error, output
 
 REAL = ("chat", "-m", "smollm2-small", "--temp", 0)

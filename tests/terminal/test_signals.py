@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from specchat.tasks.conversation import find_conversation
+from specchat.storage.conversation import find_conversation
 from tests.support.command import SPECCHAT
 
 

@@ -5,7 +5,7 @@ import pytest
 from transformers import LlamaTokenizer
 
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice, Settings
+from specchat.settings.options import LoadSettings, Settings
 from specchat.tasks.completion import complete
 from specchat.text.tokenizer import text_decoder
 from tests.support.models import architectures, gguf_models
@@ -37,7 +37,7 @@ def sentencepiece(request, tmp_path, monkeypatch):
         tokenizer = LlamaTokenizer(vocabulary, merges, add_bos_token=True)
         tokenizer.add_tokens(SPECIAL[3:], special_tokens=True)
         tokenizer.save_pretrained(path)
-    with Pair(Choice(str(path))) as pair:
+    with Pair(LoadSettings(str(path))) as pair:
         yield pair
 
 
@@ -57,6 +57,6 @@ def test_a_suffix_gets_no_start_token_and_no_space(sentencepiece):
 @pytest.mark.parametrize("backend", ["llamacpp", "pytorch"])
 def test_control_tokens_in_a_file_stay_text(tiny, backend):
     text = "a<|endoftext|>b<|im_end|>"
-    with Pair(Choice(str(tiny("full", backend)))) as pair:
+    with Pair(LoadSettings(str(tiny("full", backend)))) as pair:
         assert pair.tokenizer.encode(text) == [*text.encode()]
         assert pair.tokenizer.split(text, True) == [97, 257, 98, 259]

@@ -69,8 +69,6 @@ RULES: dict[str, tuple[Situation, dict[str, object]]] = {
     "larger window budget": (Situation.LIMITED, {"window_share": PACER.catch_up_share}),
     "first sentence": (Situation.BRIEF, {"longest_sentence": 0}),
     "remember a useless model": (Situation.USELESS, {"useless_acceptance": 0}),
-    "model extends branches": (Situation.USUAL, {"branches_in_a_step": 0}),
-    "lookup as a branch": (Situation.USUAL, {"least_branch_reach": 2}),
     "look ahead": (Situation.USUAL, {"look_ahead": (1,)}),
     "least rate": (Situation.BRIEF, {"least_rate": 1}),
     "sustained share": (Situation.USUAL, {"sustained_share": 1}),

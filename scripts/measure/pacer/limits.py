@@ -1,6 +1,6 @@
 """Show how much any schedule could gain, on recorded guesses and measured costs.
 
-python scripts/measure/pacer/limits.py FILE [trees]
+python scripts/measure/pacer/limits.py FILE
 
 FILE comes from `record.py`. Three schedules are replayed against the measured cost of each pass:
 
@@ -8,18 +8,14 @@ FILE comes from `record.py`. Three schedules are replayed against the measured c
   best rule  the best of several hundred fixed rules that do not see the future, picked
              afterwards for each kind of work
   oracle     the cheapest schedule that knows which guesses are right: no schedule can beat it
-
-With `trees`, it compares the pacer's trees with its chains and second choices, on the chat replies.
 """
 
 import itertools
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
-from ablation import CURVES, set_constants
 from replay import Machine, Recording, Trace, speedup
 
 from specchat.decoding.pacer.pacer import Pacer
@@ -101,28 +97,11 @@ def compare(
     return table
 
 
-def tree_gain(recording: Recording, machine: Machine) -> float:
-    chat, rates = [trace for trace in recording.traces if trace.kind == "chat"], []
-    for rules in ({"branches_in_a_step": 0, "least_branch_reach": 2}, {}):
-        set_constants(rules)
-        pacer = Pacer()
-        each = [
-            speedup(trace, machine, recording.tokenizer, pacer) for trace in (*chat[-2:], *chat)
-        ]
-        rates.append(geometric_mean(each[2:]))
-    return rates[1] / rates[0]
-
-
 def main() -> None:
-    if len(sys.argv) < 2 or sys.argv[2:] not in ([], ["trees"]):
+    if len(sys.argv) != 2:
         raise SystemExit(__doc__)
     recording = Recording.read(Path(sys.argv[1]))
     machine = recording.machine
-    if sys.argv[2:]:
-        free = replace(machine, step=0.001, read=0.0001, rivals=12)
-        for name, costs in {"recorded": machine, "with free steps": free, **CURVES}.items():
-            print(f"{name}: {tree_gain(recording, costs):.3f}×")
-        return
     print("passes:", ", ".join(f"{n}: {cost:.2f}" for n, cost in machine.passes.items()))
     print(f"draft step {machine.step:.3f}, and {machine.read:.3f} for each further token read")
     print(f"{'work':12} agreement  auto  best rule  oracle")

@@ -43,7 +43,7 @@ class Machine:
     attention: float = 0
     """What a thousand tokens of context add to a pass. Each further token adds a quarter of it."""
     rivals: int = 4
-    """How many nodes off the trunk a pass may have."""
+    """How many second choices a pass may have."""
 
     def cost(self, width: int, context: int = 0) -> float:
         return self._by_width[width] + self.attention * context / 1000 * (3 + width) / 4
@@ -94,14 +94,13 @@ class Replay(PrefixCache):
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
         (ask,) = asks
-        read = min(self.backlog(ask), ask.allowance) + len(ask.branches)
+        read = min(self.backlog(ask), ask.allowance)
         self._spend(self._machine.step + self._machine.read * (read - 1))
         self._seen = len(ask.tokens) + len(ask.path)
         # Guesses were recorded only along the reply. A path that has left it gets them too.
         emitted, modelled = len(ask.tokens) - ask.sampler.origin, self._trace.modelled
-        places = (emitted + len(path) for path in (ask.path, *ask.branches))
-        trunk, *branches = (modelled[at] if at < len(modelled) else Proposal() for at in places)
-        return [Proposal(trunk.chain, trunk.rivals, branches)]
+        at = emitted + len(ask.path)
+        return [modelled[at] if at < len(modelled) else Proposal()]
 
     def close(self) -> None:
         pass
@@ -115,14 +114,14 @@ class Replay(PrefixCache):
         end = run.start + len(run.tokens)
         if run.start:
             self._spend(self._machine.cost(run.rows + len(run.rivals), run.start))
-        following = [*range(end - run.rows + 1, end + 1), *(r.position + 1 for r in run.rivals)]
+        following = [*range(end - run.rows + 1, end + 1), *(r.depth + 1 for r in run.rivals)]
         reply, origin = self._reply, len(self._trace.request.prompt)
         return [[[(reply[min(at - origin, len(reply) - 1)], 1.0)] for at in following]]
 
     def _truncate(self, slot: int, length: int) -> bool:
         return True
 
-    def _promote(self, slot: int, rivals: Sequence[int], position: int) -> None:
+    def _promote(self, slot: int, rival: int, position: int) -> None:
         pass
 
 

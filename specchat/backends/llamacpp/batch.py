@@ -11,8 +11,8 @@ from specchat.backends.cache import Run
 
 class Batch:
     def __init__(self, size: int, shadows: list[int]) -> None:
-        """`shadows` are the sequences that rivals go into."""
-        self._shadows = shadows
+        """`shadows` are the branch sequences, one for each rival of a pass."""
+        self._branches = shadows
         self._tokens, self._positions, self._owner_counts = np.zeros((3, size), np.int32)
         self._owners = np.zeros((size, 1 + len(shadows)), np.int32)
         self._wanted = np.zeros(size, np.int8)
@@ -27,26 +27,24 @@ class Batch:
         )
 
     def fill(self, runs: Sequence[Run], shadowed: int | None) -> llama.llama_batch:
-        """The shadows share the `shadowed` slot's tokens, each until its rival's branch forks."""
+        """They share the tokens of the slot `shadowed`, each as far as its rival's place."""
         end = 0
         for run in runs:
             first, end = end, end + len(run.tokens)
             self._tokens[first:end] = run.tokens
             self._positions[first:end] = range(run.start, run.start + len(run.tokens))
-            self._own(slice(first, end), [run.slot, *(self._shadows * (run.slot == shadowed))])
+            self._own(slice(first, end), [run.slot, *(self._branches * (run.slot == shadowed))])
             self._wanted[first:end] = 0
             self._wanted[end - run.rows : end] = 1
 
-            lineages = run.lineages()
-            forks = run.forks()
-            for index in range(max(first, first + min(forks) - run.start), end) if forks else ():
-                pairs = zip(self._shadows, forks, strict=False)
-                self._own(index, [run.slot, *(s for s, at in pairs if at > self._positions[index])])
-            for number, rival in enumerate(run.rivals):
-                self._tokens[end], self._positions[end] = rival.token, rival.position
+            branches = list(zip(self._branches, run.rivals, strict=False))
+            for index in range(end - run.rows + 1, end) if branches else ():
+                later = (branch for branch, r in branches if r.depth > self._positions[index])
+                self._own(index, [run.slot, *later])
+            for branch, rival in branches:
+                self._tokens[end], self._positions[end] = rival.token, rival.depth
                 self._wanted[end] = 1
-                own = zip(self._shadows, lineages, strict=False)
-                self._own(end, [shadow for shadow, lineage in own if number in lineage])
+                self._own(end, [branch])
                 end += 1
         self._native.n_tokens = end
         return self._native

@@ -23,10 +23,13 @@ from specchat.decoding.limits import (
     PROCESSOR_CHUNK,
     PROCESSOR_RIVALS,
     WORKERS_CHUNK,
+    most_rows,
     rewind_depth,
 )
 from specchat.decoding.tokens import Logits
 from specchat.errors import UserError, WorkerLostError
+
+_SMALL_POOL = 8192  # Cells.
 
 
 class Listener(Protocol):
@@ -34,7 +37,7 @@ class Listener(Protocol):
 
     def scored(self, runs: Sequence[Run]) -> None: ...
 
-    def promoted(self, slot: int, rivals: Sequence[int], position: int) -> None: ...
+    def promoted(self, slot: int, rival: int, position: int) -> None: ...
 
     def replaced(self, slot: int) -> None:
         """The slot has taken tokens that no pass has scored."""
@@ -43,8 +46,8 @@ class Listener(Protocol):
 class LlamaContext(PrefixCache):
     """Each slot is a llama.cpp sequence, and all share one pool of cache cells.
 
-    A rival is scored in a sequence of its own, a shadow, which shares the cells on the way to it
-    with one slot. llama.cpp's attention may read the whole pool, so idle slots are parked outside
+    A rival is scored in a branch sequence, which shares the cells on the way to it with one
+    slot. llama.cpp's attention may read the whole pool, so idle slots are parked outside
     it. Ours reads only the cells that a pass can see.
     """
 
@@ -62,6 +65,7 @@ class LlamaContext(PrefixCache):
         workers: Workers | None = None,
         pool: ThreadPool | None = None,
         call: Caller = directly,
+        total_capacity: int | None = None,
     ) -> None:
         """`rewinds` keeps a recurrent state after each of a pass's tokens, if llama.cpp can."""
         recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
@@ -69,14 +73,15 @@ class LlamaContext(PrefixCache):
         chunk = WORKERS_CHUNK if workers else GPU_CHUNK if on_gpu else PROCESSOR_CHUNK
         super().__init__(capacity, slots, chunk, recurrent, rivals)
         self.workers, self.pool, self.exports = workers, pool, not workers
+        self.total_capacity = total_capacity or self.total_capacity
         self.call = call
         """Runs work that may wait for a worker."""
         widest = slots * (self.prefill_chunk + MAX_DRAFT + 1) + rivals
 
         params = llama.llama_context_default_params()
-        params.n_ctx = capacity * slots
+        params.n_ctx = self.total_capacity
         params.n_batch, params.n_ubatch = widest, min(widest, 512)
-        params.n_outputs_max = slots * (MAX_DRAFT + 1) + rivals  # Each has a row of logits ready.
+        params.n_outputs_max = most_rows(slots) + rivals  # Each has a row of logits ready.
         params.n_seq_max = slots + rivals
         params.n_threads = params.n_threads_batch = threads
         params.n_rs_seq = rewind_depth(slots) if recurrent and rewinds else 0
@@ -86,7 +91,8 @@ class LlamaContext(PrefixCache):
         params.offload_kqv, params.op_offload = on_gpu or bool(workers), on_gpu
         # Our attention stands in for flash attention. On a processor, llama.cpp's own costs more
         # for each cell, but skips the cells of other slots.
-        if not (on_gpu or workers or own_attention) and slots == 1:
+        is_small = slots == 1 or self.total_capacity == capacity <= _SMALL_POOL
+        if is_small and not (on_gpu or workers or own_attention):
             params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         if llama.llama_model_ftype(model) == llama.LLAMA_FTYPE_ALL_F32:
             params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED  # It would round.
@@ -110,25 +116,23 @@ class LlamaContext(PrefixCache):
         self._states = States(handle, kernels if own_attention else None)
         self.state_format = state_format(model, params, kernels)
         self._parks = not (self._window or own_attention or workers)
-        self.shadows = list(range(slots, slots + rivals))
-        self._shadowed: int | None = None
-        self._branched_at: int | None = None  # Where the shadows part from their slot.
+        self._branch_sequences = list(range(slots, slots + rivals))
+        self._branching_slot: int | None = None
+        self._branched_at: int | None = None  # Where the branches part from their slot.
         self._parked: dict[int, State] = {}
         self._scattered = False  # Whether the slots' cells may lie among each other's.
-        self._batch = Batch(widest, self.shadows)
+        self._batch = Batch(widest, self._branch_sequences)
         self._widths: set[int] = set()
-        self.warming_up = False
-        """Whether the latest pass was the first of its width on workers, which are then asked
-        for its tensors' sizes. Its time says nothing of later ones."""
 
     def focus(self, slots: Collection[int]) -> None:
+        super().focus(slots)
         if not self._parks:
             return
         packing = self._scattered and len(slots) == 1
         for slot in self._in_pool():
             if packing or slot not in slots:
-                if slot == self._shadowed:
-                    self._shadow(None)
+                if slot == self._branching_slot:
+                    self._branch_from(None)
                 self._parked[slot] = self._states.export(slot)
                 self._slots[slot].rivals = ()
                 self._remove(slot, 0)
@@ -147,7 +151,7 @@ class LlamaContext(PrefixCache):
         self.handle = llama.llama_context_p(0)
 
     def _run(self, runs: Sequence[Run]) -> list[Logits]:
-        if self.workers:
+        if self.workers:  # The first pass of each width asks them for its tensors' sizes.
             width = sum(len(run.tokens) + len(run.rivals) for run in runs)
             self.warming_up = width not in self._widths
             self._widths.add(width)
@@ -160,9 +164,9 @@ class LlamaContext(PrefixCache):
         self._scattered |= len({*self._in_pool(), *(run.slot for run in runs)}) > 1
         for run in runs:
             if run.rivals:
-                self._shadow(run.slot)
-                self._fork(run)
-        if llama.llama_decode(self.handle, self._batch.fill(runs, self._shadowed)):
+                self._branch_from(run.slot)
+                self._branched_at = run.start + len(run.tokens) - run.rows + 1
+        if llama.llama_decode(self.handle, self._batch.fill(runs, self._branching_slot)):
             raise UserError(
                 f"llama.cpp could not run the model: {failure_reason()}. Try a smaller --ctx-size."
             )
@@ -188,34 +192,26 @@ class LlamaContext(PrefixCache):
             return False
         if not self._remove(slot, length) or self._has_lost_window(slot, length):
             return False
-        if slot == self._shadowed:
+        if slot == self._branching_slot:
             branched_at, self._branched_at = self._branched_at, None
             start = length if branched_at is None else min(length, branched_at)
-            for shadow in self.shadows:
-                self._remove(shadow, start)
+            for branch in self._branch_sequences:
+                self._remove(branch, start)
                 if start < length:
-                    llama.llama_memory_seq_cp(self._memory, slot, shadow, start, -1)
+                    llama.llama_memory_seq_cp(self._memory, slot, branch, start, -1)
         return True
 
-    def _fork(self, run: Run) -> None:
-        """A shadow must not hold the trunk's cells beyond the place where its branch leaves."""
-        forks = run.forks()
-        self._branched_at = min(forks)
-        for shadow, fork in zip(self.shadows, forks, strict=False):
-            if fork < run.start:
-                self._remove(shadow, fork)
-
-    def _promote(self, slot: int, rivals: Sequence[int], position: int) -> None:
-        end = position + len(rivals)
+    def _promote(self, slot: int, rival: int, position: int) -> None:
         self._remove(slot, position)
-        llama.llama_memory_seq_cp(self._memory, self.shadows[rivals[-1]], slot, position, end)
-        self._truncate(slot, end)
+        branch = self._branch_sequences[rival]
+        llama.llama_memory_seq_cp(self._memory, branch, slot, position, position + 1)
+        self._truncate(slot, position + 1)
         for listener in self.listeners:
-            listener.promoted(slot, rivals, position)
+            listener.promoted(slot, rival, position)
 
     def _load(self, slot: int, length: int, state: State) -> bool:
-        if slot == self._shadowed:
-            self._shadow(None)
+        if slot == self._branching_slot:
+            self._branch_from(None)
         self._scattered |= bool(self._in_pool())
         for listener in self.listeners:
             listener.replaced(slot)
@@ -237,13 +233,13 @@ class LlamaContext(PrefixCache):
         oldest: int = llama.llama_memory_seq_pos_min(self._memory, slot)
         return not 0 <= oldest <= max(length + 1 - self._window, 0)
 
-    def _shadow(self, slot: int | None) -> None:
-        if slot != self._shadowed:
-            self._shadowed, self._branched_at = slot, None
-            for shadow in self.shadows:
-                self._remove(shadow, 0)
+    def _branch_from(self, slot: int | None) -> None:
+        if slot != self._branching_slot:
+            self._branching_slot, self._branched_at = slot, None
+            for branch in self._branch_sequences:
+                self._remove(branch, 0)
                 if slot is not None:
-                    llama.llama_memory_seq_cp(self._memory, slot, shadow, -1, -1)
+                    llama.llama_memory_seq_cp(self._memory, slot, branch, -1, -1)
 
     def _in_pool(self) -> list[int]:
         return [n for n in range(len(self._slots)) if self._length(n) and n not in self._parked]

@@ -58,7 +58,7 @@ class LlamaModel:
             params.load_mode = llama.LLAMA_LOAD_MODE_NONE
         if self._on_gpu and (index := placement.device.partition(":")[2]):
             params.split_mode, params.main_gpu = llama.LLAMA_SPLIT_MODE_NONE, int(index)
-        with self._claim() as coverage:
+        with self._use_kernels() as coverage:
             handle = llama.llama_model_load_from_file(bytes(path), params)
         if not handle:
             reason = library.failure_reason()
@@ -82,10 +82,12 @@ class LlamaModel:
         if self._workers:
             self._workers.watch()
 
-    def open(self, capacity: int, slots: int = 1) -> LlamaContext:
+    def open(
+        self, capacity: int, slots: int = 1, total_capacity: int | None = None
+    ) -> LlamaContext:
         def opened() -> LlamaContext:
             sizes = len(self.tokenizer.pieces), capacity, slots, self._placement.threads
-            with self._claim():
+            with self._use_kernels():
                 return LlamaContext(
                     self._handle,
                     *sizes,
@@ -96,6 +98,7 @@ class LlamaModel:
                     workers=self._workers,
                     pool=self._pool,
                     call=self._call,
+                    total_capacity=total_capacity,
                 )
 
         context = self._call(opened)
@@ -128,7 +131,7 @@ class LlamaModel:
         }
 
         def opened() -> Head:
-            with self._claim():
+            with self._use_kernels():
                 return kinds[kind](self._handle, target, taps)
 
         return self._call(opened)
@@ -147,7 +150,7 @@ class LlamaModel:
             path, replace(self._placement, draft=True, mtp=False, gpu_layers=None, workers=())
         )
 
-    def retire(self) -> None:
+    def release_weights(self) -> None:
         if self.kernels and self._handle and self._packed:
             self.kernels.release(self._packed)
 
@@ -168,9 +171,9 @@ class LlamaModel:
             f"{placement.gpu_layers} of {total} layers {place if self._workers else 'on the GPU'}"
         )
 
-    def _claim(self) -> AbstractContextManager[Coverage]:
+    def _use_kernels(self) -> AbstractContextManager[Coverage]:
         threads = self._placement.threads
-        return self.kernels.claim(threads) if self.kernels else nullcontext(Coverage())
+        return self.kernels.use_kernels(threads) if self.kernels else nullcontext(Coverage())
 
     def _suits_own_attention(self) -> bool:
         """It needs a cache in half precision, which a float32 model does not get."""

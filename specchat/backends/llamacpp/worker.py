@@ -31,7 +31,11 @@ class Worker:
     def serve(self, host: str, port: int) -> None:
         """Serve one client after another. It returns only by raising."""
         devices = ggml.device_list(self._devices)
-        with self._kernels.claim(self._threads, serving=True) if self._kernels else nullcontext():
+        with (
+            self._kernels.use_kernels(self._threads, serving=True)
+            if self._kernels
+            else nullcontext()
+        ):
             self._start(f"{host}:{port}".encode(), None, self._threads, len(self._devices), devices)
         raise UserError(
             f"The worker cannot listen on {host}:{port}: {failure_reason()}. Try again."

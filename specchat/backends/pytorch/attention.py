@@ -1,9 +1,8 @@
-"""Attention over a cache that is allocated once, with a mask that allows trees.
+"""Attention over a cache that is allocated once, with a mask that allows rivals.
 
 transformers calls this in place of its own attention. A pass packs the tokens of all its
-sequences into one row. Each token has a position and a cache cell. The trunk's cells are its
-positions, and a rival's cell lies past the trunk. A token sees the trunk up to where its branch
-forks, the rivals on the way from there, and itself.
+sequences into one row. Each token has a position and a cache cell. It sees the cells before its
+position, and its own. A chain's cells are its positions, and a rival's cell lies past the chain.
 """
 
 from collections.abc import Sequence
@@ -56,24 +55,16 @@ class Segment:
     span: int
     """How many cells are attended over."""
     _masks: dict[object, Tensor] = field(default_factory=dict)
-    tree: Tensor | None = None
-    """[2, tokens]: where a token's branch forks, and a bit for each earlier rival it sees."""
 
     def mask(self, query: Tensor, groups: int, window: int | None) -> Tensor:
         """[groups * tokens, span], to be added to the scores."""
         key = (query.device, groups, window)
         if key not in self._masks:
             every = torch.arange(self.span, device=self.cells.device)
-            back = self.cells[:, None] - every
-            if self.tree is None:
-                seen = every < self.positions[:, None]
-            else:
-                on_branch = (self.tree[1, :, None] >> back.clamp(0, 62)) & 1 == 1
-                seen = (every < self.tree[0, :, None]) | on_branch
+            seen = every < self.positions[:, None]
             if window:
-                positions = every.index_copy(0, self.cells, self.positions)
-                seen &= positions > self.positions[:, None] - window
-            seen |= back == 0
+                seen &= every > self.positions[:, None] - window
+            seen |= every == self.cells[:, None]
             mask = torch.where(seen, 0, -torch.inf).repeat(groups, 1)
             self._masks[key] = mask.to(query.device, query.dtype)
         return self._masks[key]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from specchat import compat
 from specchat.backends.placement import Placement
 from specchat.errors import UserError
 
@@ -86,3 +87,6 @@ def out_of_memory_as_error() -> Iterator[None]:
         raise UserError(
             "The GPU ran out of memory. Try --draft lookup, a smaller --ctx-size or another model."
         ) from None
+
+
+compat.keep_old_names(__name__)

@@ -16,7 +16,7 @@ _CHECKED = 2  # Replays of each graph that are compared with an eager pass.
 _TOLERANCE = 0.02  # Of the largest logit.
 
 Forward: TypeAlias = Callable[[Tensor, int, int], Tensor]
-"""From tokens, positions, cells and tree as [5, width], a slot and a span, to their logits."""
+"""From tokens, positions and cells as [3, width], a slot and a span, to their logits."""
 Capture: TypeAlias = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
 
 

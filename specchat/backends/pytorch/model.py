@@ -19,7 +19,7 @@ from specchat.backends.pytorch.devices import (
 )
 from specchat.backends.pytorch.general import GeneralContext
 from specchat.backends.pytorch.graphs import cuda_capture
-from specchat.backends.pytorch.static import StaticContext, adopt
+from specchat.backends.pytorch.static import StaticContext, use_static_cache
 from specchat.backends.pytorch.tokenizer import wrap_tokenizer
 from specchat.backends.thread_budget import ThreadBudget, thread_budget
 from specchat.decoding.contracts import Context
@@ -48,8 +48,9 @@ class TorchModel:
         self.layers: int = config.num_hidden_layers
         self.weight_bytes = sum(p.numel() * p.element_size() for p in module.parameters())
 
-    def open(self, capacity: int, slots: int = 1) -> Context:
+    def open(self, capacity: int, slots: int = 1, total_capacity: int | None = None) -> Context:
         context = self._new_context(capacity, slots)
+        context.total_capacity = total_capacity or context.total_capacity
         context.budget = self._budget
         return context
 
@@ -75,7 +76,7 @@ class TorchModel:
             module, self.tokenizer, self.setup, self._notice, self._static, self._budget
         )
 
-    def retire(self) -> None:
+    def release_weights(self) -> None:
         """Its contexts hold the weights too, so they go only when those close."""
 
     def close(self) -> None:
@@ -144,7 +145,7 @@ def prepare(module: Any, tokenizer: Tokenizer, placement: Placement, notice: Not
     with out_of_memory_as_error():
         if len(devices) == 1:  # A model that is spread out has hooks that move its tensors.
             faster.fuse_norms(module)
-        static = adopt(module)
+        static = use_static_cache(module)
     if static and devices == ["cpu"] and placement.dtype != "int8":
         faster.pick_kernels(module)
     kind = "int8" if placement.dtype == "int8" else str(module.dtype).removeprefix("torch.")

@@ -35,9 +35,9 @@ def _rank(feed: Feed, logits: Tensor) -> Tensor:
     sampling, scores = feed.sampler.sampling, logits.float()
     whole = joined(feed.tokens, feed.draft)
     chain = range(len(whole) + 1 + len(feed.rivals) - len(logits), len(whole) + 1)
-    # What each row follows: the start of the sequence, and perhaps a rival's path.
+    # What each row follows: the start of the sequence, and perhaps a rival.
     pasts: list[tuple[int, list[int]]] = [(length, []) for length in chain]
-    pasts += [(len(feed.tokens), feed.path_to(rival)) for rival in feed.rivals]
+    pasts += [(len(feed.tokens) + rival.depth, [rival.token]) for rival in feed.rivals]
 
     if sampling.repeat_penalty != 1:
         seen = _upload([_window(whole, *past) for past in pasts], scores)

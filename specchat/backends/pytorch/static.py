@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from specchat import compat
 from specchat.backends.cache import NO_LOGITS, PrefixCache, Run, State
 from specchat.backends.pytorch import attention, sampling, states
 from specchat.backends.pytorch.attention import Cells, Segment
@@ -104,9 +105,7 @@ class StaticContext(PrefixCache):
         return self._forward(packed, [self._segment(packed, slice(None), slot, span)], 0)
 
     def _segment(self, packed: Tensor, rows: slice, slot: int, span: int) -> Segment:
-        return Segment(
-            self._caches[slot], rows, packed[1, rows], packed[2, rows], span, tree=packed[3:, rows]
-        )
+        return Segment(self._caches[slot], rows, packed[1, rows], packed[2, rows], span)
 
     def _forward(self, packed: Tensor, segments: Sequence[Segment], rows: Tensor | int) -> Tensor:
         logits: Tensor = self._module(
@@ -134,26 +133,24 @@ class StaticContext(PrefixCache):
         ]
 
     def _truncate(self, slot: int, length: int) -> bool:
+        if not (length or self._graphs):  # An empty slot gives its memory back.
+            self._caches[slot].layers.clear()
         return True
 
-    def _promote(self, slot: int, rivals: Sequence[int], position: int) -> None:
+    def _promote(self, slot: int, rival: int, position: int) -> None:
         with torch.inference_mode():
-            for at, rival in enumerate(rivals, position):
-                self._caches[slot].move(self._rivals_at + rival, at)
+            self._caches[slot].move(self._rivals_at + rival, position)
 
 
 def _layout(run: Run) -> np.ndarray[Any, np.dtype[np.int64]]:
-    """[5, width]: tokens, positions, cells, and a segment's `tree`."""
-    trunk, lineages = range(run.start, run.start + len(run.tokens)), run.lineages()
+    """[3, width]: tokens, positions and cells."""
+    end = run.start + len(run.tokens)
     tokens = [*run.tokens.tolist(), *(rival.token for rival in run.rivals)]
-    positions = [*trunk, *(rival.position for rival in run.rivals)]
-    cells = range(trunk.start, trunk.stop + len(run.rivals))
-    forks = [*trunk, *run.forks()]
-    bits = [0] * len(trunk) + [sum(1 << own - n for n in earlier) for *earlier, own in lineages]
-    return np.array([tokens, positions, cells, forks, bits], np.int64)
+    positions = [*range(run.start, end), *(rival.depth for rival in run.rivals)]
+    return np.array([tokens, positions, range(run.start, end + len(run.rivals))], np.int64)
 
 
-def adopt(module: Any) -> bool:
+def use_static_cache(module: Any) -> bool:
     """Switch a model to the static cache's attention, if it then computes what it did before."""
     config = module.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or ())
@@ -175,3 +172,6 @@ def adopt(module: Any) -> bool:
         pass
     module.set_attn_implementation("sdpa")
     return False
+
+
+compat.keep_old_names(__name__)

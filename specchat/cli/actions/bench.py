@@ -37,7 +37,7 @@ def bench(
     drafts = [name for given in drafts for name in given.split(",")] or [settings.draft]
     with load(replace(settings, draft="none")) as llm:
         result = run_benchmark(
-            llm.pair, settings, cases, drafts, repeats, plot is not None, reuse_prompt
+            llm, settings, cases, drafts, repeats, plot is not None, reuse_prompt
         )
     if as_json:
         print_json(asdict(result))

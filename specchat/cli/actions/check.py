@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
+from specchat.api.instruments import Instruments
 from specchat.bench.check import Finding, check_drafts
 from specchat.cli.actions.steps import load
 from specchat.settings.options import Settings
@@ -12,15 +13,14 @@ from specchat.terminal.tables import print_lines, print_table
 
 def check(settings: Settings, drafts: Sequence[str], as_json: bool) -> None:
     with load(replace(settings, draft="none")) as llm:
-        pair = llm.pair
         if as_json:
-            findings = check_drafts(pair, settings, drafts)
-            print_json({"target": pair.name, "drafts": [asdict(finding) for finding in findings]})
+            findings = check_drafts(llm, settings, drafts)
+            print_json({"target": llm.name, "drafts": [asdict(finding) for finding in findings]})
             return
-        findings = check_drafts(pair, settings, drafts, _print_verdict)
+        findings = check_drafts(llm, settings, drafts, _print_verdict)
     print_lines(
         "",
-        f"{pair.weights.name} ({pair.target.setup}). "
+        f"{llm.weights_name} ({Instruments(llm).setup}). "
         "Each draft alone, on one short greedy reply for each kind, timed three times.",
         "",
     )

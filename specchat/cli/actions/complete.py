@@ -2,16 +2,14 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
+from specchat.api.files import cursor_offset, syntax_broken
 from specchat.cli.actions.steps import load, read, recall, reply, report_written
 from specchat.errors import UsageError
 from specchat.settings.options import Settings
 from specchat.storage.files import new_file
-from specchat.tasks.completion import cursor_offset
-from specchat.tasks.recall import remember_completion
-from specchat.tasks.syntax.parsing import syntax_broken
+from specchat.storage.recall import remember_completion
 from specchat.terminal.output import can_redraw, say
 from specchat.terminal.stdin import piped_text
 
@@ -54,9 +52,7 @@ def complete(
         if interactive:
             from specchat.terminal.editor.editor import Editor
 
-            Editor(
-                llm.pair, replace(settings, recall=settings.recall and save), file, cursor, context
-            ).run()
+            Editor(llm, file, cursor, context, remembers=save).run()
             return
         stream = llm.complete(file or text, line=line, column=column, context=context)
         for notice in stream.notices:

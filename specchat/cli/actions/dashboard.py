@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from specchat.api.machine import used_memory
+from specchat.api.serving import Job, Scheduler
 from specchat.reporting import size_text
-from specchat.runtime.machine import used_memory
-from specchat.runtime.scheduler import Job, Scheduler
 from specchat.server.access import LOG
 from specchat.terminal.live import Live
 from specchat.terminal.output import can_redraw
@@ -87,8 +87,8 @@ def _rows(scheduler: Scheduler, rate: float, width: int) -> list[Text]:
         Text.assemble((f"{rate:.1f} tok/s", "bold"), f" · {totals.tokens} tokens · {accepted}"),
         Text(" · ".join([*ended, f"memory {size_text(used_memory())}"]), "dim"),
     ]
-    status = f"{len(jobs)} of {scheduler.pair.choice.slots} slots in use, {waiting} in the queue"
-    return framed(one_line(scheduler.pair.weights.name), body, status, inner)
+    status = f"{len(jobs)} of {scheduler.slots} slots in use, {waiting} in the queue"
+    return framed(one_line(scheduler.name), body, status, inner)
 
 
 def _row(job: Job, width: int) -> Text:

@@ -4,15 +4,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from specchat.api.files import refuse_harm, renaming_round
+from specchat.api.events import Request, Tally
+from specchat.api.files import Edit, Rewrite, patch, refuse_harm, renaming_round, select
 from specchat.cli.actions.steps import load, read, reply, report_written
-from specchat.decoding.events import Request
-from specchat.decoding.tally import Tally
 from specchat.errors import UserError
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
-from specchat.tasks.edit import Edit, patch, select
-from specchat.tasks.editing.rewrite import Rewrite
 from specchat.terminal.hunks import chosen_text, print_diff
 from specchat.terminal.output import print_json, say
 from specchat.terminal.stdin import can_ask
@@ -43,7 +40,7 @@ def edit(
     else:
         with load(settings, one_reply=True) as llm:
             llm.keep_prompts(save)
-            stream = llm.edit(file, instruction, lines=lines, context=context)
+            stream = llm.rewrite(plan, file, context, llm.settings)
             reply(stream, "hidden", as_json=False)
             if as_json:
                 _print_json(plan, stream.tally)

@@ -2,22 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from specchat.api.llm import LLM
-from specchat.api.stream import Stream
+from specchat.api.chat import Chat, next_turn
+from specchat.api.llm import LLM, ChatRequest
 from specchat.cli.actions.steps import load, read, recall, reply
 from specchat.errors import UsageError
-from specchat.models.names import lasting
 from specchat.settings.options import Settings
-from specchat.tasks.chat import Chat, attachment, next_turn
-from specchat.tasks.code_block import FirstBlock
-from specchat.tasks.conversation import Conversation, latest_conversation
-from specchat.tasks.edit_prompt import fence_for
-from specchat.terminal.output import say
+from specchat.storage.conversation import Conversation, latest_conversation
+from specchat.terminal.output import print_text, say
 from specchat.terminal.stdin import input_was_meant, piped_text
-from specchat.text.template import Message
+from specchat.text.code_block import fenced
+from specchat.text.messages import Message
 
 
 def generate(
@@ -30,6 +26,7 @@ def generate(
     files: Sequence[Path] = (),
     extract: bool = False,
     latest: bool = False,
+    show_prompt: bool = False,
 ) -> None:
     """By default, a conversation that is continued is saved, and a new one is not."""
     if raw and (save or latest):
@@ -39,7 +36,7 @@ def generate(
     if raw:
         prompt = "".join(file.text for file in attached) + piped + argument
     else:
-        parts = (*map(attachment, attached), piped.rstrip("\n"), argument)
+        parts = (*(file.attachment for file in attached), piped.rstrip("\n"), argument)
         prompt = "\n\n".join(part for part in parts if part.strip())
     if not prompt.strip():
         raise UsageError(
@@ -50,17 +47,22 @@ def generate(
     if conversation and latest and settings.model is None:
         settings = replace(settings, model=conversation.model)
 
-    with load(settings, one_reply=True) as llm:
+    with load(replace(settings, draft="none") if show_prompt else settings, one_reply=True) as llm:
+        chat = conversation and _with_turn(llm, conversation, prompt)
+        asked = ChatRequest([Message("user", prompt)], llm.settings)
+        if show_prompt:
+            asked = chat.asked(chat.conversation.messages) if chat else asked
+            print_text(prompt if raw else llm.prompt(asked))
+            return
         recall(llm)
         llm.keep_prompts(saving=save is not False and not conversation)
-        chat = conversation and Chat(llm.pair, settings, conversation)
         if chat:
-            stream = _next_reply(llm, chat, prompt, predicted)
+            stream = chat.reply(
+                chat.conversation.messages, predicted=predicted, first_block=extract
+            )
         else:
-            stream = llm.generate(prompt, raw=raw, predict=predicted)
-        if extract:
-            block = partial(FirstBlock, stream.request.resumes_thinking)
-            stream = llm.stream(replace(stream.request, rules=[*stream.request.rules, block]))
+            asked = replace(asked, predicted=predicted, first_block=extract)
+            stream = llm.continuation(prompt, asked) if raw else llm.reply(asked)
         if not (piped.strip() or attached) and input_was_meant():
             say("The piped input is empty, so the model sees only the prompt.", "")
         try:
@@ -70,23 +72,18 @@ def generate(
                 _save(chat, stream.tally.text, extract)
 
 
-def _next_reply(llm: LLM, chat: Chat, prompt: str, predicted: str) -> Stream:
-    conversation = chat.conversation
-    conversation.model = lasting(llm.pair.name)
-    if chat.settings.system_prompt is not None:
-        conversation.system = chat.settings.system_prompt
+def _with_turn(llm: LLM, conversation: Conversation, prompt: str) -> Chat:
+    conversation.model = llm.saved_name
+    if llm.settings.system_prompt is not None:
+        conversation.system = llm.settings.system_prompt
     earlier, text = next_turn(conversation.messages, prompt)
     conversation.messages = [*earlier, Message("user", text)]
-    reference = llm.pair.tokenizer.encode_inner(predicted)
-    return llm.stream(replace(chat.request(conversation.messages), reference=reference))
+    return Chat(llm, llm.settings, conversation)
 
 
 def _save(chat: Chat, text: str, is_code: bool) -> None:
-    if is_code and text:
-        fence = fence_for(text)
-        text = f"{fence}\n{text.rstrip()}\n{fence}"
+    text = fenced(text.rstrip()) if is_code and text else text
     chat.conversation.messages += [Message("assistant", text)] if text else []
     if chat.conversation.save():
         say("Another chat has added to this conversation, so this reply is in a copy.", "")
-    chat.pair.retire()
-    chat.store_prompt()
+    chat.store_prompt(last=True)

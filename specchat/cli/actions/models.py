@@ -3,15 +3,10 @@
 import re
 from dataclasses import asdict
 
+from specchat.api import models
+from specchat.api.models import Listing, load_registry, names_weights, stronger_pair, user_file
 from specchat.errors import UsageError, UserError
-from specchat.models.names import lasting, names_weights, resolve, resolve_pair
-from specchat.models.registry import PairEntry, add_pair, load_registry, user_file
 from specchat.reporting import size_text
-from specchat.runtime import catalogue
-from specchat.runtime.advice import stronger_pair
-from specchat.runtime.catalogue import Listing
-from specchat.runtime.loading import Loader
-from specchat.runtime.plan import obtain_pair
 from specchat.settings.options import Settings
 from specchat.terminal.output import TerminalReporter, print_json, say
 from specchat.terminal.tables import print_lines, print_table
@@ -23,7 +18,7 @@ def list_pairs(settings: Settings, as_json: bool) -> None:
     registry, listings = load_registry(), []
     for name in registry.pairs:
         try:
-            listings.append(catalogue.describe(name, registry, settings.choice().backend))
+            listings.append(models.describe(name, registry, settings.backend))
         except UserError as error:
             say(str(error), "")
     if as_json:
@@ -49,7 +44,7 @@ def list_pairs(settings: Settings, as_json: bool) -> None:
 
 
 def show(settings: Settings, name: str, as_json: bool) -> None:
-    pair = catalogue.describe(name, load_registry(), settings.choice().backend)
+    pair = models.describe(name, load_registry(), settings.backend)
     if as_json:
         print_json(asdict(pair))
         return
@@ -70,12 +65,7 @@ def show(settings: Settings, name: str, as_json: bool) -> None:
 
 
 def pull(settings: Settings, name: str) -> None:
-    registry, reporter = load_registry(), TerminalReporter()
-    loader, own = Loader(settings.choice(), registry, reporter), resolve_pair(name, registry)[1]
-    # A pair's own draft is named, so that a failure to fetch it is an error.
-    chosen = own or ("auto" if settings.draft == "auto" else "none")
-    for weights in filter(None, obtain_pair(name, chosen, registry, loader, reporter)[:2]):
-        weights.footprint()
+    for weights in models.pull(settings, name, TerminalReporter()):
         say(f"{weights.name} is ready: {weights.path}", "")
 
 
@@ -87,16 +77,13 @@ def add(name: str, target: str, draft: str | None, about: str, replace: bool) ->
         raise UsageError(
             f"There is a pair named {name} already. Add --replace, or choose another name."
         )
-    resolve(target, registry)
-    if draft and names_weights(draft):
-        resolve(draft, registry)
-    add_pair(name, PairEntry(lasting(target), draft and lasting(draft), about))
+    models.add(name, target, draft, about)
     say(f"Added {name} to {user_file()}. Try it with: specchat chat -m {name}", "")
 
 
 def remove(name: str) -> None:
     listed = name in load_registry().pairs
-    freed, kept = catalogue.remove(name)
+    freed, kept = models.remove(name)
     if listed and name not in load_registry().pairs:
         say(f"Removed {name} from {user_file()}.", "")
     say(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from specchat.cli.actions.dashboard import dashboard
 from specchat.cli.actions.steps import load
-from specchat.runtime.scheduler import Scheduler
 from specchat.server import listening
 from specchat.settings.options import Settings
 from specchat.terminal.output import log_to_stderr, say
@@ -22,10 +21,11 @@ def serve(
 ) -> None:
     log_to_stderr()
     with listening.open_port(host, port, api_key) as listener, load(settings, slots) as llm:
-        say(f"{llm.description}, {slots} slots of {llm.pair.context.capacity} tokens")
+        say(f"{llm.description}, {slots} slots of {llm.capacity} tokens")
         say(f"Listening on {listening.address(listener)}", "")
         llm.keep_prompts(save)
-        scheduler = Scheduler(llm.pair, queue)
+        scheduler = llm.scheduler
+        scheduler.queue_limit = queue
         with dashboard(scheduler, settings.panel):
             allowed = [origin.rstrip("/") for origin in origins]
             listening.serve(listener, scheduler, settings, api_key, allowed)

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from specchat.api.llm import LLM
+from specchat.api.machine import use_small_pages
 from specchat.api.stream import Stream
 from specchat.errors import UserError
-from specchat.runtime.pages import prefer_quick_start
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile, read_file
-from specchat.tasks.recall import remembered_texts
+from specchat.storage.recall import remembered_texts
 from specchat.terminal.display import Kind, cut_short, show
 from specchat.terminal.output import TerminalReporter, print_json, say
 
@@ -19,13 +19,13 @@ def read(path: Path, settings: Settings) -> TextFile:
 
 def load(settings: Settings, slots: int = 1, one_reply: bool = False) -> LLM:
     if one_reply:
-        prefer_quick_start()
-    return LLM.open(settings, TerminalReporter(), slots)
+        use_small_pages()
+    return LLM.open(settings, TerminalReporter(), settings.for_loading(slots))
 
 
 def recall(llm: LLM) -> None:
     if llm.settings.recall:
-        llm.pair.remember(remembered_texts())
+        llm.remember(remembered_texts())
 
 
 def reply(stream: Stream, kind: Kind, as_json: bool) -> None:

@@ -3,9 +3,8 @@
 import contextlib
 import ipaddress
 
+from specchat.api.machine import free_memory, start_worker
 from specchat.reporting import size_text
-from specchat.runtime import machine
-from specchat.runtime.worker import start_worker
 from specchat.settings.options import Settings
 from specchat.terminal.output import say
 
@@ -18,7 +17,7 @@ def worker(settings: Settings, host: str, port: int) -> None:
             "the prompts and run code as you. Prefer the default --host, and an SSH tunnel.",
             "yellow",
         )
-    say(f"Offering {running.setup}, and {size_text(machine.free_memory())} of memory")
+    say(f"Offering {running.setup}, and {size_text(free_memory())} of memory")
     say(f"Listening on {running.host}:{running.port}", "")
     with contextlib.suppress(KeyboardInterrupt):
         running.ended.result()

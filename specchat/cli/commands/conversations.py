@@ -22,7 +22,7 @@ def list_() -> None:
 @app.command()
 def export(key: Key = "") -> None:
     """Print one as Markdown; by default, the latest."""
-    from specchat.tasks.conversation import find_conversation, latest_conversation
+    from specchat.storage.conversation import find_conversation, latest_conversation
     from specchat.text.visible import visible
 
     markdown = (find_conversation(key) if key else latest_conversation()).as_markdown()
@@ -32,7 +32,7 @@ def export(key: Key = "") -> None:
 @app.command()
 def rm(key: Key) -> None:
     """Delete one."""
-    from specchat.tasks.conversation import delete_conversation
+    from specchat.storage.conversation import delete_conversation
     from specchat.terminal.output import say
 
     say(f"Deleted “{delete_conversation(key).title}”.", "")

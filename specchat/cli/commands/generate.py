@@ -37,10 +37,12 @@ def generate(
     latest: Annotated[
         bool, typer.Option("--continue", "-c", help="Go on with the last conversation, and save.")
     ] = False,
+    show_prompt: Annotated[
+        bool, typer.Option("--show-prompt", help="Print what the model would get, and stop.")
+    ] = False,
 ) -> None:
     """Write one reply to stdout."""
     from specchat.cli.actions.generate import generate
 
-    generate(
-        settings, " ".join(prompt or ()), raw, predict, as_json, save, files or (), extract, latest
-    )
+    text, attached = " ".join(prompt or ()), files or ()
+    generate(settings, text, raw, predict, as_json, save, attached, extract, latest, show_prompt)

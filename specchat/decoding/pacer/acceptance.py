@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from specchat import compat
 from specchat.decoding.contracts import Guess
 from specchat.decoding.pacer.constants import PACER
 
@@ -89,6 +90,8 @@ class DraftModelHealth:
     misses: int = 0
     pause_left: int = 0
     next_pause: int = PACER.first_pause
+
+    rest, rest_left, next_rest = map(compat.renamed, ("pause", "pause_left", "next_pause"))
 
     def observe(self, chance: float, right: bool) -> None:
         self.guesses += 1

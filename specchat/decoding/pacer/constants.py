@@ -93,10 +93,6 @@ class PacerConstants:
     """Where lookup and the model disagree, lookup keeps this share of its chance."""
     least_reach: float = 0.01
     """Lookup's guesses beyond this are not priced, since no pass is cheap enough for them."""
-    least_branch_reach: float = 0.05
-    """A branch stops here, since a pass has room for few of its nodes."""
-    branches_in_a_step: int = 3
-    """How many branches a draft model may extend along with the trunk."""
 
     # Whether a draft model is worth running.
 

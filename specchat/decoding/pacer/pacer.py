@@ -5,6 +5,7 @@ Time is counted in plain passes of the target, so plain decoding makes one token
 
 from dataclasses import dataclass, field
 
+from specchat import compat
 from specchat.decoding.pacer.acceptance import Chances, DraftModelHealth, ReplyCalibration
 from specchat.decoding.pacer.constants import PACER
 from specchat.decoding.pacer.costs import Costs, DraftCosts
@@ -31,20 +32,19 @@ class PacerProfile:
 class ReplyPacing:
     """The pacer's view of one reply."""
 
+    asleep, form, mood = map(compat.renamed, ("paused", "health", "calibration"))
+
     def __init__(self, profile: PacerProfile, max_tokens: int) -> None:
         self.calibration = ReplyCalibration(profile.chances)
         self.health = DraftModelHealth()
-        """Of the draft model that is in use."""
         self.past_first_sentence = False
         self._chances, self._model = profile.chances, ""
-        self._healths: dict[str, DraftModelHealth] = {}
         self.emitted, self._max_tokens = 0, max_tokens
         self._usual_length = profile.reply_tokens
 
     def advance(self, tokens: int) -> None:
         self.emitted += tokens
-        for health in self._healths.values() or [self.health]:
-            health.pause_left -= tokens
+        self.health.pause_left -= tokens
 
     def expect(self, tokens: int) -> None:
         """The reply's shape makes it about this long."""
@@ -52,12 +52,10 @@ class ReplyPacing:
             self.past_first_sentence, self._usual_length = True, tokens
 
     def use(self, model: str) -> None:
-        """Make `health` that of this draft model."""
-        if model not in self._healths:
-            health = self._healths[model] = DraftModelHealth()
-            if self._chances.was_useless(model):
-                health.pause_left = health.next_pause = PACER.longest_pause // 2
-        self.health, self._model = self._healths[model], model
+        """Name the draft model. One that was useless in recent replies starts paused."""
+        if model != self._model and self._chances.was_useless(model):
+            self.health.pause_left = self.health.next_pause = PACER.longest_pause // 2
+        self._model = model
 
     def observe(self, chance: float, right: bool) -> None:
         """The outcome of the draft model's first choice."""
@@ -84,6 +82,8 @@ class ReplyPacing:
 
 
 class Pacer:
+    experience = compat.renamed("profile")
+
     def __init__(self, profile: PacerProfile | None = None) -> None:
         self.profile = profile or PacerProfile()
         self._costs = Costs()

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from specchat.decoding.contracts import Context, Drafter
-from specchat.decoding.draft import FORCED, Draft
-from specchat.decoding.events import Status
+from specchat.decoding.contracts import Context, Drafter, StateDrafter
+from specchat.decoding.draft import Draft
+from specchat.decoding.events import FORCED, Status
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.pacer.constants import PACER
 from specchat.decoding.pacer.pacer import Pacer
@@ -13,7 +13,7 @@ from specchat.decoding.pacer.prices import Prices, Stepping
 
 
 class Planner:
-    """In each round it asks every free drafter, and the most promising of those that cost time."""
+    """In each round it asks every free drafter, and the first of those that cost time."""
 
     def __init__(
         self,
@@ -25,19 +25,21 @@ class Planner:
     ) -> None:
         self._context, self._pacer, self._length, self._clock = context, pacer, length, clock
         self._free = [drafter for drafter in drafters if not drafter.weight]
-        self._models = [drafter for drafter in drafters if drafter.weight]
-        self._model = self._models[0] if self._models else None
+        self._model = model = next((drafter for drafter in drafters if drafter.weight), None)
+        self._block, self._window = 1, PACER.shortest_window
+        if isinstance(model, StateDrafter):
+            self._block, self._window = model.block, model.window
 
     def plan(self, drafts: Sequence[Draft]) -> None:
         lengths = [len(draft.reply.tokens) for draft in drafts]
-        self._pacer.begin_round(len(drafts), sum(lengths), getattr(self._context, "crowded", False))
+        self._pacer.begin_round(len(drafts), sum(lengths), self._context.crowded)
         if not (self._free or self._model):
             return
         spare = [min(self._context.capacity - length, MAX_DRAFT) for length in lengths]
-        prices = self._pacer.prices(
-            len(drafts) + sum(spare), getattr(self._context, "free_rewind", 0)
-        )
-        self._choose_model(drafts, prices)
+        prices = self._pacer.prices(len(drafts) + sum(spare), self._context.free_rewind)
+        if self._model:
+            for draft in drafts:
+                draft.reply.pacing.use(self._model.name)
         if self._length:
             self._fill(drafts)
         elif prices is None:
@@ -47,30 +49,8 @@ class Planner:
             rate = self._grow(drafts, prices)
             self._trim(drafts, prices, rate, spare)
 
-    def _choose_model(self, drafts: Sequence[Draft], prices: Prices | None) -> None:
-        def use(model: Drafter) -> Drafter:
-            for draft in drafts:
-                draft.reply.pacing.use(model.name)
-            return model
-
-        def promise(model: Drafter) -> float:
-            assert prices is not None
-            use(model)
-            paused = all(draft.reply.pacing.paused for draft in drafts)
-            return 0 if paused else self._best_length(model, drafts, prices)[0]
-
-        if self._models:
-            several = prices and self._models[1:]
-            self._model = use(max(self._models, key=promise) if several else self._models[0])
-
     def _stepping(self, model: Drafter) -> Stepping:
-        return self._pacer.stepping(model.name, model.weight, getattr(model, "block", 1))
-
-    def _best_length(
-        self, model: Drafter, drafts: Sequence[Draft], prices: Prices
-    ) -> tuple[float, int]:
-        acceptance = sum(draft.reply.pacing.health.acceptance for draft in drafts) / len(drafts)
-        return prices.best_length(acceptance, self._stepping(model))
+        return self._pacer.stepping(model.name, model.weight, self._block)
 
     def _fill(self, drafts: Sequence[Draft]) -> None:
         """Draft as much as the user asked for, whatever it costs."""
@@ -109,29 +89,9 @@ class Planner:
                 break
             if not prices.worth_a_step(kept, instead, tips, costs.step, rate):
                 break
-            if len(drafts) == 1:
-                self._pick_branches(drafts[0], kept, prices, rate, costs)
             self._step(stepping)
             self._look_up(stepping)
         return rate
-
-    def _pick_branches(
-        self, draft: Draft, kept: Sequence[float], prices: Prices, rate: float, costs: Stepping
-    ) -> None:
-        """A branch joins the step if its next guess should earn its place in both passes."""
-        acceptance = draft.reply.pacing.health.acceptance
-        reaches = [*kept, draft.reach * acceptance]
-        for leaf in draft.leaves()[: min(PACER.branches_in_a_step, self._context.max_rivals // 2)]:
-            hoped = leaf.reach * acceptance
-            if hoped < rate * costs.token:  # The test below would fail too, and takes longer.
-                break
-            if (
-                prices.value([*reaches, hoped], rate) - prices.value(reaches, rate)
-                < rate * costs.token
-            ):
-                break
-            draft.growing.append(leaf)
-            reaches.append(hoped)
 
     def _set_allowances(self, drafts: Sequence[Draft], prices: Prices) -> tuple[float, int]:
         """Set the draft model's allowances. Returns the rate it keeps up, and at what length."""
@@ -140,16 +100,16 @@ class Planner:
         for draft in drafts:
             pacing = draft.reply.pacing
             if draft.open and not pacing.paused:
-                backlog, block = model.backlog(draft.ask()), getattr(model, "block", 1)
-                window = getattr(model, "window", PACER.shortest_window)
+                backlog = model.backlog(draft.ask())
                 draft.allowance = self._pacer.allowance(
-                    pacing, model.name, model.weight, backlog, prices, block, window
+                    pacing, model.name, model.weight, backlog, prices, self._block, self._window
                 )
             if draft.open and not draft.allowance:
                 draft.status = Status.RESTING if pacing.paused else Status.BEHIND
-        if any(draft.allowance for draft in drafts):
-            return self._best_length(model, drafts, prices)
-        return len(drafts), 1
+        if not any(draft.allowance for draft in drafts):
+            return len(drafts), 1
+        acceptance = sum(draft.reply.pacing.health.acceptance for draft in drafts) / len(drafts)
+        return prices.best_length(acceptance, self._stepping(model))
 
     def _ready(self, drafts: Sequence[Draft]) -> list[Draft]:
         """The drafts that the model could extend, once they have the free guesses that beat it."""
@@ -172,12 +132,12 @@ class Planner:
         assert model is not None
         asks = [draft.ask() for draft in drafts]
         asks = [replace(ask, limit=limit) if limit < ask.limit else ask for ask in asks]
-        read = sum(min(model.backlog(ask), ask.allowance) + len(ask.branches) for ask in asks)
+        read = sum(min(model.backlog(ask), ask.allowance) for ask in asks)
         started = self._clock()
         proposals = model.propose(asks)
         if guesses := sum(len(proposal.chain) for proposal in proposals):
             seconds = self._clock() - started
-            if getattr(model, "block", 1) > 1:
+            if self._block > 1:
                 read += guesses
             elif read <= PACER.step_tokens:  # A foreign model may take several steps in one.
                 seconds /= max(len(proposal.chain) for proposal in proposals)
@@ -197,7 +157,7 @@ class Planner:
             rivals = sorted(draft.rivals, key=lambda node: -node.reach)[:most_rivals]
             pool += [(node, draft, False) for node in draft.chain if node.reach]
             pool += [(node, draft, True) for node in rivals if node.reach]
-        pool.sort(key=lambda entry: -entry[0].reach)  # Stable, so a guess follows its parent.
+        pool.sort(key=lambda entry: -entry[0].reach)  # Stable, so the chain stays in order.
         places = prices.best([node.reach for node, _, _ in pool], rate)[0] - len(drafts)
         for node, draft, is_rival in pool[:places]:
             if is_rival:

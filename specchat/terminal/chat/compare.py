@@ -1,12 +1,11 @@
 """`/compare`: runs a reply again with no draft, and compares the times and the texts."""
 
 from dataclasses import replace
+from os.path import commonprefix
 
-from specchat.api.llm import LLM
-from specchat.decoding.tally import Tally
-from specchat.decoding.tokens import as_tokens, shared_prefix
+from specchat.api.chat import Chat
+from specchat.api.events import Tally
 from specchat.errors import UserError
-from specchat.tasks.chat import Chat
 from specchat.terminal.display import show
 from specchat.terminal.output import say
 
@@ -17,8 +16,9 @@ def compare(chat: Chat, drafted: Tally) -> None:
     request = drafted.request
     if drafted.finish_reason is None:
         request = replace(request, max_tokens=len(drafted.tokens))
-    llm = LLM(chat.pair, replace(chat.settings, stats=False))
-    plain = show(llm.stream(request, draft="none"), "hidden")
+    stream = chat.llm.stream(request, draft="none")
+    stream.settings = replace(chat.settings, stats=False, draft="none")
+    plain = show(stream, "hidden")
     if plain.finish_reason is None or not plain.tokens_per_s:
         return
     for label, tally in (("as it ran", drafted), ("with no draft", plain)):
@@ -27,7 +27,7 @@ def compare(chat: Chat, drafted: Tally) -> None:
     if plain.tokens == drafted.tokens:
         say("The texts are the same.", "")
     else:
-        at = shared_prefix(as_tokens(plain.tokens), as_tokens(drafted.tokens)) + 1
+        at = len(commonprefix([plain.tokens, drafted.tokens])) + 1  # noqa: RUF071
         say(
             f"The texts differ from token {at}: without specchat's own kernels, "
             "a wider pass can round a near-tie the other way.",

@@ -5,12 +5,11 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from specchat.api.machine import use_small_pages
 from specchat.errors import UsageError, WorkerLostError, explained
-from specchat.runtime.pages import prefer_quick_start
 from specchat.settings.options import Settings
+from specchat.storage.conversation import Conversation, find_conversation, latest_conversation
 from specchat.storage.files import read_file
-from specchat.tasks.chat import attachment
-from specchat.tasks.conversation import Conversation, find_conversation, latest_conversation
 from specchat.terminal.chat.ahead import reading_ahead
 from specchat.terminal.chat.prompt import Prompt
 from specchat.terminal.chat.session import Session
@@ -45,10 +44,10 @@ def chat(
     if settings.system_prompt is not None:
         conversation.system = settings.system_prompt
     if piped is not None:
-        prefer_quick_start()
+        use_small_pages()
     session = Session(settings, conversation, saving, as_json)
     try:
-        session.attachments += map(attachment, attached)
+        session.attachments += [file.attachment for file in attached]
         if piped is None:
             _converse(session, message)
         else:
@@ -60,7 +59,7 @@ def chat(
 
 
 def _converse(session: Session, first: str) -> None:
-    say(session.chat.pair.description)
+    say(session.llm.description)
     say("/help lists the commands. Ctrl-D leaves.")
     if session.conversation.messages:
         session.recap()

@@ -3,18 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from specchat.api.chat import Chat, next_turn
+from specchat.api.events import Tally
 from specchat.api.llm import LLM
-from specchat.decoding.tally import Tally
 from specchat.errors import UserError
-from specchat.models.names import lasting
-from specchat.runtime.pair import Pair
 from specchat.settings.options import Settings
-from specchat.tasks.chat import Chat, next_turn
-from specchat.tasks.conversation import Conversation
-from specchat.tasks.recall import remembered_texts
+from specchat.storage.conversation import Conversation
+from specchat.storage.recall import remembered_texts
 from specchat.terminal.display import cut_short, show
 from specchat.terminal.output import TerminalReporter, complain, print_json, say, screen
-from specchat.text.template import Message
+from specchat.text.messages import Message
 from specchat.text.visible import visible
 
 
@@ -28,18 +26,18 @@ class Session:
         self.last: Tally | None = None
         self.attachments: list[str] = []
         """Files that go in front of the next message."""
-        conversation.model = lasting(self.chat.pair.name)
+        conversation.model = self.llm.saved_name
 
     @property
     def chat(self) -> Chat:
         """A pair that made room for another, which then failed to load, comes back here."""
         if not self._loaded:
-            self._chat.pair, self._loaded = self._open(self._settings), True
+            self._chat.llm, self._loaded = self._open(self._settings), True
         return self._chat
 
     @property
     def llm(self) -> LLM:
-        return LLM(self.chat.pair, self.chat.settings)
+        return self.chat.llm
 
     @property
     def conversation(self) -> Conversation:
@@ -48,9 +46,8 @@ class Session:
     def close(self) -> None:
         if self._loaded:
             self._loaded = False
-            with self._chat.pair as pair:
-                pair.retire()
-                self._store_prompt()
+            with self._chat.llm:
+                self._store_prompt(last=True)
 
     def send(self, text: str) -> None:
         messages, text = self._next_turn(text)
@@ -60,23 +57,23 @@ class Session:
         """Read what the next prompt will begin with. It pauses after each pass."""
         if not self._loaded:
             return
-        pair = self._chat.pair
         # A recurrent model would have to read much again after each correction.
-        words = "" if pair.is_recurrent else typed.rpartition(" ")[0]
+        words = "" if self.llm.is_recurrent else typed.rpartition(" ")[0]
         for begun in dict.fromkeys(("", words)):
-            if tokens := self._chat.known_start(*self._next_turn(begun)):
-                yield from pair.read_ahead(tokens, restore=not begun)
+            yield from self._chat.read_ahead(*self._next_turn(begun), restore=not begun)
+
+    def prompt(self, text: str) -> str:
+        """What the model would get, were `text` sent."""
+        messages, text = self._next_turn(text)
+        return self.llm.prompt(self.chat.asked([*messages, Message("user", text)]))
 
     def reply_to(self, messages: Sequence[Message], opening: str = "") -> None:
         """The conversation becomes `messages` and their reply, as far as that gets."""
-        self.chat.pair.relieve_memory()
+        self.llm.relieve_memory()
         # Read afresh for each reply, since a conversation may have been deleted meanwhile.
         recalls = self.saving and self.chat.settings.recall
-        self.chat.pair.remember(remembered_texts() if recalls else ())
-        seen = self.chat.visible(messages, opening)
-        stream = self.llm.chat(
-            seen, opening=opening, seed=self.chat.next_seed(), system_prompt=None
-        )
+        self.llm.remember(remembered_texts() if recalls else ())
+        stream = self.chat.reply(messages, opening)
         if len(messages) >= len(self.conversation.messages):
             self.update(messages)
             self.attachments.clear()
@@ -123,7 +120,7 @@ class Session:
         settings = replace(self._settings, model=name)
         self._chat = Chat(self._open(settings, self.close), settings, self.conversation)
         self._loaded, self.last = True, None
-        self.conversation.model = lasting(name)
+        self.conversation.model = self.llm.saved_name
         self.save()
 
     def recap(self) -> None:
@@ -138,23 +135,22 @@ class Session:
         messages, text = next_turn(self.conversation.messages, text)
         return messages, "\n\n".join([*self.attachments, text])
 
-    def _store_prompt(self) -> None:
+    def _store_prompt(self, last: bool = False) -> None:
         if self.saving:
-            self._chat.store_prompt()
+            self._chat.store_prompt(last)
 
     @property
     def _settings(self) -> Settings:
         """As they stand, whether or not the pair is loaded."""
-        return self._chat.settings.with_choice(self._chat.pair.choice)
+        return self._chat.settings.with_loaded(self._chat.llm.settings)
 
     @staticmethod
-    def _open(settings: Settings, make_room: Callable[[], None] = lambda: None) -> Pair:
+    def _open(settings: Settings, make_room: Callable[[], None] = lambda: None) -> LLM:
         llm = LLM.open(settings, TerminalReporter(), make_room=make_room)
         llm.keep_prompts(saving=False)
-        pair = llm.pair
         try:
-            pair.template  # noqa: B018 - A base model is refused before the first message.
+            llm.thinks  # noqa: B018 - A base model is refused before the first message.
         except UserError:
-            pair.close()
+            llm.close()
             raise
-        return pair
+        return llm

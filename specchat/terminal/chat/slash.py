@@ -8,16 +8,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from specchat.decoding.tally import Tally
+from specchat.api.chat import split_thinking
+from specchat.api.events import Tally
+from specchat.api.models import load_registry
 from specchat.errors import UserError, near_names
-from specchat.models.registry import load_registry
 from specchat.settings.options import DISPLAY, INPUT, SAMPLING, SHAPE, names_in, spelled
 from specchat.storage.atomic import write_bytes
+from specchat.storage.conversation import Conversation, find_conversation, saved_conversations
 from specchat.storage.files import read_file
-from specchat.tasks.chat import attachment
-from specchat.tasks.code_block import first_block
-from specchat.tasks.conversation import Conversation, find_conversation, saved_conversations
-from specchat.tasks.thinking import answer_of
 from specchat.terminal.chat.compare import compare
 from specchat.terminal.chat.desktop import copy, written_in_editor
 from specchat.terminal.chat.explain import explain_panel
@@ -26,11 +24,15 @@ from specchat.terminal.chat.session import Session
 from specchat.terminal.output import say, say_labelled, screen
 from specchat.terminal.stats import say_stats
 from specchat.terminal.tables import print_conversations
+from specchat.text.code_block import first_block
 from specchat.text.visible import visible
+
+Run = Callable[[Session, str], None]
 
 _SETTABLE = [
     n for n in (*names_in(SAMPLING, SHAPE, DISPLAY, INPUT), "draft_length") if n != "system_prompt"
 ]
+_THINK_HINT = "To switch thinking, use /think off or /think on."
 _KEYS = (
     'Alt-Enter or """ for several lines · Tab completes · Up and Ctrl-R for history',
     "Ctrl-C stops a reply · Ctrl-D leaves",
@@ -43,7 +45,7 @@ class Leave(Exception):  # noqa: N818 - It is not an error.
 
 @dataclass(frozen=True)
 class Command:
-    run: Callable[[Session, str], None]
+    run: Run
     usage: str
     choices: Choices | None
 
@@ -58,6 +60,8 @@ def is_command(text: str) -> bool:
 
 def run_command(session: Session, line: str) -> None:
     name, *argument = line.split(maxsplit=1)
+    if name in ("/nothink", "/no_think", "/thinking"):
+        raise UserError(f"There is no command {name}. {_THINK_HINT}")
     if name not in COMMANDS:
         raise UserError(
             f"There is no command {name}.{near_names(name, COMMANDS)} /help lists them."
@@ -65,12 +69,11 @@ def run_command(session: Session, line: str) -> None:
     COMMANDS[name].run(session, "".join(argument).strip())
 
 
-def _command(
-    usage: str, choices: Choices | None = None
-) -> Callable[[Callable[[Session, str], None]], None]:
-    def register(run: Callable[[Session, str], None]) -> None:
+def _command(usage: str, choices: Choices | None = None) -> Callable[[Run], Run]:
+    def register(run: Run) -> Run:
         for name in re.findall(r"/\w+", usage):
             COMMANDS[name] = Command(run, usage, choices)
+        return run
 
     return register
 
@@ -136,6 +139,8 @@ def _set(session: Session, argument: str) -> None:
     """Change a setting; `default` resets it"""
     key, _, value = argument.partition(" ")
     name, chat = key.lstrip("-").replace("-", "_"), session.chat
+    if name in ("nothink", "no_think") or (name in ("think", "thinking") and not value):
+        raise UserError(_THINK_HINT)
     if name not in _SETTABLE or not value:
         raise UserError(f"Use /set NAME VALUE, with one of: {', '.join(map(spelled, _SETTABLE))}.")
     if value.strip() == "default":
@@ -143,27 +148,48 @@ def _set(session: Session, argument: str) -> None:
     else:
         changed = chat.settings.with_value(name, value.strip(), key)
     if name == "draft_length":
-        chat.pair.draft_length = changed.draft_length
+        chat.llm.use_draft_length(changed.draft_length)
     else:
         changed.check()
         chat.settings = changed
     say(f"{spelled(name)} is now {_shown(getattr(changed, name))}.")
-    if name == "think" and changed.think not in (None, "off") and not chat.pair.template.reasoning:
-        say(f"{chat.pair.name} is no reasoning model, so that changes nothing. /model switches.")
+    if name == "thinking":
+        say(f"That only shows or hides it. {_THINK_HINT}")
+    if name == "think" and changed.think not in (None, "off") and not chat.llm.thinks:
+        say(f"{chat.llm.name} is no reasoning model, so that changes nothing. /model switches.")
+
+
+@_command("/think [LEVEL]", lambda _: ["on", "off", "low", "medium", "high"])
+def _think(session: Session, level: str) -> None:
+    """Switch thinking: on, off, low, medium or high"""
+    if level:
+        _set(session, f"think {level}")
+    else:
+        say(f"think is {session.chat.settings.think or 'on'}. {_THINK_HINT}")
+
+
+@_command("/prompt [TEXT]")
+def _prompt(session: Session, text: str) -> None:
+    """Show what the model would get with this message"""
+    print(visible(session.prompt(text)), file=screen())
 
 
 @_command("/show")
 def _show(session: Session, _: str) -> None:
     """Show the pair and the settings"""
     chat, conversation = session.chat, session.conversation
+    settings, own = chat.llm.effective(chat.settings), chat.settings
     rows = {
-        "pair": chat.pair.description,
-        "context": f"{chat.pair.context.capacity} tokens",
+        "pair": chat.llm.description,
+        "context": f"{chat.llm.capacity} tokens",
         "system": conversation.system or "none",
         "conversation": f"{len(conversation.messages)} messages, "
         + (f"saved as {conversation.name or conversation.id}" if session.saving else "not saved"),
-        **{spelled(name): _shown(getattr(session.llm.settings, name)) for name in _SETTABLE},
     }
+    for name in _SETTABLE:
+        value = getattr(settings, name)
+        is_models = name in settings.given - own.given
+        rows[spelled(name)] = _shown(value) + ", as the model recommends" * is_models
     for label, value in rows.items():
         say_labelled(label, 18, value)
 
@@ -173,7 +199,7 @@ def _model(session: Session, name: str) -> None:
     """Go on with another pair"""
     if name:
         session.switch_model(name)
-    say(session.chat.pair.description)
+    say(session.llm.description)
 
 
 @_command("/draft [DRAFT]", _drafts)
@@ -181,8 +207,8 @@ def _draft(session: Session, draft: str) -> None:
     """Draft with auto, none, lookup or a model"""
     chat = session.chat
     if draft:
-        chat.pair.use_draft(draft)
-    say(chat.pair.description)
+        chat.llm.use_draft(draft)
+    say(chat.llm.description)
 
 
 @_command("/regen")
@@ -226,21 +252,21 @@ def _read(session: Session, name: str) -> None:
     """Send files, such as *.py, with the next message"""
     if not name:
         raise UserError("Name the file: /read FILE.")
-    pair, found = session.chat.pair, []
-    room = pair.context.capacity
+    llm, found = session.llm, []
+    room = llm.capacity
     for path in _matching(name):
-        file = read_file(path, session.chat.settings.encoding, pair.reporter.notice)
-        over = pair.tokenizer.far_over(file.text, pair.context.capacity)
-        tokens = over or len(pair.tokenizer.encode(file.text))
+        file = read_file(path, session.chat.settings.encoding, llm.reporter.notice)
+        over = llm.tokenizer.far_over(file.text, llm.capacity)
+        tokens = over or len(llm.tokenizer.encode(file.text))
         found.append((file, tokens))
         if (room := room - tokens) <= 0:
-            more, total = "over " * bool(over or found[1:]), pair.context.capacity - room
+            more, total = "over " * bool(over or found[1:]), llm.capacity - room
             raise UserError(
                 f"{name} has {more}{total} tokens, and the context holds "
-                f"{pair.context.capacity}. Read a part of it."
+                f"{llm.capacity}. Read a part of it."
             )
     for file, tokens in found:
-        session.attachments.append(attachment(file))
+        session.attachments.append(file.attachment)
         say(f"{file.path.name} ({tokens} tokens) goes with your next message.")
 
 
@@ -262,7 +288,7 @@ def _copy(session: Session, part: str) -> None:
         raise UserError("Use /copy, or /copy code.")
     if not replies:
         raise UserError("There is no reply to copy. Send a message first.")
-    answer = answer_of(replies[-1])
+    answer = split_thinking(replies[-1])[1]
     say(copy(first_block(answer) if part else answer))
 
 

@@ -21,11 +21,9 @@ from prompt_toolkit.widgets import TextArea
 
 from specchat.api.llm import LLM
 from specchat.errors import UserError, explained
-from specchat.runtime.pair import Pair
 from specchat.settings.defaults import PROSE_TEMP
-from specchat.settings.options import Settings
 from specchat.storage.files import TextFile, new_file
-from specchat.tasks.recall import remember_completion
+from specchat.storage.recall import remember_completion
 from specchat.terminal.editor.ghost import GhostWindow
 from specchat.terminal.editor.suggestions import Suggester
 from specchat.terminal.live import as_ansi
@@ -51,13 +49,14 @@ _STYLE = {
 class Editor:
     def __init__(
         self,
-        pair: Pair,
-        settings: Settings,
+        llm: LLM,
         file: TextFile | None,
         cursor: int,
         context: Sequence[TextFile],
+        remembers: bool = True,
     ) -> None:
-        self._llm, self._file, self._context = LLM(pair, settings), file, context
+        self._llm, self._file, self._context = llm, file, context
+        self._remembers = remembers and llm.settings.recall
         self._suggester = Suggester(lambda: self._app.invalidate())
         self._buffer = Buffer(document=Document(file.text if file else "", cursor))
         self._buffer.on_text_changed += self._typed
@@ -174,7 +173,7 @@ class Editor:
             self._file = file.rewrite(self._buffer.text)
             self._message = f"Saved {file.path}."
             accepted, self._accepted = self._accepted, []
-            for before, part in accepted if self._llm.settings.recall else ():
+            for before, part in accepted if self._remembers else ():
                 if part in self._buffer.text:
                     remember_completion(before, part)
         except (UserError, OSError) as error:  # Offer another name, so that no work is lost.

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from specchat.api.events import Reading
 from specchat.api.files import CompletionStream
-from specchat.decoding.events import Reading
 from specchat.errors import UserError, explained
 from specchat.terminal.panel import Panel
 
@@ -60,8 +60,7 @@ class Suggester:
         try:
             stream = build()
             suggestion.message = " ".join(stream.notices)
-            pair = stream.pair
-            suggestion.panel = Panel(pair.weights.name, pair.context.capacity, stream.tally)
+            suggestion.panel = Panel(stream.llm.weights_name, stream.llm.capacity, stream.tally)
             for event in stream.events():
                 if isinstance(event, Reading):
                     suggestion.panel.reading = event
@@ -69,6 +68,7 @@ class Suggester:
                     suggestion.text += event.text
                 self._changed()
                 if suggestion.cancelled.is_set():
+                    stream.close()
                     return
         except UserError as error:
             suggestion.message = str(error)

@@ -1,6 +1,6 @@
 """Our guesses against those of llama.cpp's own driver, on the same files and rounds.
 
-`guesses.json` holds the driver's output. To compare afresh and record it again, compile
+`guesses.json` holds the driver's output. To compare with the driver itself too, compile
 `driver.cpp` with llama.cpp's `common` library, and set TEST_LLAMA_DRIVER to the program.
 """
 
@@ -17,7 +17,7 @@ from specchat.decoding.contracts import Ask, Feed
 from specchat.decoding.sampling import Sampler, Sampling
 from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 from tests.support.models.head_models import PAIRS, pair_files
 
 RECORDED = Path(__file__).with_name("guesses.json")
@@ -36,7 +36,7 @@ def rounds():
 
 
 def our_guesses(target, head):
-    with Pair(Choice(target, head, device="cpu")) as pair:
+    with Pair(LoadSettings(target, head, device="cpu")) as pair:
         drafter, found = pair.load_draft(head).drafter, []
         for sequence, draft in rounds():
             if pair.context.cached(as_tokens(sequence)) < len(sequence) - 1:
@@ -61,7 +61,6 @@ def test_the_chain_is_the_drivers_across_rejections_and_a_second_turn(kind, tmp_
         printed = subprocess.check_output(
             [driver, target, head, name, str(LENGTH)], input=lines.encode()
         )
-        recorded[kind] = [line.strip() for line in printed.decode().splitlines()]
-        RECORDED.write_text(json.dumps(recorded, indent=1) + "\n")
+        assert [line.strip() for line in printed.decode().splitlines()] == recorded[kind]
     assert our_guesses(target, head) == recorded[kind]
     assert len(set(recorded[kind])) >= 10

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from specchat.decoding.contracts import Ask, Feed, Rival
+from specchat.decoding.contracts import Ask, Feed
 from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request
 from specchat.decoding.pacer.costs import DraftCosts
@@ -13,11 +13,12 @@ from specchat.decoding.sampling import Sampler, Sampling
 from specchat.decoding.tokens import as_tokens
 from specchat.errors import UserError
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 from tests.support.command import as_json, error, output
 from tests.support.models import head_models
 from tests.support.models.head_models import PAIRS, dflash, eagle3, pair_files, qwen3, qwen35
-from tests.support.simulation import Timed, run
+from tests.support.pairs import engine_of
+from tests.support.simulation import Timed, rival, run
 
 PROMPT = [*b"It was a dark and stormy night, and the rain fell in torrents. " * 2]
 GREEDY = Sampler(Sampling(), 0)
@@ -31,7 +32,7 @@ def weights(request):
 @pytest.fixture(scope="module", params=PAIRS)
 def pair(request, weights, tmp_path_factory):
     files = pair_files(tmp_path_factory.mktemp("pair"), request.param, weights=weights)
-    with Pair(Choice(*files, lookup=False, device="cpu", slots=2)) as pair:
+    with Pair(LoadSettings(*files, lookup=False, device="cpu", slots=2)) as pair:
         pair.tokenizer = replace(pair.tokenizer, ends=frozenset())
         pair.drafter = pair.load_draft(pair.draft).drafter
         yield pair
@@ -41,8 +42,8 @@ def pair(request, weights, tmp_path_factory):
 @pytest.mark.parametrize("length", [None, 2, 11])
 def test_the_text_is_that_of_plain_decoding(pair, temp, length):
     request = Request(PROMPT, Sampling(temp), seed=3, max_tokens=40)
-    plain = run(pair.engine("none"), request).tokens
-    # On this clock the head and wide passes are free, so the pacer grows trees.
+    plain = run(engine_of(pair, "none"), request).tokens
+    # On this clock the head and wide passes are free, so second choices are scored.
     target, pacer = Timed(pair.context), Pacer()
     pacer.profile.drafts[pair.drafter.name] = DraftCosts(0.001, 0.0001)
     drafted = run(target.engine(pair.tokenizer, [pair.drafter], pacer, length), request)
@@ -67,55 +68,40 @@ def test_replies_in_one_batch_get_the_guesses_that_they_would_alone(pair):
     assert accepted == pytest.approx(sum(tally.accepted for tally in alone), abs=2)
 
 
-def test_a_head_that_was_paused_or_skipped_a_branch_guesses_as_a_fresh_one(pair):
+def test_a_head_that_was_paused_or_passed_over_for_a_rival_guesses_as_a_fresh_one(pair):
     head, tokens = pair.load_draft(pair.draft).context, as_tokens([*PROMPT, 7, 8, 9])
-    rivals = [Rival(0, 7), Rival(1, 8, 0)] if pair.context.max_rivals else []
+    rivals = [rival(1, 8)] if pair.context.max_rivals else []
     pair.clear_caches()
     pair.context.score([Feed(tokens[:-4])])
     head.step([Ask(tokens[:-3], (), GREEDY)])
-    pair.context.score([Feed(tokens[:-3], [1, 2] if rivals else [7, 8], rivals)])
+    pair.context.score([Feed(tokens[:-3], [7, 2] if rivals else [7, 8], rivals)])
     found = head.step([Ask(tokens, (), GREEDY)])[0][0].copy()
     pair.clear_caches()
     pair.context.score([Feed(tokens[:-1])])
     np.testing.assert_allclose(found, head.step([Ask(tokens, (), GREEDY)])[0][0], atol=0.08)
 
 
-def test_a_branch_of_a_head_gets_the_logits_that_a_chain_would(tmp_path):
-    with Pair(Choice(*pair_files(tmp_path, "eagle3"), device="cpu")) as pair:
-        head, ask = pair.load_draft(pair.draft).context, Ask(as_tokens(PROMPT), (), GREEDY)
-        pair.context.score([Feed(ask.tokens[:-1])])
-
-        def chain(path):
-            return [head.step([replace(ask, path=path[:n])]) for n in range(3)][-1][0][0].copy()
-
-        expected = [chain(path) for path in ([1, 2], [3, 4], [1, 5], [3, 6])]
-        head.step([ask])
-        head.step([replace(ask, path=[1], branches=[[3]])])
-        (found,) = head.step([replace(ask, path=[1, 2], branches=[[3, 4], [1, 5], [3, 6]])])
-        np.testing.assert_allclose(found, expected, atol=1e-3)
-
-
 def test_a_head_reads_only_the_end_of_a_long_prompt_and_can_join_late(tmp_path, monkeypatch):
     monkeypatch.setattr("specchat.backends.llamacpp.heads.hidden.HEAD_CONTEXT", 100)
     target, head = pair_files(tmp_path, "eagle3")
     request = Request(random.Random(0).choices(range(256), k=700), Sampling(2), max_tokens=20)
-    with Pair(Choice(target, "none", device="cpu")) as pair:
-        plain = run(pair.engine(), request).tokens
+    with Pair(LoadSettings(target, "none", device="cpu")) as pair:
+        plain = run(engine_of(pair), request).tokens
         for _ in ("with the prompt cached before the head came", "and read again"):
-            drafted = run(pair.engine(head, 2, lookup=False), request)
+            drafted = run(engine_of(pair, head, 2, lookup=False), request)
             assert drafted.tokens == plain and drafted.drafted
             pair.clear_caches()
 
 
 def test_on_a_hybrid_model_a_rejected_draft_costs_no_second_pass(tmp_path, monkeypatch):
-    with Pair(Choice(*pair_files(tmp_path, "mtp"), 4, lookup=False, device="cpu")) as pair:
+    with Pair(LoadSettings(*pair_files(tmp_path, "mtp"), 4, lookup=False, device="cpu")) as pair:
         calls = []
         for name in ("_run", "_save"):
             real = getattr(pair.context, name)
             monkeypatch.setattr(
                 pair.context, name, lambda *a, real=real, name=name: calls.append(name) or real(*a)
             )
-        events = pair.engine().generate(Request(PROMPT[:20], Sampling(2), max_tokens=40))
+        events = engine_of(pair).generate(Request(PROMPT[:20], Sampling(2), max_tokens=40))
         next(events)
         calls.clear()
         rounds = list(events)
@@ -127,10 +113,10 @@ def test_auto_finds_a_head_beside_its_own_target_only(tmp_path):
     target = qwen3(tmp_path / "Tiny-8B-Q4_K_M.gguf")
     eagle3(tmp_path / "eagle3-Other-8B-Q8_0.gguf")
     (tmp_path / "mtp-Tiny-8B-Q8_0.gguf").write_text("damaged")
-    with Pair(Choice(str(target))) as pair:
+    with Pair(LoadSettings(str(target))) as pair:
         assert pair.description.endswith("drafted by lookup")
     dflash(tmp_path / "dflash-Tiny-8B-Q8_0.gguf")
-    with Pair(Choice(str(target))) as pair:
+    with Pair(LoadSettings(str(target))) as pair:
         assert pair.description.endswith("drafted by dflash-Tiny-8B-Q8_0 and lookup")
 
 
@@ -144,7 +130,9 @@ def test_auto_finds_a_head_beside_its_own_target_only(tmp_path):
     ],
 )
 def test_a_head_for_another_target_is_refused_by_name(tmp_path, make, reason):
-    choice = Choice(str(qwen3(tmp_path / "target.gguf")), str(make(tmp_path / "stranger.gguf")))
+    choice = LoadSettings(
+        str(qwen3(tmp_path / "target.gguf")), str(make(tmp_path / "stranger.gguf"))
+    )
     with pytest.raises(UserError, match=f"stranger cannot draft for target: .*{reason}"):
         Pair(choice)
 

@@ -8,9 +8,10 @@ from specchat.decoding.contracts import Feed
 from specchat.decoding.events import Request
 from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 from tests.support.models.architectures import VOCABULARY
 from tests.support.models.head_models import LAYERS, WIDTH, qwen35
+from tests.support.pairs import engine_of
 from tests.support.simulation import run
 
 # Each pair of letters stands once in the cycle, so the next letter depends on the last two.
@@ -42,7 +43,9 @@ def trained(tmp_path_factory):
     for name, columns in (("attn_output", WIDTH), ("ffn_down", 2 * WIDTH)):
         fixed[f"{HEAD}{name}.weight"] = np.zeros((WIDTH, columns), np.float32)
     samples = []
-    with Pair(Choice(str(qwen35(folder / "raw.gguf", fixed=fixed)), "mtp", device="cpu")) as pair:
+    with Pair(
+        LoadSettings(str(qwen35(folder / "raw.gguf", fixed=fixed)), "mtp", device="cpu")
+    ) as pair:
         for start in range(len(CYCLE)):
             tokens = as_tokens(text(start, 200))
             pair.context.score([Feed(tokens, rows=0)])
@@ -55,10 +58,10 @@ def trained(tmp_path_factory):
 
 
 def acceptance(model, length):
-    with Pair(Choice(model, lookup=False, draft_length=length, device="cpu")) as pair:
+    with Pair(LoadSettings(model, lookup=False, draft_length=length, device="cpu")) as pair:
         assert pair.description.endswith("drafted by mtp")
         request = Request(text(3, 20), max_tokens=120)
-        drafted = run(pair.engine(), request)
+        drafted = run(engine_of(pair), request)
     assert drafted.tokens == text(23, 120)
     return drafted.acceptance
 

@@ -54,7 +54,7 @@ class Problem:
         with Graph() as graph, kernels.profile() as profile:
             caches, writes, views = [], [], []
             for part in (self.keys, self.values):
-                with kernels.claim(1):
+                with kernels.use_kernels(1):
                     cache = graph.empty((size, part[0].size), "F16", name=b"cache_")
                 call("backend_buffer_clear", graph.buffers[-1], 0xFF)  # Not a number.
                 caches.append(cache)
@@ -142,7 +142,7 @@ def test_a_guess_that_overflows_does_not_reach_the_tokens_before_it(kernels):
 
 @pytest.mark.parametrize("size", [2, 4094, 4096, 100_002, 5_000_002])
 def test_clearing_a_cache_fills_it_to_both_ends(kernels, size):
-    with Graph() as graph, kernels.claim(1):
+    with Graph() as graph, kernels.use_kernels(1):
         cache = graph.tensor(np.ones(size // 2, np.float16), name=b"cache_")
         for value in (7, 0):
             call("backend_buffer_clear", graph.buffers[-1], value)

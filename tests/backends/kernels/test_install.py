@@ -12,7 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from specchat.backends.llamacpp.kernels.build import FORMS, compile_library, runnable_forms
+from specchat.backends.llamacpp.kernels.build import (
+    INSTRUCTION_SETS,
+    compile_library,
+    runnable_sets,
+)
 from specchat.backends.llamacpp.kernels.install import BINDINGS_VERSION
 from specchat.backends.llamacpp.model import LlamaModel
 from specchat.backends.placement import Placement
@@ -29,7 +33,7 @@ PROBE = """
 import json, sys
 import llama_cpp, psutil
 {before}
-from specchat.settings.options import Choice
+from specchat.settings.options import LoadSettings
 from specchat.runtime.pair import Pair
 from specchat.reporting import Quiet
 from specchat.decoding.events import Request
@@ -40,9 +44,10 @@ class Notices(Quiet):
         self.heard.append(text)
 
 import specchat.backends.llamacpp.model
+from specchat.runtime.scheduler import Scheduler
 empty = psutil.Process().memory_info().rss
-with Pair(Choice(sys.argv[1], "none", ctx_size=256), Notices()) as pair:
-    rounds = list(pair.engine().generate(Request([1, 2, 3], max_tokens=3)))
+with Pair(LoadSettings(sys.argv[1], "none", ctx_size=256), Notices()) as pair:
+    rounds = list(Scheduler(pair).engine().generate(Request([1, 2, 3], max_tokens=3)))
     grown = psutil.Process().memory_info().rss - empty
     print(json.dumps([pair.target.setup, Notices.heard, len(rounds), grown]))
 """
@@ -83,7 +88,7 @@ def test_the_opening_line_reports_what_really_runs(
         model.kernels.profile() as ran,
     ):
         context.score([Feed(as_tokens([1, 2, 3]))])
-    assert model.setup.endswith(f"own kernels on {runnable_forms()[0].name}{ending}")
+    assert model.setup.endswith(f"own kernels on {runnable_sets()[0].name}{ending}")
     assert (ran.products, ran.attentions) == (products, attentions)
 
 
@@ -127,14 +132,14 @@ def test_a_wheel_has_them_or_says_what_is_lost(compiler, model, tmp_path):
     setup, notices, _ = probe(model, PYTHONPATH=str(tmp_path / "site"))
     if compiler == "c++":
         assert wheel.name.endswith("linux_x86_64.whl") and "own kernels" in setup and not notices
-        assert len(list(tmp_path.glob("site/**/*.so"))) == len(FORMS)
+        assert len(list(tmp_path.glob("site/**/*.so"))) == len(INSTRUCTION_SETS)
     else:
         assert wheel.name.endswith("any.whl") and "is slower" in built.stdout + built.stderr
         assert "own kernels" not in setup and "C++ compiler" in notices[0]
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize("form", runnable_forms(), ids=lambda form: form.name)
+@pytest.mark.parametrize("form", runnable_sets(), ids=lambda form: form.name)
 def test_they_pass_under_address_sanitizer(form, tmp_path):
     path = tmp_path / form.library.name
     compile_library(path, [*form.flags, "-O1", "-w", "-fsanitize=address"])

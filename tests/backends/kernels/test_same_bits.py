@@ -10,12 +10,13 @@ from specchat.backends.llamacpp.model import LlamaModel
 from specchat.backends.placement import Placement
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
+from specchat.runtime.jobs import Job
 from specchat.runtime.pair import Pair
-from specchat.runtime.scheduler import Job, Scheduler
-from specchat.settings.options import Choice, Settings
-from specchat.tasks.chat import one_reply
+from specchat.runtime.scheduler import Scheduler
+from specchat.settings.options import LoadSettings, Settings
 from tests.support.kernels import TYPES, needs_kernels
-from tests.support.simulation import random_rivals, run
+from tests.support.pairs import engine_of, one_reply
+from tests.support.simulation import random_rivals, rival_paths, run
 
 pytestmark = needs_kernels
 
@@ -38,7 +39,7 @@ def wander(context, luck):
             feeds.append(Feed(as_tokens(sequences[slot]), draft, rivals, slot))
         for feed, rows in zip(feeds, context.score(feeds), strict=True):
             paths = [feed.draft[:n] for n in range(len(feed.draft) + 1)]
-            paths += map(feed.path_to, feed.rivals)
+            paths += rival_paths(feed)
             before = sequences[feed.slot]
             yield from ((before + path, row.copy()) for path, row in zip(paths, rows, strict=True))
             sequences[feed.slot] = [*before, *luck.choice(paths[-4:]), luck.randrange(256)]
@@ -88,11 +89,13 @@ def test_logits_are_llama_cpps_within_rounding(tiny, kind, weights, allowed):
 @pytest.mark.parametrize("temp", [0, 0.8])
 def test_a_real_model_gives_plain_decodings_reply_alone_and_among_others(real_models, temp):
     topics = "tides", "yeast", "the abacus"
-    with Pair(Choice("smollm2-135m:q4_0", "smollm2-135m", ctx_size=256, slots=len(topics))) as pair:
+    with Pair(
+        LoadSettings("smollm2-135m:q4_0", "smollm2-135m", ctx_size=256, slots=len(topics))
+    ) as pair:
         settings = Settings(temp=temp, seed=5, max_tokens=20)
         requests = [one_reply(pair, settings, f"Tell me about {topic}.") for topic in topics]
-        plain = [run(pair.engine("none"), request).tokens for request in requests]
-        drafted = [run(pair.engine(pair.draft, 5), request) for request in requests]
+        plain = [run(engine_of(pair, "none"), request).tokens for request in requests]
+        drafted = [run(engine_of(pair, pair.draft, 5), request) for request in requests]
         assert [tally.tokens for tally in drafted] == plain
         assert all(tally.accepted for tally in drafted)
 

@@ -45,7 +45,7 @@ class LlamaHead:
     block = 1
     context_type: ClassVar[int] = llama.LLAMA_CONTEXT_TYPE_DEFAULT
     spare_cells: ClassVar[int] = CHUNK
-    """For branches and blocks at the end of a full context."""
+    """For blocks at the end of a full context."""
 
     def __init__(
         self, model: llama.llama_model_p, target: LlamaContext, taps: Sequence[int]
@@ -94,6 +94,10 @@ class LlamaHead:
         The state at a position stands for the token that follows it, so the last token has none.
         If the head's cache does not reach the first of them, that cache is emptied.
         """
+        for other, read in self._readings.items():  # Its cells must go with the target's.
+            if other != slot and self._target.cached(read.tokens, other) < len(read.tokens) - 1:
+                read.tokens = as_tokens()
+                self._remove(other, 0)
         reading, end = self._readings[slot], len(tokens) - 1
         earliest = end
         if self._target.settle(tokens[:-1], slot):

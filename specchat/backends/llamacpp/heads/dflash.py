@@ -27,7 +27,7 @@ class DflashHead(LlamaHead):
         causal = metadata(model, "dflash.attention.causal") == "true"
         llama.llama_set_causal_attn(self._handle, causal)
 
-    def step(self, asks: Sequence[Ask]) -> list[list[Logits | None]]:
+    def step(self, asks: Sequence[Ask]) -> list[Logits | None]:
         """A block starts at the last verified token, so it cannot follow other guesses."""
         entries: list[Entry] = []
         blocks: dict[int, slice] = {}
@@ -42,7 +42,7 @@ class DflashHead(LlamaHead):
             self._run(entries, outputs=True)
             logits = self._logits(len(entries))
             found = {slot: logits[rows] for slot, rows in blocks.items()}
-        return [[found.get(ask.slot), *[None] * len(ask.branches)] for ask in asks]
+        return [found.get(ask.slot) for ask in asks]
 
     def _catch_up(self, ask: Ask) -> bool:
         unread = self._unread(ask.tokens, ask.slot, ask.allowance)

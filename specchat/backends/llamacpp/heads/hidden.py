@@ -51,8 +51,8 @@ class HiddenStates:
             )
             self._write(run.slot, run.start, own)
 
-    def promoted(self, slot: int, rivals: Sequence[int], position: int) -> None:
-        self._write(slot, position, self._of_rivals[list(rivals)])
+    def promoted(self, slot: int, rival: int, position: int) -> None:
+        self._write(slot, position, self._of_rivals[rival : rival + 1])
 
     def replaced(self, slot: int) -> None:
         self._rings[slot].first = self._rings[slot].end = 0

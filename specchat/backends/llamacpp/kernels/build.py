@@ -30,7 +30,7 @@ class BuildError(Exception):
 
 
 @dataclass(frozen=True)
-class Form:
+class InstructionSet:
     name: str
     features: tuple[str, ...]
     """What the processor needs, as Linux names it."""
@@ -45,10 +45,12 @@ class Form:
 
 
 _AVX2 = ("avx2", "fma", "f16c")
-FORMS = (
-    Form("AVX-512 VNNI", (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni")),
-    Form("AVX-VNNI", (*_AVX2, "avx_vnni")),
-    Form("AVX2", _AVX2),
+INSTRUCTION_SETS = (
+    InstructionSet(
+        "AVX-512 VNNI", (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni")
+    ),
+    InstructionSet("AVX-VNNI", (*_AVX2, "avx_vnni")),
+    InstructionSet("AVX2", _AVX2),
 )
 """The fastest comes first."""
 
@@ -59,10 +61,10 @@ def processor_features() -> set[str]:
     return set(found[1].split() if found else ())
 
 
-def runnable_forms() -> list[Form]:
+def runnable_sets() -> list[InstructionSet]:
     """The fastest comes first."""
     features = processor_features()
-    return [form for form in FORMS if features.issuperset(form.features)]
+    return [form for form in INSTRUCTION_SETS if features.issuperset(form.features)]
 
 
 def compile_library(result: Path, flags: Sequence[str], sources: Sequence[Path] = ()) -> None:
@@ -80,17 +82,19 @@ def compile_library(result: Path, flags: Sequence[str], sources: Sequence[Path] 
         raise BuildError(error.stderr.strip() or f"{compiler[0]} failed") from error
 
 
-def build_all(forms: Sequence[Form] = FORMS) -> dict[Form, BuildError]:
+def build_all(
+    forms: Sequence[InstructionSet] = INSTRUCTION_SETS,
+) -> dict[InstructionSet, BuildError]:
     """Returns the forms that failed. An old compiler may know only some."""
 
-    def attempt(form: Form) -> BuildError | None:
+    def attempt(form: InstructionSet) -> BuildError | None:
         try:
             compile_library(form.library, form.flags)
         except BuildError as error:
             return error
         return None
 
-    with ThreadPoolExecutor(len(FORMS)) as pool:
+    with ThreadPoolExecutor(len(INSTRUCTION_SETS)) as pool:
         errors = zip(forms, pool.map(attempt, forms), strict=True)
         return {form: error for form, error in errors if error}
 

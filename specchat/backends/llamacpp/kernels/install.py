@@ -7,7 +7,7 @@ import ctypes
 import os
 from dataclasses import dataclass
 
-from specchat.backends.llamacpp.kernels.build import WHAT_IS_LOST, runnable_forms
+from specchat.backends.llamacpp.kernels.build import WHAT_IS_LOST, runnable_sets
 from specchat.backends.llamacpp.kernels.library import Kernels
 
 BINDINGS_VERSION = "0.3.38"
@@ -24,7 +24,7 @@ class Installation:
 
 def install() -> Installation:
     """Call once, before any model loads."""
-    forms = runnable_forms()
+    forms = runnable_sets()
     if not forms or os.environ.get("SPECCHAT_KERNELS") == "off":
         return Installation()
     form = next((form for form in forms if form.library.exists()), None)

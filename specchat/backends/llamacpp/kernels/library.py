@@ -18,7 +18,7 @@ class _Claim(ctypes.Structure):
         ("threads", ctypes.c_int),
         ("packed", ctypes.c_uint64),
         ("declined", ctypes.c_uint64),
-        ("adopts", ctypes.c_bool),
+        ("packs_in_place", ctypes.c_bool),
         ("weights", ctypes.c_void_p),
     )
 
@@ -64,19 +64,19 @@ class Kernels:
         self.weights_type: int | None = self._native.specchat_attach(ctypes.c_void_p(ggml._handle))
 
     @contextmanager
-    def claim(self, threads: int, serving: bool = False) -> Iterator[Coverage]:
+    def use_kernels(self, threads: int, serving: bool = False) -> Iterator[Coverage]:
         """Models that this thread loads meanwhile, and contexts that it opens, use the kernels.
 
         So do the graphs that it runs for another machine, if it is `serving`.
         The coverage is filled in at the end.
         """
         claim, coverage = self._native.specchat_claim().contents, Coverage()
-        claim.threads, claim.packed, claim.declined, claim.adopts = threads, 0, 0, serving
+        claim.threads, claim.packed, claim.declined, claim.packs_in_place = threads, 0, 0, serving
         claim.weights = None
         try:
             yield coverage
         finally:
-            claim.threads, claim.adopts = 0, False
+            claim.threads, claim.packs_in_place = 0, False
             coverage.ours, coverage.theirs = self._types(claim.packed), self._types(claim.declined)
             coverage.buffer = claim.weights
 

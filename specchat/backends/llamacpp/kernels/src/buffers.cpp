@@ -32,8 +32,8 @@ struct Memory {
     std::forward_list<Panels> panels;
     std::forward_list<std::vector<uint8_t>> copies;
     std::forward_list<Cache> caches;
-    bool adopts = claim.adopts;
-    std::map<const uint8_t *, Tensor> adopted;  // By where their data lies.
+    bool packs_in_place = claim.packs_in_place;
+    std::map<const uint8_t *, Tensor> known_tensors;  // By where their data lies.
 };
 
 Memory &memory_of(Buffer *buffer) { return *static_cast<Memory *>(buffer->context); }
@@ -76,13 +76,13 @@ bool is_named_as_cache(const Tensor &tensor) {
 }
 
 void fill(Buffer *, Tensor *tensor, uint8_t value, size_t offset, size_t size) {
-    adopt(tensor->owner());
+    pack_in_place(tensor->owner());
     restore(tensor->owner());
     memset(tensor->data + offset, value, size);
 }
 
 void read(Buffer *, Tensor *tensor, void *to, size_t offset, size_t size) {
-    adopt(tensor->owner());
+    pack_in_place(tensor->owner());
     const Cache *cache = cache_of(tensor->owner());
     const size_t start = tensor->data + offset - tensor->owner().data;
     if (cache && cache->export_cells(transfer, static_cast<uint16_t *>(to), start, size)) return;
@@ -91,7 +91,7 @@ void read(Buffer *, Tensor *tensor, void *to, size_t offset, size_t size) {
 }
 
 void write(Buffer *, Tensor *tensor, const void *from, size_t offset, size_t size) {
-    adopt(tensor->owner());
+    pack_in_place(tensor->owner());
     Cache *cache = cache_of(tensor->owner());
     const size_t start = tensor->data + offset - tensor->owner().data;
     if (cache && cache->import_cells(transfer, static_cast<const uint16_t *>(from), start, size))
@@ -119,7 +119,7 @@ bool can_be_cache(const Tensor &tensor) {
 }
 
 int place_in_host(Buffer *buffer, Tensor *tensor) {
-    if (!memory_of(buffer).adopts && can_be_cache(*tensor))
+    if (!memory_of(buffer).packs_in_place && can_be_cache(*tensor))
         tensor->extra = &memory_of(buffer).caches.emplace_front(*tensor);
     return 0;
 }
@@ -157,7 +157,7 @@ Buffer *allocate_host(ggml::BufferType *type, size_t size) {
     if (!claim.threads) return allocate_as_ggml(type, size);
     Buffer *buffer = allocate(
         type, size, {free_buffer, base_of, place_in_host, fill, write, read, {}, clear, {}});
-    if (buffer && claim.adopts) ask_for_huge_pages(buffer);  // It may be for weights.
+    if (buffer && claim.packs_in_place) ask_for_huge_pages(buffer);  // It may be for weights.
     return buffer;
 }
 
@@ -175,13 +175,13 @@ Cache *cache_of(const Tensor &tensor) {
     return ours ? static_cast<Cache *>(tensor.extra) : nullptr;
 }
 
-void adopt(Tensor &tensor, bool multiplied) {
-    if (tensor.extra || !is_in_host(tensor) || !memory_of(tensor.buffer).adopts) return;
+void pack_in_place(Tensor &tensor, bool multiplied) {
+    if (tensor.extra || !is_in_host(tensor) || !memory_of(tensor.buffer).packs_in_place) return;
     Memory &memory = memory_of(tensor.buffer);
-    auto known = memory.adopted.find(tensor.data);
-    if (known == memory.adopted.end()) {
+    auto known = memory.known_tensors.find(tensor.data);
+    if (known == memory.known_tensors.end()) {
         if (!can_be_cache(tensor) && !(multiplied && can_pack_in_place(tensor))) return;
-        known = memory.adopted.emplace(tensor.data, tensor).first;
+        known = memory.known_tensors.emplace(tensor.data, tensor).first;
         Tensor &kept = known->second;
         if (can_be_cache(kept)) {
             kept.extra = &memory.caches.emplace_front(kept);

@@ -8,7 +8,7 @@
 struct Claim {
     int threads;                // For packing. Zero if there is no claim.
     uint64_t packed, declined;  // A bit for each type of matrix that was met.
-    bool adopts;  // Whether the thread serves another machine's graphs. See `adopt`.
+    bool packs_in_place;  // Whether the thread serves another machine's graphs. See `pack_in_place`.
     ggml::Buffer *weights;  // The latest buffer for packed weights.
 };
 extern thread_local Claim claim;
@@ -37,4 +37,4 @@ void intercept_host_buffers();
 
 // A worker gets each tensor anew with each graph, and no word of what is weights or a cache. So it
 // knows them again by their address, and packs a matrix where it lies when it is first `multiplied`.
-void adopt(ggml::Tensor &tensor, bool multiplied = false);
+void pack_in_place(ggml::Tensor &tensor, bool multiplied = false);

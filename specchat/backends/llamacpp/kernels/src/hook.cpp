@@ -35,10 +35,10 @@ class Kernels : public ggml::Accelerator, public ggml::Operations {
 
     bool plan(int, Tensor *node, size_t &shared_size) override {
         if (is_view(node->op)) return false;
-        adopt(node->owner());
+        pack_in_place(node->owner());
         for (Tensor *&source : node->sources)
             if (source)
-                adopt(source->owner(), is_product(node->op) && &source == node->sources);
+                pack_in_place(source->owner(), is_product(node->op) && &source == node->sources);
         if (cache_written_by(*node)) return true;
         if (can_attend(*node)) {
             prepare_to_attend(*node);

@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,7 @@ from specchat.storage.atomic import locked, write_bytes
 from specchat.storage.documents import check_version
 from specchat.storage.home import data_dir
 from specchat.text.encoding import decode_text
-from specchat.text.template import Message
+from specchat.text.messages import Message
 
 VERSION = 1
 _OPENING = b'{\n "version": %d,\n "name": ' % VERSION
@@ -60,7 +60,7 @@ class Conversation:
         return forked
 
     def as_json(self) -> bytes:
-        messages = [asdict(message) for message in self.messages]
+        messages = [{"role": m.role, "content": m.content} for m in self.messages]
         record = {"version": VERSION, "name": self.name, "model": self.model, "system": self.system}
         return json.dumps({**record, "messages": messages}, indent=1, ensure_ascii=False).encode(
             errors="replace"

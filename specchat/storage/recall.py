@@ -12,8 +12,8 @@ from pathlib import Path
 from specchat.errors import UserError
 from specchat.storage.atomic import locked
 from specchat.storage.cache import read_checked, write_checked
+from specchat.storage.conversation import saved_files
 from specchat.storage.home import cache_dir
-from specchat.tasks.conversation import saved_files
 
 MOST_OF_REPLIES, MOST_OF_COMPLETIONS = 96_000, 32_000
 """Characters. Each round searches them all."""

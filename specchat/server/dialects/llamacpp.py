@@ -7,16 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from specchat.api.llm import LLM
-from specchat.decoding.events import Request, Round
-from specchat.runtime.pair import Pair
-from specchat.runtime.scheduler import Job
+from specchat.api.events import Request, Round
+from specchat.api.llm import LLM, ChatRequest
+from specchat.api.serving import Job, variations
 from specchat.server.bodies import InfillBody, NativeBody
-from specchat.server.exchange import check_size, variations
-from specchat.server.openai import model_id, raw_request
+from specchat.server.dialects.exchange import check_size
 from specchat.server.refusals import RefusalError
 from specchat.settings.defaults import PROSE_TEMP
-from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
 from specchat.text.encoding import Decoded
 
@@ -24,8 +21,8 @@ from specchat.text.encoding import Decoded
 class _NativeExchange:
     label = "completion"
 
-    def __init__(self, pair: Pair, body: NativeBody) -> None:
-        self._pair, self._body, self._model = pair, body, model_id(pair)
+    def __init__(self, llm: LLM, body: NativeBody) -> None:
+        self._llm, self._body, self._model = llm, body, llm.public_name
         self._warming, self.stream = body.warming, bool(body.stream)
         self.request: Request | None = None
         self.more: Sequence[Request] = ()
@@ -46,8 +43,10 @@ class _NativeExchange:
     def _ask(self, request: Request) -> None:
         body = self._body
         limits = partial(_LineLimits, body.n_indent, body.t_max_predict_ms / 1e3)
-        request = replace(request, rules=[*request.rules, limits])
-        self.request, *more = variations(self._pair, body, request)
+        # With no parser, any thinking stays in the text as the model wrote it.
+        request = replace(request, rules=[*request.rules, limits], parser=None)
+        bias = body.bias(len(self._llm.tokenizer.pieces))
+        self.request, *more = variations(request, body.n or 1, bias)
         self.more = [] if self._warming else more
 
     def _ending(self, job: Job, text: str) -> dict[str, Any]:
@@ -81,9 +80,9 @@ class _NativeExchange:
 class InfillExchange(_NativeExchange):
     label = "infill"
 
-    def __init__(self, pair: Pair, defaults: Settings, data: bytes) -> None:
-        super().__init__(pair, body := InfillBody.parse(data))
-        prefix, settings = body.input_prefix + body.prompt, body.over(defaults)
+    def __init__(self, llm: LLM, data: bytes) -> None:
+        super().__init__(llm, body := InfillBody.parse(data))
+        prefix, settings = body.input_prefix + body.prompt, body.over(llm.settings)
         if settings.has_shape:
             field = "response_format" if body.response_format else "json_schema"
             raise RefusalError(400, f"'{field}' is not supported here. Leave it out.", field)
@@ -91,8 +90,10 @@ class InfillExchange(_NativeExchange):
             TextFile(Path(extra.filename), b"", Decoded(extra.text, "utf-8"))
             for extra in body.input_extra or ()
         ]
-        if prefix or others or (pair.tokenizer.infill and body.input_suffix.strip()):
-            job = LLM(pair, settings).complete(prefix, suffix=body.input_suffix, context=others)
+        if prefix or others or (llm.tokenizer.infill and body.input_suffix.strip()):
+            job = LLM(llm.scheduler, settings).complete(
+                prefix, suffix=body.input_suffix, context=others
+            )
             self._ask(job.request)
             self._truncated = bool(job.notices)
         if settings.temp is None:  # The first is greedy, and the others would only repeat it.
@@ -104,11 +105,11 @@ class InfillExchange(_NativeExchange):
 class PromptExchange(_NativeExchange):
     """The client has applied the model's template, so control tokens' names are those tokens."""
 
-    def __init__(self, pair: Pair, defaults: Settings, data: bytes) -> None:
-        super().__init__(pair, body := NativeBody.parse(data))
-        check_size(pair, "prompt", body.prompt)
-        tokens = pair.tokenizer.started(pair.tokenizer.split(body.prompt, True))
-        self._ask(raw_request(LLM(pair, body.over(defaults)), tokens))
+    def __init__(self, llm: LLM, data: bytes) -> None:
+        super().__init__(llm, body := NativeBody.parse(data))
+        check_size(llm, "prompt", body.prompt)
+        tokens = llm.tokenizer.started(llm.tokenizer.split(body.prompt, True))
+        self._ask(llm.continuation(tokens, ChatRequest((), body.over(llm.settings))).request)
 
 
 class _LineLimits:

@@ -5,58 +5,53 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from specchat.decoding.events import Request, Round
-from specchat.decoding.sampling import Logprobs
-from specchat.tasks.thinking import ThinkingSplitter
-from specchat.tasks.tools.forms import Call
-from specchat.tasks.tools.offer import CallSplitter, ToolOffer
+from specchat.api.events import Logprobs, Round
+from specchat.text.messages import Delta, finished_calls, joined_text
 from specchat.text.tokenizer import Tokenizer
 
 _LEAST = -9999.0  # JSON has no infinity, and this is what OpenAI sends.
 
 
 class ChatChoice:
-    def __init__(self, request: Request, tokenizer: Tokenizer, tools: ToolOffer | None) -> None:
-        self._tokenizer = tokenizer
-        self._thinking = ThinkingSplitter(request.resumes_thinking)
-        self._calls = CallSplitter(tools) if tools else None
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer, self._calls = tokenizer, 0
+        self._call_id = f"call_{secrets.token_hex(11)}"
         self.finish_reason: str | None = None
 
-    def feed(self, text: str, finish_reason: str | None) -> dict[str, Any]:
-        """What `text` adds to the message."""
-        thought, answer = self._thinking.feed(text)
-        if finish_reason:
-            last_thought, last = self._thinking.flush()
-            thought, answer = thought + last_thought, answer + last
-        calls: list[Call] = []
-        if self._calls:
-            answer = self._calls.feed(answer)
-            if finish_reason:
-                rest, calls = self._calls.finish(cut_short=finish_reason == "length")
-                answer += rest
-        self.finish_reason = "tool_calls" if calls and finish_reason == "stop" else finish_reason
-        worded = [
-            {
-                "index": index,
-                "id": f"call_{secrets.token_hex(12)}",
-                "type": "function",
-                "function": {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)},
-            }
-            for index, (name, arguments) in enumerate(calls)
+    def whole(self, deltas: Sequence[Delta], finish_reason: str | None) -> dict[str, Any]:
+        calls = [
+            _call(call.id, call.name, json.dumps(call.arguments, ensure_ascii=False))
+            for call in finished_calls(deltas, self._call_id)
         ]
-        said = {"reasoning_content": thought, "content": answer, "tool_calls": worded}
-        return {key: value for key, value in said.items() if value}
-
-    def whole(self, text: str, finish_reason: str | None) -> dict[str, Any]:
-        said = self.feed(text, finish_reason)
-        for call in said.get("tool_calls", ()):
-            del call["index"]
-        empty = None if "tool_calls" in said else ""
+        self._calls, empty = len(calls), None if calls else ""
+        said = self._said(deltas, calls, finish_reason)
         return {"message": {"role": "assistant", "content": empty, **said}}
 
     def part(self, round_: Round) -> dict[str, Any]:
-        said = self.feed(round_.text, round_.finish_reason)
+        """A call's name comes first, and its arguments as they are written."""
+        calls: list[dict[str, Any]] = []
+        for delta in round_.deltas:
+            if delta.kind == "call":
+                call = _call(f"{self._call_id}{self._calls}", delta.text, "")
+                calls.append({"index": self._calls, **call})
+                self._calls += 1
+            elif delta.kind == "arguments":
+                calls = calls or [{"index": self._calls - 1, "function": {"arguments": ""}}]
+                calls[-1]["function"]["arguments"] += delta.text
+        said = self._said(round_.deltas, calls, round_.finish_reason)
         return {"delta": said} if said or round_.logprobs else {}
+
+    def _said(
+        self, deltas: Sequence[Delta], calls: list[dict[str, Any]], finish_reason: str | None
+    ) -> dict[str, Any]:
+        has_called = self._calls and finish_reason == "stop"
+        self.finish_reason = "tool_calls" if has_called else finish_reason
+        said = {
+            "reasoning_content": joined_text(deltas, "thinking"),
+            "content": joined_text(deltas, "answer"),
+            "tool_calls": calls,
+        }
+        return {key: value for key, value in said.items() if value}
 
     def logprobs(self, found: Sequence[Logprobs]) -> dict[str, Any]:
         def worded(token: int, logprob: float) -> dict[str, Any]:
@@ -79,9 +74,9 @@ class TextChoice:
         self._tokenizer, self._offset = tokenizer, 0
         self.finish_reason: str | None = None
 
-    def whole(self, text: str, finish_reason: str | None) -> dict[str, Any]:
+    def whole(self, deltas: Sequence[Delta], finish_reason: str | None) -> dict[str, Any]:
         self.finish_reason = finish_reason
-        return {"text": text}
+        return {"text": joined_text(deltas)}
 
     def part(self, round_: Round) -> dict[str, Any]:
         self.finish_reason = round_.finish_reason
@@ -101,6 +96,10 @@ class TextChoice:
             ],
             "text_offset": offsets,
         }
+
+
+def _call(call_id: str, name: str, arguments: str) -> dict[str, Any]:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def _name(tokenizer: Tokenizer, token: int) -> str:

@@ -1,21 +1,26 @@
-"""Takes the first fenced block of code out of a reply."""
+"""Fenced blocks of code: putting a text in one, and taking the first out of an answer."""
 
 import re
 
-from specchat.tasks.thinking import ThinkingSplitter
-
 _OPENING = re.compile(r"([ \t]*)(`{3,}(?=[^`]*$)|~{3,}).*\n")
+
+
+def fence_for(text: str) -> str:
+    return "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def fenced(text: str) -> str:
+    return f"{fence_for(text)}\n{text.removesuffix(chr(10))}\n{fence_for(text)}"
 
 
 class FirstBlock:
     """A stop rule that ends the reply with that block. A reply that has none is shown whole."""
 
-    def __init__(self, in_thinking: bool = False) -> None:
-        self._splitter = ThinkingSplitter(in_thinking)
+    def __init__(self) -> None:
         self._before = self._line = self._indent = self._fence = ""
 
     def feed(self, text: str) -> tuple[str, bool]:
-        *lines, self._line = re.split("(?<=\n)", self._line + self._splitter.feed(text)[1])
+        *lines, self._line = re.split("(?<=\n)", self._line + text)
         shown = ""
         for line in lines:
             if self._closes(line):
@@ -29,7 +34,7 @@ class FirstBlock:
         return shown, False
 
     def flush(self) -> str:
-        line = self._line + self._splitter.flush()[1]
+        line = self._line
         if not self._fence:
             return self._before + line
         return "" if self._closes(line) else line.removeprefix(self._indent)

@@ -1,69 +1,46 @@
 """OpenAI's chat completions and completions."""
 
 import difflib
+import json
 import re
 import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import astuple, replace
-from pathlib import PurePath
 from typing import Any
 
-from specchat.api.llm import LLM
-from specchat.decoding.events import Request, Round
-from specchat.runtime.pair import Pair
-from specchat.runtime.scheduler import Job
+from specchat.api.events import Request, Round
+from specchat.api.llm import LLM, ChatRequest
+from specchat.api.serving import Job, variations
 from specchat.server.bodies import Body, ChatBody, CompletionBody
-from specchat.server.choices import ChatChoice, TextChoice
-from specchat.server.exchange import check_size, variations
-from specchat.server.messages import messages_of, tools_of
+from specchat.server.dialects.choices import ChatChoice, TextChoice
+from specchat.server.dialects.exchange import check_size
 from specchat.server.refusals import RefusalError
-from specchat.settings.defaults import PROSE_TEMP
-from specchat.settings.options import Settings
-from specchat.tasks import completion
-from specchat.tasks.chat import chat_request
-from specchat.tasks.requests import make_request, refuse_if_huge
-from specchat.tasks.shapes import reply_grammar
-from specchat.tasks.tools.forms import form_of
-from specchat.tasks.tools.offer import ToolOffer
+from specchat.settings.defaults import COMPLETION_LENGTH
 from specchat.text.tokenizer import Tokenizer
 
 _CODE = re.compile(r"fim|file_?sep|repo_?name|filename|^\[(PREFIX|SUFFIX|MIDDLE)\]$")
 
 
-def model_id(pair: Pair) -> str:
-    """Clients are not told where a model's file lies."""
-    return pair.weights.name if PurePath(pair.name).is_absolute() else pair.name
-
-
 class OpenAIExchange:
-    def __init__(
-        self,
-        pair: Pair,
-        body: Body,
-        request: Request,
-        predicted: str | None,
-        tools: ToolOffer | None = None,
-    ) -> None:
+    def __init__(self, llm: LLM, body: Body, request: Request, predicted: str | None) -> None:
         self._chat, self._warming = isinstance(body, ChatBody), body.warming
         self.label, self.stream = "chat" if self._chat else "completion", bool(body.stream)
         self._with_usage = bool(body.stream_options and body.stream_options.include_usage)
         self._predicted = None
         if predicted is not None:
-            check_size(pair, "prediction", predicted)
-            self._predicted = pair.tokenizer.encode_inner(predicted)
+            check_size(llm, "prediction", predicted)
+            self._predicted = llm.tokenizer.encode_inner(predicted)
             request = replace(request, reference=[*self._predicted, *request.reference])
-        first, *more = variations(pair, body, request)
+        first, *more = variations(request, body.n or 1, body.bias(len(llm.tokenizer.pieces)))
         self.request: Request | None = first
         self.more: Sequence[Request] = more
-        self._choices = [
-            ChatChoice(each, pair.tokenizer, tools) if self._chat else TextChoice(pair.tokenizer)
-            for each in (first, *more)
-        ]
+        kind = ChatChoice if self._chat else TextChoice
+        self._choices: list[ChatChoice | TextChoice] = [kind(llm.tokenizer) for _ in (first, *more)]
         self._head = {
             "id": f"{'chatcmpl' if self._chat else 'cmpl'}-{secrets.token_hex(12)}",
             "created": int(time.time()),
-            "model": model_id(pair),
+            "model": llm.public_name,
         }
         self._jobs: dict[int, Job] = {}
 
@@ -71,7 +48,7 @@ class OpenAIExchange:
         choices = []
         for each, choice in zip((job, *others), self._choices, strict=True):
             tally = each.tally
-            said = choice.whole("" if self._warming else tally.text, tally.finish_reason)
+            said = choice.whole([] if self._warming else tally.deltas, tally.finish_reason)
             found = [one for round_ in tally.rounds for one in round_.logprobs]
             logprobs = None if tally.request.logprobs is None else choice.logprobs(found)
             choices.append(_choice(each, said, choice.finish_reason, logprobs))
@@ -120,53 +97,72 @@ class OpenAIExchange:
         return usage
 
 
-def chat_exchange(pair: Pair, defaults: Settings, data: bytes) -> OpenAIExchange:
+def chat_of(llm: LLM, data: bytes) -> tuple[ChatBody, ChatRequest]:
+    """A last message from the assistant is to be continued."""
     body = ChatBody.parse(data)
     body.max_tokens = body.max_completion_tokens or body.max_tokens
-    messages, opening = messages_of(body)
-    check_size(pair, "messages", opening, *(message.role + message.content for message in messages))
-    tools = tools_of(body, form_of(pair.template.source))
-    variables = body.chat_template_kwargs
-    request = chat_request(pair, body.over(defaults), messages, opening, tools, variables)
-    request = LLM(pair, defaults).stream(request).request  # That refuses one that is too long.
+    messages, opening, choice = [each.message for each in body.messages], "", body.tool_choice
+    check_size(llm, "messages", *(message.role + message.content for message in messages))
+    if messages[1:] and messages[-1].role == "assistant" and not messages[-1].tool_calls:
+        opening = messages.pop().content
+    only = "" if choice is None or isinstance(choice, str) else choice.function.name
+    if choice not in (None, "none", "auto") and not any(
+        only in ("", tool.function.name) for tool in body.tools or ()
+    ):
+        message = "'tool_choice' asks for a tool that 'tools' does not have. Add it there."
+        raise RefusalError(400, message, "tool_choice")
+    return body, ChatRequest(
+        messages,
+        body.over(llm.settings),
+        opening,
+        # As they were sent, since some templates print them with their keys in that order.
+        json.loads(data)["tools"] if body.tools and choice != "none" else (),
+        must_call=choice not in (None, "none", "auto"),
+        only_tool=only,
+        parallel_calls=body.parallel_tool_calls is not False,
+        variables=body.chat_template_kwargs or {},
+    )
+
+
+def chat_exchange(llm: LLM, data: bytes) -> OpenAIExchange:
+    body, asked = chat_of(llm, data)
+    request = llm.reply(asked).request
     if body.logprobs:
         request = replace(request, logprobs=body.top_logprobs or 0)
     predicted = body.prediction.text if body.prediction else None
-    return OpenAIExchange(pair, body, request, predicted, tools)
+    return OpenAIExchange(llm, body, request, predicted)
 
 
-def completion_exchange(pair: Pair, defaults: Settings, data: bytes) -> OpenAIExchange:
+def completion_exchange(llm: LLM, data: bytes) -> OpenAIExchange:
     body = CompletionBody.parse(data)
-    body.max_tokens = body.max_tokens or defaults.max_tokens or completion.DEFAULT_LENGTH
-    llm, prompt = LLM(pair, body.over(defaults)), body.prompt
+    body.max_tokens = body.max_tokens or llm.settings.max_tokens or COMPLETION_LENGTH
+    llm, prompt = LLM(llm.scheduler, body.over(llm.settings)), body.prompt
     if not prompt or prompt == [""]:
         raise RefusalError(400, "'prompt' is empty. Give some text to continue.", "prompt")
     text = prompt if isinstance(prompt, str) else prompt[0]
     if isinstance(text, str):
-        check_size(pair, "prompt", text, body.suffix or "")
+        check_size(llm, "prompt", text, body.suffix or "")
         request = _continuation(llm, text, body.suffix)
     else:
-        ids, size = [int(token) for token in prompt], len(pair.tokenizer.pieces)
+        ids, size = [int(token) for token in prompt], len(llm.tokenizer.pieces)
         if body.suffix or not 0 <= min(ids) <= max(ids) < size:
             message = f"A 'prompt' of tokens takes ids from 0 to {size - 1}, and no 'suffix'."
             raise RefusalError(400, message, "prompt")
-        request = raw_request(llm, ids)
+        request = _of_tokens(llm, ids)
     if body.logprobs is not False:
         request = replace(request, logprobs=body.logprobs)
-    return OpenAIExchange(pair, body, request, body.prediction.text if body.prediction else None)
+    return OpenAIExchange(llm, body, request, body.prediction.text if body.prediction else None)
 
 
 def _continuation(llm: LLM, prompt: str, suffix: str | None) -> Request:
     if not suffix:  # Editors write a model's fill-in-the-middle markers themselves.
-        tokenizer = llm.pair.tokenizer
-        refuse_if_huge(llm.pair, prompt)
-        return raw_request(llm, tokenizer.encode_marked(prompt, _code_markers(tokenizer)))
+        return _of_tokens(llm, llm.tokenizer.encode_marked(prompt, _code_markers(llm.tokenizer)))
     if llm.settings.has_shape:
         message = "'suffix' cannot go with a 'response_format'. Leave one of them out."
         raise RefusalError(400, message, "suffix")
     filling = llm.complete(prompt, suffix=suffix)
     if filling.notices:
-        capacity = llm.pair.context.capacity
+        capacity = llm.capacity
         message = (
             f"'prompt' and 'suffix' do not fit the context of {capacity} tokens. Shorten them."
         )
@@ -174,10 +170,8 @@ def _continuation(llm: LLM, prompt: str, suffix: str | None) -> Request:
     return filling.request
 
 
-def raw_request(llm: LLM, tokens: Sequence[int]) -> Request:
-    request = make_request(tokens, llm.settings, PROSE_TEMP)
-    grammar = reply_grammar(llm.pair.tokenizer, llm.settings)
-    return llm.stream(replace(request, grammar=grammar)).request
+def _of_tokens(llm: LLM, tokens: Sequence[int]) -> Request:
+    return llm.continuation(tokens, ChatRequest((), llm.settings)).request
 
 
 def _code_markers(tokenizer: Tokenizer) -> list[str]:

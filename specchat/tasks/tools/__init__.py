@@ -1,1 +1,0 @@
-"""Tool calls: offering tools to a model, and reading its calls. Nothing here runs one."""
