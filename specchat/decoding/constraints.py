@@ -110,7 +110,8 @@ class Guided:
         return max(len(path) - (len(taken) - len(self._consumed)), 0)
 
     def forced(self, path: Sequence[int]) -> tuple[list[int], list[int]]:
-        if not (self.has_begun and self._go([*self._settled, *path])) or self._matcher.is_stopped():
+        forces = self.has_begun and self._grammar.forces
+        if not (forces and self._go([*self._settled, *path])) or self._matcher.is_stopped():
             return [], []
         certain = self._matcher.compute_ff_tokens()
         rest = self._matcher.compute_ff_bytes()[len(self._tokenizer.spell(certain)) :]

@@ -14,11 +14,6 @@ PROCESSOR_RIVALS, GPU_RIVALS = 4, 12
 """Each rival costs llama.cpp a sequence to keep up, and a processor's passes are narrow."""
 
 
-def most_rows(slots: int) -> int:
-    """The most positions that one pass scores. The pacer tries no wider one."""
-    return min(slots, 4) * (MAX_DRAFT + 1)
-
-
 def rewind_depth(slots: int) -> int:
     """How many drafted tokens each slot of a hybrid model can take back at no cost."""
     return max(REWIND_STATES // slots - 1, 2)

@@ -162,7 +162,7 @@ def survivors(logits: Logits, sampling: Sampling) -> Ids:
     ids = np.flatnonzero(logits >= top - first_cut * sampling.temp)
     if 0 < sampling.top_k < len(ids):
         ids = ids[np.argpartition(logits[ids], -sampling.top_k)[-sampling.top_k :]]
-    if sampling.top_p < 1 and len(ids):
+    if sampling.top_p < 1 and math.isfinite(top):
         shares = np.exp((logits[ids] - top) / sampling.temp, dtype=np.float64)
         shares /= shares.sum()
         # Shares under this bound cannot add up to the part that top-p discards.

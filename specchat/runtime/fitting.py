@@ -23,8 +23,8 @@ def fit_pair(
     make_room: Callable[[], None],
 ) -> memory.Fit:
     """`make_room` is called once the files are checked, and before free memory is measured."""
-    footprint = target.footprint(settings.slots)
     context, slots = settings.ctx_size, 1 if settings.shares_context else settings.slots
+    footprint = target.footprint(slots)
     if (context or 0) > footprint.max_context:
         raise UserError(
             f"{name} was trained on {footprint.max_context} tokens at most. "

@@ -98,7 +98,7 @@ def _recurrent_state(header: Header, layer: int) -> int:
 def _buffers(header: Header, slots: int, on_gpu: bool) -> int:
     """For the widest pass. Its logits stand once in the graph, and once where they are read."""
     rivals = limits.GPU_RIVALS if on_gpu else limits.PROCESSOR_RIVALS
-    rows = limits.most_rows(slots) + rivals
+    rows = slots * (limits.MAX_DRAFT + 1) + rivals
     tokens = limits.GPU_CHUNK if on_gpu else min(rows + limits.PROCESSOR_CHUNK, limits.GPU_CHUNK)
     width, dense = header.of_model("embedding_length"), _of_layer(header, "feed_forward_length", 0)
     expert = _of_layer(header, "expert_feed_forward_length", 0) or dense

@@ -1,1 +1,1 @@
-"""Where specchat keeps its files, and how it writes them."""
+"""What specchat keeps on disk, where, and how it is written."""

@@ -68,7 +68,7 @@ def formatted_request(chat_format: ChatFormat, tokenizer: Tokenizer, asked: Chat
     if phase == "start" and markers.thinks and asked.thinks:
         # A grammar must know where the answer starts.
         if asked.is_bound or chat_format.would_stop_thinking(asked.messages):
-            forced = markers.opens.strip()
+            forced = markers.opens
     elif phase == "start" and asked.is_bound:
         phase = "answer"
     syntax = chat_format.syntax if asked.tools else None

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MOST_OPTIONAL_KEYS = 1000
 """Of one object. The parser holds four items for each while it chooses the next."""
+_LONGEST_FORCED = 4000  # Characters. Finding forced text takes time for all of it, in each round.
 # With one way to space it, all of JSON's punctuation is forced, and so drafted for free.
 _ONE_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 # A tool's arguments are spaced as the model was trained to, and its author cannot mend its schema.
@@ -35,6 +36,8 @@ class Grammar:
     """Whether the reply may end before the grammar has begun."""
     expected_tokens: int = 0
     """A rough length, if the grammar says anything of it."""
+    forces: bool = True
+    """If not, the matcher must not be asked for forced text, which would spoil its masks."""
 
 
 def json_rule(schema: Any, for_tool: bool = False) -> str:
@@ -79,6 +82,8 @@ def compile_grammar(
     """This and the first mask may take seconds, so they are done before a job is submitted."""
     from llguidance import LLMatcher, LLParserLimits
 
+    if not (forces := max(map(len, lark.split('"'))) <= _LONGEST_FORCED):
+        lark = f'%llguidance {{"no_forcing": true}}\n{lark}'
     items = 8 * MOST_OPTIONAL_KEYS
     limits = LLParserLimits(max_items_in_row=items, step_max_items=25 * items)
     matcher = LLMatcher(tokenizer.for_grammars, lark, log_level=0, limits=limits)
@@ -86,7 +91,7 @@ def compile_grammar(
         matcher.compute_bitmask()
     if matcher.is_error():
         raise _refusal(name, matcher.get_error())
-    return Grammar(matcher, optional, expected_tokens)
+    return Grammar(matcher, optional, expected_tokens, forces)
 
 
 def _refusal(name: str, message: str) -> UsageError:
@@ -95,6 +100,8 @@ def _refusal(name: str, message: str) -> UsageError:
 
 def reason_in(message: str) -> str:
     """llguidance's complaint, without its listing of the grammar."""
+    if "u16::MAX" in message:
+        return "it has over 65,000 parts"
     lines = re.findall(r"(?m)^error: (.*)", message) or message.strip().splitlines()
     return re.sub(r"^(at \d+\(\d+\): |failed to compile JSON schema: )+", "", lines[0])[
         :200

@@ -106,12 +106,12 @@ def test_streams_that_are_read_in_turns_share_their_passes(tiny, monkeypatch):
 def test_streams_that_outgrow_the_context_together_all_finish_with_their_solo_texts(tiny, draft):
     options = {"draft": tiny(draft), "draft_length": 3} if draft != "none" else {"draft": draft}
     with specchat.load(tiny(), ctx_size=1024, max_tokens=600, **options) as llm:
-        streams = [llm.generate("abc"[n] * 40, raw=True, regex="[a-z]{600}") for n in range(3)]
+        streams = [llm.generate("abc"[n] * 40, raw=True, regex="[a-z]{600}") for n in range(2)]
         alone = [stream.again().result().tokens for stream in streams]
         turns = zip_longest(*(stream.events() for stream in streams))
-        most = [len(llm.scheduler.load()[0]) for _ in turns]
+        live = [len(llm.scheduler.load()[0]) for _ in turns]
     assert [stream.result().tokens for stream in streams] == alone
-    assert max(most) == 3  # They began together, so some had to yield.
+    assert max(live) == 2  # They began together, so one had to yield.
 
 
 def test_a_stream_that_no_one_reads_is_not_written_to_its_end(tiny):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from specchat.api.chat import split_thinking
 from specchat.text.code_block import first_block
 from tests.support.command import SPECCHAT, as_json, error, output, specchat
 
@@ -48,7 +49,7 @@ def test_extract_prints_only_the_code():
     ],
 )
 def test_the_first_block(reply, code):
-    assert first_block(reply) == code
+    assert first_block(split_thinking(reply)[1]) == code
 
 
 def test_a_place_follows_the_file_s_name(parrot):

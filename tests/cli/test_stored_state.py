@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import specchat as package
+from specchat.storage import conversation
 from specchat.storage.conversation import Conversation, find_conversation, folder
-from specchat.tasks import conversation
 from specchat.text.messages import Message
 from tests.support.command import error, output, specchat
 from tests.support.models.parrot import parrot_folder

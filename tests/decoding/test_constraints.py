@@ -49,6 +49,13 @@ def test_forced_text_is_always_accepted_and_needs_no_last_pass(tiny):
     assert result.acceptance == 1
 
 
+def test_a_huge_constant_is_written_and_not_worked_out_afresh_in_each_round(tiny):
+    with specchat.load(tiny(), draft="lookup", draft_length=4, max_tokens=12) as llm:
+        stream = llm.generate("Hi", schema={"const": "abc def " * 30_000})
+        assert stream.text == '"abc def abc'
+        assert not stream.request.grammar.matcher.compute_ff_tokens()
+
+
 def test_a_draft_model_guesses_under_the_mask(tiny):
     with specchat.load(tiny(), draft=tiny("experts"), lookup=False, draft_length=3) as llm:
         result = llm.generate("Hi", regex="[ab]{200}", temp=0.5, seed=0).result()

@@ -4,8 +4,8 @@ from specchat.decoding.contracts import Ask
 from specchat.decoding.sampling import Sampler, Sampling
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.recall import RecallDrafter
+from specchat.storage import recall
 from specchat.storage.conversation import Conversation
-from specchat.tasks import recall
 from specchat.text.messages import Message
 from tests.support.command import as_json, output
 from tests.support.models.vocabulary import byte_tokenizer

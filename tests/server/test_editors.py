@@ -56,6 +56,12 @@ def test_ordinary_chat_fields_are_served(server, fields):
     assert status == 200 and reply["choices"][0]["message"]["content"] == "x = 1"
 
 
+def test_a_template_is_applied_with_no_reply(server):
+    prompt = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+    assert server.call("/apply-template", {"messages": USER}) == (200, {"prompt": prompt})
+    assert server.call("/apply-template", {"messages": []})[0] == 400
+
+
 def test_llama_vim_can_have_a_chat_read_ahead(server):
     body = {"messages": USER, "samplers": [], "n_predict": 0, "response_fields": [""]}
     assert server.call(CHAT, body)[1]["choices"][0]["message"]["content"] == ""

@@ -181,9 +181,7 @@ FAMILIES = [
         '<key>days</key><is text="no">2</is></use>',
         "<|muse|>Hm.<|mused|>",
     ),
-    Family(
-        "pythonic", "", "<|run|> <|ran|>", "<|run|>[weather(city='Oslo', days=2)]<|ran|>"
-    ),
+    Family("pythonic", "", "<|run|> <|ran|>", "<|run|>[weather(city='Oslo', days=2)]<|ran|>"),
     *(
         Family("llama3", f"meta-llama-Llama-{size}-Instruct", _LLAMA, lead + call)
         for call in [f'{{"name": "weather", "parameters": {_CITY}}}']

@@ -137,10 +137,18 @@ def test_a_model_that_imitates_its_history_is_made_to_think_when_a_client_drops_
         return bytes(formatted_request(own.format, own.tokenizer, asked).forced)
 
     bare, whole = Message("assistant", "No."), Message("assistant", "No.", "Hm.")
-    assert forced("smollm3", bare) == b"<think>"
+    assert forced("smollm3", bare) == b"<think>\n"
     assert not any(
         (forced("smollm3", whole), forced("smollm3", bare, "off"), forced("qwen3", bare))
     )
+
+
+def test_a_template_that_drops_calls_gets_them_in_the_form_that_it_asks_for():
+    call, result = ToolCall("get", {}, "a"), Message("tool", "Sleet", tool_call_id="a")
+    messages = [QUESTION, Message("assistant", "", tool_calls=[call]), result]
+    prompt = trial("smollm3").prompt(ChatRequest(messages, Settings(), tools=check.TOOLS))
+    turn = '<think>\n\n</think>\n\n<tool_call>\n{"name": "get", "arguments": {}}\n</tool_call><|im'
+    assert turn in prompt and "You can call" not in prompt
 
 
 @pytest.mark.parametrize(

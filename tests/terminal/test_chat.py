@@ -116,7 +116,10 @@ def test_commands_that_change_the_conversation(chat, parrot, tmp_path):
 def test_settings_help_and_mistakes(chat):
     assert chat.enter("/set top-k 5") == "top-k is now 5."
     assert "is no reasoning model" in " ".join(chat.enter("/set think on").split())
-    assert chat.enter("/set think off") == "think is now off."
+    assert chat.enter("/set think off") == chat.enter("/think off") == "think is now off."
+    for other_way in ("/think", "/set thinking off", "/set nothink", "/nothink"):
+        assert "use /think off" in " ".join(chat.enter(other_way).split())
+    assert "<|im_start|>user\nWhy?<|im_end|>" in chat.enter("/prompt Why?")
     assert re.search(r"top-k +5", chat.enter("/show"))
     assert "/compare" in chat.enter("/help")
     for line, message in {

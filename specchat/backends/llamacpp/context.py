@@ -23,7 +23,6 @@ from specchat.decoding.limits import (
     PROCESSOR_CHUNK,
     PROCESSOR_RIVALS,
     WORKERS_CHUNK,
-    most_rows,
     rewind_depth,
 )
 from specchat.decoding.tokens import Logits
@@ -76,12 +75,15 @@ class LlamaContext(PrefixCache):
         self.total_capacity = total_capacity or self.total_capacity
         self.call = call
         """Runs work that may wait for a worker."""
-        widest = slots * (self.prefill_chunk + MAX_DRAFT + 1) + rivals
+        each = self.prefill_chunk + MAX_DRAFT + 1
+        widest = slots * each + rivals
+        # Slots that share the room of one get the buffers of one, since most often one is in use.
+        busy = 1 if self.total_capacity == capacity else slots
 
         params = llama.llama_context_default_params()
         params.n_ctx = self.total_capacity
-        params.n_batch, params.n_ubatch = widest, min(widest, 512)
-        params.n_outputs_max = most_rows(slots) + rivals  # Each has a row of logits ready.
+        params.n_batch, params.n_ubatch = widest, min(busy * each + rivals, 512)
+        params.n_outputs_max = busy * (MAX_DRAFT + 1) + rivals  # Each has a row of logits ready.
         params.n_seq_max = slots + rivals
         params.n_threads = params.n_threads_batch = threads
         params.n_rs_seq = rewind_depth(slots) if recurrent and rewinds else 0
@@ -91,7 +93,7 @@ class LlamaContext(PrefixCache):
         params.offload_kqv, params.op_offload = on_gpu or bool(workers), on_gpu
         # Our attention stands in for flash attention. On a processor, llama.cpp's own costs more
         # for each cell, but skips the cells of other slots.
-        is_small = slots == 1 or self.total_capacity == capacity <= _SMALL_POOL
+        is_small = slots == 1 or (busy == 1 and capacity <= _SMALL_POOL)
         if is_small and not (on_gpu or workers or own_attention):
             params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         if llama.llama_model_ftype(model) == llama.LLAMA_FTYPE_ALL_F32:

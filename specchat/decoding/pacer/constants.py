@@ -34,7 +34,7 @@ class PacerConstants:
     """A width is priced at a lower confidence bound this far down, so that each gets measured."""
     unsettled_doubt_passes: float = 500
     most_unsettled_doubt: float = 0.5
-    """A width with few timings gets cheaper while unused, since those may have stalled."""
+    """Retry a width that has few timings: they may have been stalls."""
     first_token_cost: float = 0.3
     least_token_cost: float = 1 / 12
     """What a further token is assumed to cost, alone and in a batch, before any is timed."""

@@ -22,6 +22,7 @@ _INSTRUCTIONS = """You can call these tools:
 
 To call a tool, reply with only this{json}: {example}
 Its result will then be sent to you. If you need no tool, or have its result, answer in words."""
+_RESULT_IN_WORDS, _RESULT_IN_TAGS = "The tool's result: {}", "<tool_response>\n{}\n</tool_response>"
 _USUAL_EFFORTS = ("low", "medium", "high")
 
 
@@ -69,6 +70,8 @@ class ChatFormat:
         if self.markers.thinks and opening and not _has_thinking(opening):
             given["enable_thinking"] = False
         thinking = bool(given["enable_thinking"])
+        if thinking and messages[-1].role == "tool" and self._imitates:
+            messages = _with_empty_thoughts(messages)
         if any(message.tool_calls or message.role == "tool" for message in messages):
             messages = self._with_calls_it_takes(messages)
         if tools and not (self._lists_tools and (self.own_syntax or self._asked_syntax)):
@@ -92,10 +95,12 @@ class ChatFormat:
         return next((one for one in levels if self._probe.whole(reasoning_effort=one)), effort)
 
     def would_stop_thinking(self, messages: Sequence[Message]) -> bool:
-        """A model that is shown its earlier thinking imitates a turn that has come back without."""
-        replies = (message for message in messages if message.role == "assistant")
-        if all(message.thinking or _has_thinking(message.content) for message in replies):
-            return False
+        """Whether a client has sent a reply back without its thinking, and the user goes on."""
+        return messages[-1].role == "user" and any(map(_is_bare, messages)) and self._imitates
+
+    @cached_property
+    def _imitates(self) -> bool:
+        """A model that is shown its earlier thinking does as those turns did."""
         probe, thought = self._probe, Message("assistant", f"{OPEN}{THOUGHT}{CLOSE}.")
         has_switch = probe.whole() != probe.whole(enable_thinking=False)
         is_shown = THOUGHT in probe.whole(thought, Message("user", QUESTION))
@@ -131,12 +136,20 @@ class ChatFormat:
         """A template that drops calls or their results gets them as plain contents."""
         names = {call.id: call.name for message in messages for call in message.tool_calls}
         result = Message("tool", RESULT, tool_call_id=CALLS[0].id, name=CALLS[0].name)
-        knows_tools = self.own_syntax or self._asked_syntax
-        takes_results = RESULT in self._probe.whole(self._probe.calling(CALLS[0]), result)
+        as_tool, as_user = (
+            self._probe.whole(self._probe.calling(CALLS[0]), replace(result, role=role))
+            for role in ("tool", "user")
+        )
+        # SmolLM3's shows a result as the user's own words, which confuses the model.
+        unmarked = as_tool == as_user and not self.own_syntax
+        takes_results = (
+            RESULT in as_tool and (self.own_syntax or self._asked_syntax) and not unmarked
+        )
+        wrapped = _RESULT_IN_TAGS if self.syntax is syntax.HERMES else _RESULT_IN_WORDS
         taken = []
         for message in _one_call_each(messages) if self.syntax.between is None else messages:
-            if message.role == "tool" and not (knows_tools and takes_results):
-                message = Message("user", f"The tool's result: {message.content}")
+            if message.role == "tool" and not takes_results:
+                message = Message("user", wrapped.format(message.content))
             elif message.role == "tool" and not message.name:
                 message = replace(message, name=names.get(message.tool_call_id, "tool"))
             elif message.tool_calls and not self.own_syntax:
@@ -205,6 +218,17 @@ class ChatFormat:
 
 def _has_thinking(text: str) -> bool:
     return CLOSE in text or text.lstrip().startswith(OPEN)
+
+
+def _is_bare(message: Message) -> bool:
+    return message.role == "assistant" and not (message.thinking or _has_thinking(message.content))
+
+
+def _with_empty_thoughts(messages: Sequence[Message]) -> list[Message]:
+    """In the present tool loop. After a call with no thought at all, SmolLM3 calls again."""
+    start = max((n for n, message in enumerate(messages) if message.role == "user"), default=0)
+    loop = (replace(m, thinking="\n") if _is_bare(m) else m for m in messages[start:])
+    return [*messages[:start], *loop]
 
 
 def _json(value: object) -> str:

@@ -13,7 +13,7 @@ HEAD_MULTIPLE = 16
 """Attention runs on the kernels if the size of a head is a multiple of this."""
 
 
-class _Claim(ctypes.Structure):
+class _KernelUse(ctypes.Structure):
     _fields_ = (
         ("threads", ctypes.c_int),
         ("packed", ctypes.c_uint64),
@@ -59,7 +59,7 @@ class Kernels:
         self.form, self.path, self._ggml = form, path, ggml
         self._native = ctypes.CDLL(str(path))
         self._native.specchat_attach.restype = ctypes.c_void_p
-        self._native.specchat_claim.restype = ctypes.POINTER(_Claim)
+        self._native.specchat_kernel_use.restype = ctypes.POINTER(_KernelUse)
         self._native.specchat_transfer.restype = ctypes.POINTER(Transfer)
         self.weights_type: int | None = self._native.specchat_attach(ctypes.c_void_p(ggml._handle))
 
@@ -70,15 +70,23 @@ class Kernels:
         So do the graphs that it runs for another machine, if it is `serving`.
         The coverage is filled in at the end.
         """
-        claim, coverage = self._native.specchat_claim().contents, Coverage()
-        claim.threads, claim.packed, claim.declined, claim.packs_in_place = threads, 0, 0, serving
-        claim.weights = None
+        kernel_use, coverage = self._native.specchat_kernel_use().contents, Coverage()
+        kernel_use.threads, kernel_use.packed, kernel_use.declined, kernel_use.packs_in_place = (
+            threads,
+            0,
+            0,
+            serving,
+        )
+        kernel_use.weights = None
         try:
             yield coverage
         finally:
-            claim.threads, claim.packs_in_place = 0, False
-            coverage.ours, coverage.theirs = self._types(claim.packed), self._types(claim.declined)
-            coverage.buffer = claim.weights
+            kernel_use.threads, kernel_use.packs_in_place = 0, False
+            coverage.ours, coverage.theirs = (
+                self._types(kernel_use.packed),
+                self._types(kernel_use.declined),
+            )
+            coverage.buffer = kernel_use.weights
 
     def release(self, buffer: int) -> None:
         """Give back the memory of a loaded model's packed weights, which then read as zeros."""

@@ -15,7 +15,7 @@
 using ggml::Buffer;
 using ggml::Tensor;
 
-thread_local Claim claim;
+thread_local KernelUse kernel_use;
 thread_local Transfer transfer;
 
 namespace {
@@ -32,7 +32,7 @@ struct Memory {
     std::forward_list<Panels> panels;
     std::forward_list<std::vector<uint8_t>> copies;
     std::forward_list<Cache> caches;
-    bool packs_in_place = claim.packs_in_place;
+    bool packs_in_place = kernel_use.packs_in_place;
     std::map<const uint8_t *, Tensor> known_tensors;  // By where their data lies.
 };
 
@@ -103,10 +103,10 @@ void write(Buffer *, Tensor *tensor, const void *from, size_t offset, size_t siz
 void write_weights(Buffer *buffer, Tensor *tensor, const void *from, size_t offset, size_t size) {
     if (tensor->viewed || size != ggml::library.bytes(tensor) || !can_pack(*tensor))
         return write(buffer, tensor, from, offset, size);
-    pack(*tensor, static_cast<const uint8_t *>(from), claim.threads);
+    pack(*tensor, static_cast<const uint8_t *>(from), kernel_use.threads);
     tensor->extra = &memory_of(buffer).panels.emplace_front(Panels{tensor->data, false});
-    if (claim.threads) {
-        claim.packed |= uint64_t(1) << int(tensor->type);
+    if (kernel_use.threads) {
+        kernel_use.packed |= uint64_t(1) << int(tensor->type);
         // The loader is done with this part of the mapped file. So the weights stand in memory
         // once.
         release_pages(from, size);
@@ -148,16 +148,16 @@ Buffer *allocate_weights(ggml::BufferType *type, size_t size) {
     Buffer *buffer = allocate(
         type, size, {free_buffer, base_of, nullptr, fill, write_weights, read, {}, clear, {}});
     if (buffer) ask_for_huge_pages(buffer);
-    return claim.weights = buffer;
+    return kernel_use.weights = buffer;
 }
 
 Buffer *(*allocate_as_ggml)(ggml::BufferType *, size_t);
 
 Buffer *allocate_host(ggml::BufferType *type, size_t size) {
-    if (!claim.threads) return allocate_as_ggml(type, size);
+    if (!kernel_use.threads) return allocate_as_ggml(type, size);
     Buffer *buffer = allocate(
         type, size, {free_buffer, base_of, place_in_host, fill, write, read, {}, clear, {}});
-    if (buffer && claim.packs_in_place) ask_for_huge_pages(buffer);  // It may be for weights.
+    if (buffer && kernel_use.packs_in_place) ask_for_huge_pages(buffer);  // It may be for weights.
     return buffer;
 }
 
@@ -187,7 +187,7 @@ void pack_in_place(Tensor &tensor, bool multiplied) {
             kept.extra = &memory.caches.emplace_front(kept);
         } else {
             const std::vector<uint8_t> rows(kept.data, kept.data + packed_size(kept));
-            pack(kept, rows.data(), claim.threads);
+            pack(kept, rows.data(), kernel_use.threads);
             kept.extra = &memory.panels.emplace_front(Panels{kept.data, true});
         }
     }

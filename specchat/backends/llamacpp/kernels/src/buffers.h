@@ -3,15 +3,15 @@
 
 #include "attention/cache.h"
 
-// A thread with a claim gives the kernels the models that it loads and the caches that it opens.
+// While a thread uses the kernels, they get the models that it loads and the caches that it opens.
 // Other users of llama.cpp in the process are left alone.
-struct Claim {
-    int threads;                // For packing. Zero if there is no claim.
+struct KernelUse {
+    int threads;                // For packing. Zero if the thread does not use them.
     uint64_t packed, declined;  // A bit for each type of matrix that was met.
-    bool packs_in_place;  // Whether the thread serves another machine's graphs. See `pack_in_place`.
-    ggml::Buffer *weights;  // The latest buffer for packed weights.
+    bool packs_in_place;        // Whether the thread serves another machine's graphs.
+    ggml::Buffer *weights;      // The latest buffer for packed weights.
 };
-extern thread_local Claim claim;
+extern thread_local KernelUse kernel_use;
 extern thread_local Transfer transfer;
 
 // The `extra` of a matrix that is laid out in panels.
@@ -32,9 +32,9 @@ ggml::BufferType *weights_type(ggml::Accelerator *accelerator);
 // Gives the system back a buffer's memory, ahead of freeing it. It then reads as zeros.
 void release(ggml::Buffer *buffer);
 
-// Makes the host's buffers ours whenever they are allocated under a claim.
+// Makes the host's buffers ours whenever they are allocated by such a thread.
 void intercept_host_buffers();
 
 // A worker gets each tensor anew with each graph, and no word of what is weights or a cache. So it
-// knows them again by their address, and packs a matrix where it lies when it is first `multiplied`.
+// recognises a tensor by its address, and packs a matrix in place when it is first `multiplied`.
 void pack_in_place(ggml::Tensor &tensor, bool multiplied = false);

@@ -96,7 +96,7 @@ ggml::Backend *(*create_as_ggml)(ggml::Device *, const char *);
 
 ggml::Backend *create_backend(ggml::Device *device, const char *options) {
     ggml::Backend *backend = create_as_ggml(device, options);
-    if (backend && claim.threads && !claim.packs_in_place) {
+    if (backend && kernel_use.threads && !kernel_use.packs_in_place) {
         compute_as_ggml = backend->compute;
         backend->compute = compute_graph;
     }

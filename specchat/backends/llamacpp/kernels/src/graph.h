@@ -4,5 +4,5 @@
 // and spins for milliseconds. Here one thread does a run of small nodes, and the barrier is ours.
 #pragma once
 
-// Makes the processor's backends do so, whenever they are created under a claim.
+// Makes the processor's backends do so, whenever they are created by a thread that uses us.
 void intercept_backends();

@@ -24,10 +24,10 @@ class Kernels : public ggml::Accelerator, public ggml::Operations {
     bool supports(void *, const Tensor *node) override {
         for (const Tensor *source : node->sources)
             if (source && source->data) return true;
-        if (!claim.threads || !uses_a_matrix(node->op)) return false;
+        if (!kernel_use.threads || !uses_a_matrix(node->op)) return false;
         const Tensor &weights = *node->sources[0];
         if (is_product(node->op) && !can_pack(weights))
-            claim.declined |= uint64_t(1) << int(weights.type);
+            kernel_use.declined |= uint64_t(1) << int(weights.type);
         return can_pack(weights);
     }
 
@@ -117,7 +117,7 @@ EXPORTED ggml::BufferType *specchat_attach(void *cpu) {
 }
 
 // The calling thread's own.
-EXPORTED Claim *specchat_claim() { return &claim; }
+EXPORTED KernelUse *specchat_kernel_use() { return &kernel_use; }
 EXPORTED Transfer *specchat_transfer() { return &transfer; }
 
 EXPORTED void specchat_release(ggml::Buffer *weights) { release(weights); }
