@@ -82,8 +82,9 @@ class Chat:
 
     def _request(self, messages: Sequence[Message], opening: str = "") -> ChatRequest:
         """A saved reply has its thinking in its text."""
+        parts = "assistant" if self.llm.thinks else None
         parted = [
-            Message(m.role, *split_thinking(m.content)[::-1]) if m.role == "assistant" else m
+            Message(m.role, *split_thinking(m.content)[::-1]) if m.role == parts else m
             for m in messages
         ]
         settings = replace(self.settings.with_loaded(self.llm.pair.settings), system_prompt=None)

@@ -59,7 +59,7 @@ def test_a_template_renders_as_transformers_renders_it(tiny, family):
     theirs = AutoTokenizer.from_pretrained(tiny("full", "pytorch"), bos_token="<|endoftext|>")
     for messages in (MESSAGES, MESSAGES[1:], MESSAGES[1:2]):
         expected = theirs.apply_chat_template(
-            [{"role": message.role, "content": message.content} for message in messages],
+            [vars(message) for message in messages],
             chat_template=FAMILIES[family],
             add_generation_prompt=True,
             tokenize=False,

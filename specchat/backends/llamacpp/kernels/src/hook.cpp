@@ -108,7 +108,8 @@ bool matches_declarations() {
 // Call once, before any model loads, with the handle of ggml's processor library. Returns the type
 // of buffer that packs weights, or null if this is not the ggml that the kernels were written for.
 EXPORTED ggml::BufferType *specchat_attach(void *cpu) {
-    if (!find_functions(cpu) || !matches_declarations() || !find_row_operations(cpu)) return nullptr;
+    if (!find_functions(cpu) || !matches_declarations() || !find_row_operations(cpu))
+        return nullptr;
     ggml::BufferType *type = weights_type(new Kernels());  // ggml keeps it for good.
     library.accelerators().insert(library.accelerators().begin(), type);
     intercept_host_buffers();
