@@ -24,6 +24,7 @@ class PromptTooLongError(UserError):
             f"The prompt has {'' if counted_all else 'over '}{tokens} tokens, and the context "
             f"holds {capacity} with the reply. Shorten the prompt or raise --ctx-size."
         )
+        self.tokens, self.capacity = tokens, capacity
 
 
 class WorkerLostError(UserError):

@@ -112,13 +112,15 @@ class LLM:
 
         `tool_choice` is "auto", "none", "required" or a tool's name. No tool is ever run.
         """
+        is_name = tool_choice not in ("auto", "none", "required")
         asked = ChatRequest(
             _messages(messages),
             self._settings_with(options),
             opening,
             _tools(tools) if tool_choice != "none" else (),
             must_call=tool_choice not in ("auto", "none"),
-            only_tool="" if tool_choice in ("auto", "none", "required") else tool_choice,
+            allowed=[tool_choice] * is_name,
+            parallel_calls=not is_name,
         )
         return self.reply(asked)
 
@@ -199,6 +201,11 @@ class LLM:
         """The text that the model would get."""
         chat_format = format_of(self.pair)
         return chat_format.template.unescaped(prompt_for(chat_format, asked).text)
+
+    def count(self, asked: ChatRequest) -> int:
+        """The tokens of that text, whether or not they fit the context."""
+        chat_format = format_of(self.pair)
+        return len(chat_format.template.tokens(prompt_for(chat_format, asked).text))
 
     @property
     def thinks(self) -> bool:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from specchat.errors import UsageError, near_names
 from specchat.settings.options import Backend, DataType, Settings
@@ -53,6 +53,7 @@ class LoadOptions(ReplyOptions, total=False):
     chat_template: FilePath | None
     trust_remote_code: bool
     gpu_layers: int | None
+    kv_type: Literal["f16", "q8_0"]
     rpc: str | Sequence[str]
     prompt_cache: bool
     prompt_cache_size: float

@@ -40,8 +40,9 @@ class Run:
 class _Slot:
     held: Tokens = field(default_factory=as_tokens)
     rivals: Sequence[Node] = ()
-    snapshots: dict[str, tuple[int, object]] = field(default_factory=dict)
-    mark: int = 0
+    snapshots: dict[str | int, tuple[int, object]] = field(default_factory=dict)
+    checkpoints: set[int] = field(default_factory=set)
+    """Lengths at which a snapshot is wanted. It is kept under that number."""
     used_at: float = 0
 
 
@@ -50,6 +51,7 @@ class PrefixCache(ABC):
 
     A recurrent state cannot be cut short, so for those models it is saved before each draft
     and at the end of each prompt, and a rollback restores it and reads the difference again.
+    Checkpoints are such snapshots within a prompt. A sliding window needs them too.
     A backend that can take back the last `free_rewind` tokens of a pass needs no such snapshot.
     """
 
@@ -71,7 +73,7 @@ class PrefixCache(ABC):
         self.rewind_s, self.free_rewind = 0.0, 0
         self.exports_whole = recurrent
         """Whether an exported state serves only sequences that begin with all of its tokens."""
-        self.recurrent = recurrent
+        self.recurrent = self.takes_checkpoints = recurrent
         self._prefill_s, self._prefilled = 0.0, 0
         self._slots = [_Slot() for _ in range(slots)]
         self._in_use: Collection[int] = ()
@@ -124,9 +126,15 @@ class PrefixCache(ABC):
         if gain > 2 * _SHORTEST_PREFILL and self.exports and not self.exports_whole:
             self.import_state(self._slots[source].held, self.export_state(source), result)
 
-    def mark(self, length: int, slot: int) -> None:
-        """Keep a way back to this many tokens of the sequence that the slot reads next."""
-        self._slots[slot].mark = length
+    def set_checkpoints(self, lengths: Collection[int], slot: int) -> None:
+        """Keep a way back to these lengths of the slot's next sequence, and to no earlier ones."""
+        own = self._slots[slot]
+        for length in own.checkpoints - {*lengths}:
+            own.snapshots.pop(length, None)
+        own.checkpoints = {*lengths}
+
+    def add_checkpoint(self, length: int, slot: int) -> None:
+        self._slots[slot].checkpoints.add(length)
 
     def cut_back(self, tokens: Tokens, slot: int) -> int:
         """Leave as long a start of `tokens` in the slot as needs no pass. Returns its length."""
@@ -194,8 +202,10 @@ class PrefixCache(ABC):
         rows = len(feed.draft) + 1 if feed.rows is None else feed.rows
         unscored = whole[: len(whole) - rows]
         matched = self._match(feed.slot, unscored)
+        if self.takes_checkpoints:
+            matched = self._take_checkpoints(feed.slot, unscored, matched)
         if self.recurrent:
-            self._checkpoint(feed, unscored, matched)
+            self._take_snapshot(feed, unscored, matched)
         while len(unscored) - self._length(feed.slot) > self.prefill_chunk:
             self._read(feed.slot, unscored[: self._length(feed.slot) + self.prefill_chunk])
         start = self._length(feed.slot)
@@ -227,12 +237,16 @@ class PrefixCache(ABC):
             self.rewind_s += time.perf_counter() - started
         return matched
 
-    def _checkpoint(self, feed: Feed, unscored: Tokens, matched: int) -> None:
+    def _take_checkpoints(self, index: int, unscored: Tokens, matched: int) -> int:
+        slot = self._slots[index]
+        for length in sorted(slot.checkpoints - slot.snapshots.keys()):
+            if length and matched <= length <= len(unscored):
+                self._read(index, unscored[: (matched := length)])
+                slot.snapshots[length] = (length, self._save(index))
+        return matched
+
+    def _take_snapshot(self, feed: Feed, unscored: Tokens, matched: int) -> None:
         slot = self._slots[feed.slot]
-        if slot.mark and matched <= slot.mark <= len(unscored):
-            self._read(feed.slot, unscored[: slot.mark])
-            slot.snapshots["mark"] = (slot.mark, self._save(feed.slot))
-            matched, slot.mark = slot.mark, 0
         if feed.rows is None and matched == len(unscored) and len(feed.draft) <= self.free_rewind:
             return
         settled = unscored[: len(feed.tokens)]

@@ -21,6 +21,8 @@ class Placement:
     """The addresses of machines that stand in for a GPU."""
     head_layers: range = range(0)
     """A GGUF model's last layers, if a head uses them. They never go to a worker."""
+    small_cache: bool = False
+    """Whether a GGUF target's KV cache has 8 bits."""
     shared: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """What a backend keeps for all the models that were placed together."""
 

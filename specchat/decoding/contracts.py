@@ -128,6 +128,8 @@ class Ask:
     limit: int = MAX_DRAFT
     allowance: int = 1 << 30
     """A drafter that is further behind than this starts again from the latest tokens."""
+    sources: Sequence[int] = ()
+    """Further text that the reply may copy from."""
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ class Draft:
             reference=reply.request.reference,
             limit=self.room - len(self.chain),
             allowance=self.allowance,
+            sources=reply.request.sources,
         )
 
     def take_forced(self) -> None:

@@ -106,6 +106,7 @@ class Engine:
             plain_s=self._pacer.plain_s,
             finish_reason=reply.finish_reason,
             logprobs=tuple(reply.logprobs[before - reply.sampler.origin : reply.emitted]),
+            stop_string=reply.stop_string,
         )
 
 

@@ -38,6 +38,10 @@ class Request:
     """Without one, all of the text is the answer."""
     forced: Sequence[int] = ()
     """The reply's first tokens, which are not drawn."""
+    sources: Sequence[int] = ()
+    """Text beside the prompt that the reply may copy from, for lookup."""
+    checkpoints: Sequence[int] = ()
+    """Lengths of the prompt at which the next one may part from it."""
 
 
 class Status(Enum):
@@ -88,6 +92,8 @@ class Round:
     finish_reason: FinishReason | None = None
     logprobs: tuple[Logprobs, ...] = ()
     """For each of `tokens`, if the request asks for them."""
+    stop_string: str | None = None
+    """The one that has ended the reply."""
 
     @property
     def text(self) -> str:

@@ -86,6 +86,10 @@ class Reply:
         return self._end - self._length - 1 if self.emitted else 0
 
     @property
+    def stop_string(self) -> str | None:
+        return self._cutter.stops.found
+
+    @property
     def remote_sampler(self) -> Sampler | None:
         """The sampler, unless this reply must see the logits itself."""
         return self.sampler.portable if self.request.logprobs is None else None

@@ -31,12 +31,13 @@ class StopStrings:
     def __init__(self, stops: Sequence[str]) -> None:
         self._stops = stops
         self._held = ""
+        self.found: str | None = None
 
     def feed(self, text: str) -> tuple[str, bool]:
         text, self._held = self._held + text, ""
-        found = [at for stop in self._stops if (at := text.find(stop)) >= 0]
-        if found:
-            return text[: min(found)], True
+        if found := [(at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]:
+            at, self.found = min(found)
+            return text[:at], True
         for at in range(len(text)):
             if any(stop.startswith(text[at:]) for stop in self._stops):
                 self._held = text[at:]
@@ -74,7 +75,8 @@ class Cutter:
 
     def __init__(self, rules: Sequence[StopRule], stops: Sequence[str]) -> None:
         """With `rules`, the reply is only what they let through of its answer."""
-        self._rules, self._only_answer = Rules([*rules, StopStrings(stops)]), bool(rules)
+        self.stops = StopStrings(stops)
+        self._rules, self._only_answer = Rules([*rules, self.stops]), bool(rules)
         self._latest = Delta("answer", "")
 
     def feed(self, deltas: Sequence[Delta], last: bool) -> tuple[list[Delta], bool]:

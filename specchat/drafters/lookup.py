@@ -42,7 +42,7 @@ class LookupDrafter:
 
     def _propose(self, ask: Ask) -> Proposal:
         index = self._indexes[ask.slot]
-        index.update(ask.reference, ask.tokens, ask.sampler.origin)
+        index.update(ask.reference, ask.sources, ask.tokens, ask.sampler.origin)
         match = index.match(ask.path)
         if match is None:
             return Proposal()
@@ -79,17 +79,21 @@ class _Index:
         self._copying: int | None = None  # Where the next token is expected to come from.
         self._ends: dict[tuple[int, ...], list[int]] = {}
         self._reference: Sequence[int] = ()
+        self._sources: Sequence[int] = ()
         self._offset = 0  # Where the sequence starts in `text`.
         self._tokens: Tokens = as_tokens()
         self._origin = -1
         self._place: tuple[int, int] | None = None  # The last long match, and the length then.
 
-    def update(self, reference: Sequence[int], tokens: Tokens, origin: int) -> None:
-        if reference is not self._reference and list(reference) != list(self._reference):
+    def update(
+        self, reference: Sequence[int], sources: Sequence[int], tokens: Tokens, origin: int
+    ) -> None:
+        if (reference, sources) != (self._reference, self._sources):
             self._truncate(0)
-            self._extend([*reference, _BREAK] if reference else [])
+            for text in filter(None, (reference, sources)):
+                self._extend([*text, _BREAK])
             self._offset, self._tokens = len(self.text), as_tokens()
-        self._reference = reference
+        self._reference, self._sources = reference, sources
         keep = shared_prefix(self._tokens, tokens)
         if keep < len(self._tokens) or origin != self._origin or not keep:
             self._place = (0, self._offset + origin) if reference else None

@@ -9,6 +9,7 @@ from specchat.models.registry import Registry
 from specchat.reporting import size_text
 from specchat.runtime import machine, memory
 from specchat.runtime.loading import Weights
+from specchat.settings.defaults import DEFAULT_CONTEXT
 from specchat.settings.options import LoadSettings
 
 _log = logging.getLogger(__name__)
@@ -35,12 +36,17 @@ def fit_pair(
     beside = draft.footprint(slots) if draft and not elsewhere else None
     apart, here = target.free_apart(), machine.free_memory()
     free = here if apart is None else apart
+    usual = (
+        memory.long_context(footprint, free, slots) if settings.long_context else DEFAULT_CONTEXT
+    )
     if apart is None or target.backend != "llamacpp":
-        fit = memory.fit(footprint, beside, free, context, slots)
+        fit = memory.fit(footprint, beside, free, context, slots, usual)
     else:
         place = "the workers'" if settings.rpc else "GPU"
         layers = settings.gpu_layers
-        fit = memory.fit_layers(footprint, beside, apart, here, context, slots, layers, place)
+        fit = memory.fit_layers(
+            footprint, beside, apart, here, context, slots, layers, place, usual
+        )
         free += here
     if fit is None:
         raise memory.too_large(name, footprint, free, context, registry)

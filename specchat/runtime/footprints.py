@@ -11,6 +11,13 @@ from specchat.settings.defaults import DEFAULT_CONTEXT
 
 _FOR_EACH_WORD = 450  # Bytes of llama.cpp's tokenizer and of ours, for each token that they know.
 _FOR_ANY_MODEL = 12_000_000  # Graphs, threads and the libraries' own pages.
+_PERIODS = {
+    "gemma2": 2,
+    "gemma3": 6,
+    "gemma3n": 5,
+    "gpt-oss": 2,
+    "cohere2": 4,
+}  # Not in their files.
 
 
 @dataclass(frozen=True)
@@ -23,20 +30,38 @@ class Footprint:
     layers: tuple[tuple[int, int], ...] = ()
     """The bytes and bytes per token of each layer, in the order in which they go to a GPU."""
     is_recurrent: bool = False
+    window: int = 0
+    per_window_token: int = 0
+    """The part of `per_token` that is in layers with a sliding window."""
+    is_pooled: bool = False
+    """Whether the slots share their cells."""
 
     def needs(self, context: int, slots: int = 1) -> int:
-        return self.weights + self.working + slots * self.per_token * min(context, self.max_context)
+        return self.weights + self.working + self.cache(context, slots)
+
+    def cache(self, context: int, slots: int = 1) -> int:
+        context = min(context, self.max_context)
+        cells = limits.pool_size(context, slots) if self.is_pooled else context * slots
+        windows = slots * min(self.window, context)
+        sliding = (
+            min(cells, windows + limits.GPU_CHUNK) if context > limits.SHORT_CONTEXT else cells
+        )
+        sliding += limits.CHECKPOINTS * windows
+        return (self.per_token - self.per_window_token) * cells + self.per_window_token * sliding
 
 
-def gguf_footprint(path: Path, slots: int = 1, on_gpu: bool = False) -> Footprint:
+def gguf_footprint(
+    path: Path, slots: int = 1, on_gpu: bool = False, small_cache: bool = False
+) -> Footprint:
     header = read_header(path)
     sizes: Counter[str] = Counter()
     for name, size in header.tensor_bytes.items():
         sizes[name.split(".")[1] if name.startswith("blk.") else name] += size
     blocks = range(header.of_model("block_count"))
     caches = [_cache_per_token(header, layer) for layer in blocks]
-    # One state for each token that can be taken back, the state itself, and a snapshot or two.
-    copies = slots * ((limits.rewind_depth(slots) + 1 if any(caches) else 1) + 1)
+    caches = [size * 17 // 32 for size in caches] if small_cache else caches
+    # The state itself, one for each token that can be taken back, a snapshot and the checkpoints.
+    copies = slots * (2 + limits.rewind_depth(slots) * any(caches) + limits.CHECKPOINTS)
     states = [copies * _recurrent_state(header, layer) for layer in blocks]
     output = sizes["output.weight"] or sizes["token_embd.weight"]
     layers = [(sizes[str(n)] + states[n], caches[n]) for n in reversed(blocks)]
@@ -44,7 +69,18 @@ def gguf_footprint(path: Path, slots: int = 1, on_gpu: bool = False) -> Footprin
     working += _FOR_ANY_MODEL + _FOR_EACH_WORD * header.vocabulary
     context = header.of_model("context_length", DEFAULT_CONTEXT)
     layers.insert(0, (output, 0))
-    return Footprint(sizes.total(), sum(caches), context, working, tuple(layers), any(states))
+    window = header.of_model("attention.sliding_window")
+    sliding = sum(caches[n] for n in blocks if window and _slides(header, n))
+    parts = sizes.total(), sum(caches), context, working, tuple(layers)
+    return Footprint(*parts, any(states), window, sliding, is_pooled=True)
+
+
+def _slides(header: Header, layer: int) -> bool:
+    """A pattern is a flag for each layer, or the period of those that see all tokens."""
+    period = header.of_model("attention.sliding_window_pattern", _PERIODS.get(header.architecture))
+    if isinstance(period, tuple):
+        return bool(_of_layer(header, "attention.sliding_window_pattern", layer))
+    return bool(period and (layer + 1) % period)
 
 
 def _of_layer(header: Header, key: str, layer: int, default: int = 0) -> int:
@@ -58,17 +94,13 @@ def _has(header: Header, layer: int, *names: str) -> bool:
 
 
 def _cache_per_token(header: Header, layer: int) -> int:
-    """A window's layers keep every token too, so that a draft can always be taken back."""
     borrows = layer >= header.of_model("block_count") - header.of_model(
         "attention.shared_kv_layers"
     )
     if borrows or not _has(header, layer, "attn_output", "attn_output_a", "attn_k", "attn_kv"):
         return 0
     heads = _of_layer(header, "attention.head_count", layer)
-    pattern = header.of_model("attention.sliding_window_pattern")
-    slides = isinstance(pattern, tuple) and _of_layer(
-        header, "attention.sliding_window_pattern", layer
-    )
+    slides = _slides(header, layer)
     key, value = (
         (slides and header.of_model(f"attention.{part}_length_swa"))
         or header.of_model(f"attention.{part}_length")

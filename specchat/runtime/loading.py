@@ -51,7 +51,8 @@ class Weights:
         if self.backend == "llamacpp":
             from specchat.backends.llamacpp.devices import uses_gpu
 
-            return gguf_footprint(self.path, slots, uses_gpu(self.placement.device))
+            small_cache = self.placement.small_cache and not self.placement.draft
+            return gguf_footprint(self.path, slots, uses_gpu(self.placement.device), small_cache)
         from specchat.backends.pytorch.devices import weight_size
 
         return folder_footprint(self.path, weight_size(self.placement))
@@ -109,7 +110,8 @@ class Loader:
                 "specchat may use. More threads would wait for each other."
             )
             threads = usable
-        self._placement = Placement(threads, choice.device, choice.dtype, choice.trust_remote_code)
+        how = choice.device, choice.dtype, choice.trust_remote_code
+        self._placement = Placement(threads, *how, small_cache=choice.kv_type == "q8_0")
 
     def pair(
         self, source: Source, named_type: str | None, draft: str | None, fetch_head: bool = True

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
+from specchat.decoding.limits import pool_size
 from specchat.errors import UserError
 from specchat.models.registry import Registry
 from specchat.models.store import estimated_size
@@ -14,6 +15,7 @@ DRAFT_CONTEXT = 4096
 WORKING_MEMORY = 200_000_000  # Left free beyond the estimates, for Python and for their error.
 _COMFORTABLE_CONTEXT = 2048  # Below this, context is worth more than a draft model.
 _SMALLEST_CONTEXT = 512
+_AGENT_CONTEXT, _LONGEST_CONTEXT = 32_768, 262_144
 _SPLIT_CONTEXT = 4096  # For a model that does not fit the GPU, where more would cost layers.
 
 
@@ -26,10 +28,15 @@ class Fit:
 
 
 def fit(
-    target: Footprint, draft: Footprint | None, free: int, context: int | None, slots: int = 1
+    target: Footprint,
+    draft: Footprint | None,
+    free: int,
+    context: int | None,
+    slots: int = 1,
+    usual: int = DEFAULT_CONTEXT,
 ) -> Fit | None:
-    """Shrink a default context, then do without the draft. None if the target cannot fit."""
-    wanted = context or _default_context(target, slots)
+    """Shrink the `usual` context, then do without the draft. None if the target cannot fit."""
+    wanted = context or min(usual, target.max_context)
 
     def largest(beside: Footprint | None, floor: int) -> int | None:
         size = wanted
@@ -62,22 +69,26 @@ def fit_layers(
     slots: int = 1,
     layers: int | None = None,
     place: str = "GPU",
+    usual: int = DEFAULT_CONTEXT,
 ) -> Fit | None:
     """Put as many layers on the GPU as fit beside the draft, and the rest in the host's memory.
 
     `layers` overrides that. None if the rest does not fit.
     """
-    whole = None if layers is not None else fit(target, draft, free_on_gpu, context, slots)
-    size = context or min(_default_context(target, slots), _SPLIT_CONTEXT)
+    whole = None if layers is not None else fit(target, draft, free_on_gpu, context, slots, usual)
+    size = context or min(target.max_context, _SPLIT_CONTEXT)
     if whole and whole.context >= min(size, _COMFORTABLE_CONTEXT):
         return whole
     if layers is not None and layers >= len(target.layers):
-        size = context or _default_context(target, slots)
+        size = context or min(target.max_context, DEFAULT_CONTEXT)
     room = free_on_gpu - WORKING_MEMORY - target.working
     beside = _draft_needs(draft, size, slots)
     with_draft = beside < room / 2 or layers is not None
     room -= beside * with_draft
-    totals = [0, *accumulate(fixed + slots * size * each for fixed, each in target.layers)]
+    totals = [
+        0,
+        *accumulate(fixed + pool_size(size, slots) * each for fixed, each in target.layers),
+    ]
     count = max(sum(total <= room for total in totals) - 1, 0) if layers is None else layers
     if target.needs(size, slots) - totals[min(count, len(target.layers))] > free:
         return whole
@@ -90,9 +101,12 @@ def fit_layers(
     return Fit(size, with_draft, notice if layers is None else None, count)
 
 
-def _default_context(target: Footprint, slots: int) -> int:
-    each = max(min(DEFAULT_CONTEXT, 2 * DEFAULT_CONTEXT // slots), _COMFORTABLE_CONTEXT)
-    return min(target.max_context, each)
+def long_context(target: Footprint, free: int, slots: int) -> int:
+    """The model's own context, or as much past an agent's need as takes half of the free memory."""
+    size = min(target.max_context, _LONGEST_CONTEXT)
+    while size > _AGENT_CONTEXT and target.cache(size, slots) > (free - target.weights) / 2:
+        size = max(size // 2, _AGENT_CONTEXT)
+    return size
 
 
 def _draft_needs(draft: Footprint | None, context: int, slots: int) -> int:

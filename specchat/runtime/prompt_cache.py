@@ -52,13 +52,17 @@ class PromptCache:
         for model in self._prefillers():
             sequence = model.sequence(tokens, slot)
             found = self._sharing(model, sequence)
+            if model.drafter:
+                model.context.set_checkpoints((), slot)
             self._restore(model, sequence, slot, found)
             if model.context.exports_whole:
                 # A stored state that went too far shows where such prompts really part.
                 parting = max((n for n, entry in found if n < len(entry.tokens)), default=0)
                 if not model.drafter and parting > len(tokens) // 2:
                     spare = max(len(tokens) - parting, spare)
-                model.context.mark(max(len(sequence) - model.start(slot) - spare, 0), slot)
+                model.context.add_checkpoint(
+                    max(len(sequence) - model.start(slot) - spare, 0), slot
+                )
         self._expected[slot] = _Expected(tokens, spare)
 
     def expect(self, tokens: Tokens, slot: int) -> None:

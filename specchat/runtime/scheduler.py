@@ -202,6 +202,9 @@ class Scheduler:
 
     def _restore(self, job: Job, reply: Reply) -> None:
         context, prompt = self.pair.prefiller.context, reply.tokens[:-1]
+        if context.takes_checkpoints:  # The slot may have to go further back than the prompts part.
+            context.cut_back(prompt, reply.slot)
+            context.set_checkpoints(reply.request.checkpoints, reply.slot)
         if job.leader in self._slots.jobs and job.leader:
             context.copy_slot(prompt, self._slots.jobs[job.leader], reply.slot)
         if self.prompts:

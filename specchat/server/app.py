@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
@@ -23,16 +23,19 @@ from specchat.api.events import Request, Round, Status
 from specchat.api.llm import LLM
 from specchat.api.serving import Job, Scheduler
 from specchat.server.access import JOBS, AccessLog
-from specchat.server.dialects.exchange import Exchange
+from specchat.server.dialects import tokens
+from specchat.server.dialects.anthropic import MessagesExchange, count_tokens
+from specchat.server.dialects.exchange import Chunk, Exchange
 from specchat.server.dialects.llamacpp import InfillExchange, PromptExchange
-from specchat.server.dialects.openai import chat_exchange, chat_of, completion_exchange
+from specchat.server.dialects.openai import chat_exchange, completion_exchange
+from specchat.server.dialects.responses import ResponsesExchange
 from specchat.server.guard import Guard
 from specchat.server.metrics import Metrics
 from specchat.server.refusals import RefusalError
 from specchat.settings.options import Settings
 
 BODY_LIMIT = 2 << 20
-_BODY_TIMEOUT = 30
+_BODY_TIMEOUT, _LONGEST_SILENCE = 30, 3  # Seconds.
 _NOTHING = Round((), (), (), Status.PLAIN, 0, 0, 0, 0, finish_reason="stop")
 
 Protocol: TypeAlias = Callable[[LLM, bytes], Exchange]
@@ -46,15 +49,27 @@ def make_app(
     protocols: dict[str, Protocol] = {
         "/v1/chat/completions": chat_exchange,
         "/v1/completions": completion_exchange,
+        "/v1/messages": MessagesExchange,
+        "/v1/responses": ResponsesExchange,
         "/infill": InfillExchange,
         "/completion": PromptExchange,
+    }
+    questions = {
+        "/v1/messages/count_tokens": count_tokens,
+        "/apply-template": tokens.apply_template,
+        "/tokenize": tokens.tokenize,
+        "/detokenize": tokens.detokenize,
     }
     routes = [
         *(
             Route(path, partial(service.reply, p), methods=["POST"])
             for path, p in protocols.items()
         ),
-        Route("/apply-template", service.apply_template, methods=["POST"]),
+        *(
+            Route(path, partial(service.answer, q), methods=["POST"])
+            for path, q in questions.items()
+        ),
+        Route("/props", partial(service.answer, tokens.properties)),
         Route("/v1/models", service.models),
         Route("/v1/models/{name:path}", service.models),
         Route("/health", service.health),
@@ -88,12 +103,12 @@ class _Service:
             return RefusalError(404, f"This server has only {name}.", "model").response()
         return JSONResponse(model if call.path_params else {"object": "list", "data": [model]})
 
-    async def apply_template(self, call: Call) -> Response:
+    async def answer(self, question: Callable[[LLM, bytes], Chunk], call: Call) -> Response:
         try:
-            asked = chat_of(self._llm, await _read_body(call))[1]
-            return JSONResponse({"prompt": await asyncio.to_thread(self._llm.prompt, asked)})
+            data = await _read_body(call)
+            return JSONResponse(await asyncio.to_thread(question, self._llm, data))
         except Exception as error:
-            return RefusalError.of(error).response()
+            return RefusalError.of(error).response(call.url.path)
 
     async def reply(self, protocol: Protocol, call: Call) -> Response:
         try:
@@ -111,7 +126,7 @@ class _Service:
                 pass
             return JSONResponse(await asyncio.to_thread(exchange.whole, *jobs))
         except Exception as error:
-            return RefusalError.of(error).response()
+            return RefusalError.of(error).response(call.url.path)
 
     def _start(self, exchange: Exchange, call: Call) -> tuple[list[Job], Outbox]:
         """Rounds wait in the outbox, so that a slow reader holds up nobody else."""
@@ -134,7 +149,7 @@ class _Service:
         requests = enumerate([exchange.request or Request(()), *exchange.more])
         jobs = [Job(request, exchange.label, partial(deliver, n)) for n, request in requests]
         if exchange.request is None:
-            outbox.put_nowait((0, _NOTHING))
+            outbox.put_nowait((0, exchange.refusal or _NOTHING))
             return jobs, outbox
         self._scheduler.submit(*jobs)
         watcher = asyncio.create_task(watch())
@@ -159,10 +174,16 @@ async def _read_body(call: Call) -> bytes:
     return bytes(data)
 
 
-async def _rounds(jobs: Sequence[Job], outbox: Outbox) -> AsyncIterator[tuple[Job, Round]]:
+async def _rounds(jobs: Sequence[Job], outbox: Outbox) -> AsyncIterator[tuple[Job, Round | None]]:
+    """None stands for a second with no round."""
     unfinished = len(jobs)
     while unfinished:
-        index, event = await outbox.get()
+        try:
+            async with asyncio.timeout(1):
+                index, event = await outbox.get()
+        except TimeoutError:
+            yield jobs[0], None
+            continue
         if isinstance(event, Exception):
             raise RefusalError.of(event, running=True)
         yield jobs[index], event
@@ -170,21 +191,30 @@ async def _rounds(jobs: Sequence[Job], outbox: Outbox) -> AsyncIterator[tuple[Jo
 
 
 async def _events(exchange: Exchange, jobs: Sequence[Job], outbox: Outbox) -> AsyncIterator[str]:
+    """A queue, a long prefill or a long argument must not look like a dead connection."""
+    sent_at = time.monotonic()
     try:
+        if chunks := exchange.opening(jobs[0]):
+            yield "".join(map(_event, chunks))
         async for job, round_ in _rounds(jobs, outbox):
-            if chunks := exchange.chunks(job, round_):
-                yield "".join(map(_event, chunks))
+            text = "".join(map(_event, exchange.chunks(job, round_) if round_ else ()))
+            if text or time.monotonic() - sent_at > _LONGEST_SILENCE:
+                yield text or _event(exchange.keep_alive(job))
+                sent_at = time.monotonic()
     except RefusalError as refusal:
-        yield _event(refusal.body())
+        yield _event(exchange.failure(jobs[0], refusal))
 
 
-def _event(chunk: dict[str, Any] | str) -> str:
-    return f"data: {chunk if isinstance(chunk, str) else json.dumps(chunk)}\n\n"
+def _event(chunk: Chunk | str | None) -> str:
+    if not isinstance(chunk, dict):
+        return f"data: {chunk}\n\n" if chunk else ": keep-alive\n\n"
+    name = f"event: {chunk['type']}\n" if "type" in chunk else ""
+    return f"{name}data: {json.dumps(chunk)}\n\n"
 
 
 async def _no_route(call: Call, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    message = (
-        f"{error.detail}. POST to /v1/chat/completions, /v1/completions, /completion or /infill."
+    routes = "/v1/chat/completions, /v1/messages, /v1/responses, /v1/completions or /infill"
+    return RefusalError(error.status_code, f"{error.detail}. POST to {routes}.").response(
+        call.url.path
     )
-    return RefusalError(error.status_code, message).response()

@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
@@ -15,13 +15,19 @@ from specchat.settings.options import RANGES, Settings
 from specchat.text.messages import Message
 
 _Stop = Annotated[str, Field(max_length=1000)]
-_Name = Annotated[str, Field(pattern=r"^[\w.-]{1,128}$")]
+Stops = Annotated[list[_Stop], Field(max_length=64)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+NO_IMAGE = "[An image, which this model cannot see.]"
+"""It stands for one in a tool's result, since a refusal would end the agent's work."""
+_Model = TypeVar("_Model", bound=BaseModel)
+ToolName = Annotated[str, Field(pattern=r"^[\w.-]{1,128}$")]
 _Choices = Annotated[int, Field(ge=1, le=16)]
 _Top = Annotated[int, Field(ge=0, le=20)]
 _HARMLESS = {
     *("model", "user", "metadata", "store", "service_tier", "safety_identifier"),
     *("prompt_cache_key", "prompt_cache_retention", "parallel_tool_calls"),
     *("cache_prompt", "id_slot", "t_max_prompt_ms", "t_max_predict_ms", "timings_per_token"),
+    *("verbosity", "reasoning_format", "cache_control", "include_reasoning", "usage"),
     *("samplers", "response_fields", "return_progress"),
     # Details of llama.cpp's samplers that are refused below, unless they are off.
     *("dynatemp_exponent", "xtc_threshold", "mirostat_tau", "mirostat_eta"),
@@ -86,7 +92,10 @@ class _Call(BaseModel):
 
 
 class MessageBody(_Content):
-    harmless: ClassVar[set[str]] = {"annotations", "parsed", "provider_specific_fields", "prefix"}
+    harmless: ClassVar[set[str]] = {
+        *("annotations", "parsed", "provider_specific_fields", "prefix"),
+        *("reasoning_details", "cache_control", "thinking_blocks"),
+    }
     role: Literal["system", "developer", "user", "assistant", "tool"]
     name: str | None = None
     reasoning_content: str | None = Field(
@@ -102,7 +111,7 @@ class MessageBody(_Content):
 
 
 class _Function(BaseModel):
-    name: _Name
+    name: ToolName
     description: str | None = None
     parameters: dict[str, Any] | None = None
 
@@ -110,6 +119,28 @@ class _Function(BaseModel):
 class _Tool(BaseModel):
     type: Literal["function"] = "function"
     function: _Function
+
+
+class _Allowed(BaseModel):
+    mode: Literal["auto", "required"]
+    tools: list[_Tool]
+
+
+class _AllowedTools(BaseModel):
+    type: Literal["allowed_tools"]
+    allowed_tools: _Allowed
+
+
+class Reasoning(BaseModel):
+    effort: Effort | None = None
+    enabled: bool | None = None
+
+    @property
+    def level(self) -> str | None:
+        """As `--think` takes it."""
+        if self.effort == "none" or self.enabled is False:
+            return "off"
+        return self.effort or ("on" if self.enabled else None)
 
 
 class _NamedSchema(BaseModel):
@@ -154,16 +185,13 @@ class Body(_Strict):
     n: _Choices | None = Field(None, validation_alias=AliasChoices("n", "n_cmpl"))
     response_format: _Format | None = None
     json_schema: dict[str, Any] | None = None
-    stop: _Stop | Annotated[list[_Stop], Field(max_length=64)] | None = None
+    stop: _Stop | Stops | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
-        try:
-            body = cls.model_validate_json(data)
-        except ValidationError as invalid:
-            raise _explained(invalid) from None
+        body = parsed(cls, data)
         body.check()
         if body.max_tokens == 0:
             message = "'max_tokens' is wrong: give 1 or more, or -1 for no limit."
@@ -222,18 +250,24 @@ class Body(_Strict):
             raise RefusalError(400, f"'{field}': {error}", field) from None
 
 
+class AgentBody(Body):
+    """Agents add fields with each release, so one that is not known here is passed over."""
+
+    def check(self, where: str = "") -> None:
+        pass
+
+
 class ChatBody(Body):
     messages: list[MessageBody] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     prediction: _Prediction | None = None
     logprobs: bool | None = None
     top_logprobs: _Top | None = None
-    tools: Annotated[list[_Tool], Field(max_length=128)] | None = None
-    tool_choice: Literal["none", "auto", "required"] | _Tool | None = None
+    tools: Annotated[list[_Tool], Field(max_length=1024)] | None = None
+    tool_choice: Literal["none", "auto", "required"] | _Tool | _AllowedTools | None = None
     parallel_tool_calls: bool | None = None
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        None
-    )
+    reasoning_effort: Effort | None = None
+    reasoning: Reasoning | None = None
     chat_template_kwargs: dict[str, Any] | None = None
 
     def check(self, where: str = "") -> None:
@@ -245,10 +279,20 @@ class ChatBody(Body):
                 raise RefusalError(400, f"'{field}' is missing. Give the message's text.", field)
 
     def over(self, defaults: Settings) -> Settings:
-        think = (
-            "off" if self.reasoning_effort == "none" else self.reasoning_effort or defaults.think
-        )
+        think = (self.reasoning or Reasoning()).level or defaults.think
+        think = Reasoning(effort=self.reasoning_effort).level or think
         return replace(super().over(defaults), think=think)
+
+    @property
+    def names_a_tool(self) -> bool:
+        return isinstance(self.tool_choice, _Tool)
+
+    @property
+    def tool_mode(self) -> tuple[str, list[str]]:
+        """Whether a call is ruled out, free or required, and the tools that it is limited to."""
+        if isinstance(choice := self.tool_choice or "auto", _AllowedTools):
+            return choice.allowed_tools.mode, [t.function.name for t in choice.allowed_tools.tools]
+        return (choice, []) if isinstance(choice, str) else ("required", [choice.function.name])
 
 
 class CompletionBody(Body):
@@ -276,6 +320,19 @@ class InfillBody(NativeBody):
     input_prefix: str
     input_suffix: str
     input_extra: list[_Extra] | None = None
+
+
+def parsed(model: type[_Model], data: bytes) -> _Model:
+    try:
+        return model.model_validate_json(data)
+    except ValidationError as invalid:
+        raise _explained(invalid) from None
+
+
+def refuse_images(types: Iterable[str], field: str) -> None:
+    if kind := next((t for t in types if re.search("image|document|file|audio", t)), None):
+        what = "Images are" if "image" in kind else f"'{kind[:50]}' is"
+        raise RefusalError(400, f"{what} not supported, so '{field}' must be text.", field)
 
 
 def _explained(invalid: ValidationError) -> RefusalError:

@@ -21,7 +21,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._refusal(Headers(scope=scope), scope["path"])
-        await (refusal.response() if refusal else self.app)(scope, receive, send)
+        await (refusal.response(scope["path"]) if refusal else self.app)(scope, receive, send)
 
     def _refusal(self, headers: Headers, path: str) -> RefusalError | None:
         if "origin" in headers and headers["origin"] not in self.origins:
@@ -31,8 +31,11 @@ class Guard:
                 return None
             return RefusalError(403, "Call this server as localhost, or start it with --api-key.")
         scheme, _, key = headers.get("authorization", "").partition(" ")
-        right = secrets.compare_digest(key.strip().encode("latin-1"), self.api_key.encode())
-        if path == "/health" or (right and scheme.lower() == "bearer"):
+        keys = (key * (scheme.lower() == "bearer"), headers.get("x-api-key", ""))
+        right = [
+            secrets.compare_digest(k.strip().encode("latin-1"), self.api_key.encode()) for k in keys
+        ]
+        if path == "/health" or any(right):
             return None
         message = "The API key is missing or wrong. Send it as: Authorization: Bearer KEY"
         return RefusalError(401, message, code="invalid_api_key")

@@ -1,4 +1,4 @@
-"""Errors as OpenAI's clients expect them."""
+"""Errors as each protocol's clients expect them."""
 
 import logging
 from typing import Any
@@ -25,6 +25,7 @@ class RefusalError(Exception):
     ) -> None:
         super().__init__(message)
         self.status, self.param, self.code = status, param, code
+        self.for_anthropic = message
 
     @classmethod
     def of(cls, error: Exception, running: bool = False) -> "RefusalError":
@@ -34,7 +35,13 @@ class RefusalError(Exception):
         if isinstance(error, QueueFullError):
             return cls(429, str(error), code="queue_full")
         if isinstance(error, PromptTooLongError):
-            return cls(400, str(error), code="context_length_exceeded")
+            # Clients know by these words that they should shorten the conversation.
+            message = f"This model's maximum context length is {error.capacity} tokens. {error}"
+            refusal = cls(400, message, code="context_length_exceeded")
+            refusal.for_anthropic = (
+                f"prompt is too long: {error.tokens} tokens > {error.capacity - 1} maximum"
+            )
+            return refusal
         if isinstance(error, UserError) and not running:
             return cls(400, str(error))
         if not isinstance(error, ClientDisconnect | WorkerLostError):
@@ -48,6 +55,13 @@ class RefusalError(Exception):
         details = {"type": _KINDS.get(self.status, kind), "param": self.param, "code": self.code}
         return {"error": {"message": str(self), **details}}
 
-    def response(self) -> JSONResponse:
+    def anthropic_body(self) -> dict[str, Any]:
+        kinds = {**_KINDS, 404: "not_found_error", 413: "request_too_large", 500: "api_error"}
+        kind = kinds.get(self.status, "invalid_request_error")
+        return {"type": "error", "error": {"type": kind, "message": self.for_anthropic}}
+
+    def response(self, path: str = "") -> JSONResponse:
+        """In the shape that a client of this path expects."""
         headers = {429: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}
-        return JSONResponse(self.body(), self.status, headers.get(self.status))
+        body = self.anthropic_body() if path.startswith("/v1/messages") else self.body()
+        return JSONResponse(body, self.status, headers.get(self.status))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
 from specchat import compat
-from specchat.decoding.limits import MAX_DRAFT, PENALTY_WINDOW
+from specchat.decoding.limits import MAX_DRAFT, PENALTY_WINDOW, pool_size
 from specchat.errors import UsageError
 from specchat.settings import values as v
 from specchat.settings.defaults import CODE_TEMP, DEFAULT_CONTEXT, PROSE_TEMP
@@ -80,7 +80,7 @@ class PairSettings:
         None,
         v.auto_or(v.whole(16)),
         "N",
-        f"Tokens of context. Default: the model's own, up to {DEFAULT_CONTEXT}.",
+        f"Tokens of context. Default: the model's own, up to {DEFAULT_CONTEXT} outside `serve`.",
     )
     threads: int | None = _option(
         PAIR,
@@ -104,6 +104,9 @@ class PairSettings:
         "N",
         "Layers of a GGUF model on the GPU or the workers. Default: as many as fit.",
     )
+    kv_type: str = _option(
+        PAIR, "f16", v.one_of("f16", "q8_0"), "TYPE", "f16, or q8_0 for half the KV cache's memory."
+    )
     rpc: tuple[str, ...] = _option(
         PAIR, (), v.addresses, "HOST:PORT,...", "Spread the target over these workers."
     )
@@ -117,9 +120,11 @@ class LoadSettings(PairSettings):
     """How many replies it can decode at once."""
     shares_context: bool = False
     """Whether they share the room of one, and there may be fewer if slots cost memory."""
+    long_context: bool = False
+    """Whether the default context is as long as the model and the memory allow."""
 
     def total_capacity(self, capacity: int) -> int:
-        return capacity if self.shares_context else capacity * self.slots
+        return capacity if self.shares_context else pool_size(capacity, self.slots)
 
 
 @dataclass(frozen=True)

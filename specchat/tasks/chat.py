@@ -1,5 +1,6 @@
 """Turns a request for a chat's next reply into a prompt, a grammar and a parser."""
 
+import contextlib
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -10,11 +11,13 @@ from weakref import WeakKeyDictionary
 
 from specchat import compat
 from specchat.decoding.events import Request
+from specchat.decoding.tokens import as_tokens, shared_prefix
 from specchat.errors import UsageError, UserError
 from specchat.models import ollama
 from specchat.runtime.pair import Pair
 from specchat.settings.defaults import PROSE_TEMP
 from specchat.settings.options import Settings
+from specchat.tasks.copying import respelled_files
 from specchat.tasks.formats.call_grammar import CallGrammar
 from specchat.tasks.formats.format import ChatFormat, Prompt
 from specchat.tasks.formats.parser import Expected, ReplyParser
@@ -59,7 +62,30 @@ def prompt_for(chat_format: ChatFormat, asked: ChatRequest) -> Prompt:
 def chat_request(pair: Pair, asked: ChatRequest) -> Request:
     refuse_if_huge(pair, "".join(message.content for message in asked.messages))
     asked = replace(asked, settings=asked.settings.with_recommended(pair.sampling))
-    return formatted_request(format_of(pair), pair.tokenizer, asked)
+    request = formatted_request(format_of(pair), pair.tokenizer, asked)
+    if not pair.prefiller.context.takes_checkpoints:
+        return request
+    return replace(request, checkpoints=_checkpoints(format_of(pair), asked, request.prompt))
+
+
+def _checkpoints(chat_format: ChatFormat, asked: ChatRequest, prompt: Sequence[int]) -> list[int]:
+    """Templates rewrite what follows the history, and what follows the user's last message.
+
+    That message itself may be taken back, or lose a note that an agent has added to it.
+    """
+    messages, found = asked.messages, set()
+    last = max((n for n, message in enumerate(messages) if message.role == "user"), default=0)
+    variables = {**asked.variables, "add_generation_prompt": False}
+    emptied = [*messages[:last], Message("user", "")]
+    for start in (messages, messages[: last + 1], emptied):
+        with contextlib.suppress(UserError):
+            text = prompt_for(
+                chat_format, replace(asked, messages=start, opening="", variables=variables)
+            ).text
+            found.add(
+                shared_prefix(as_tokens(chat_format.template.tokens(text)), as_tokens(prompt))
+            )
+    return sorted(min(length, len(prompt) - 1) for length in found if length)
 
 
 def formatted_request(chat_format: ChatFormat, tokenizer: Tokenizer, asked: ChatRequest) -> Request:
@@ -86,6 +112,9 @@ def formatted_request(chat_format: ChatFormat, tokenizer: Tokenizer, asked: Chat
     )
     request = _parsed(chat_format.template.tokens(prompt.text), tokenizer, asked, expected)
     request = replace(request, forced=tokenizer.split_inner(forced, True) if forced else ())
+    if syntax:
+        files = respelled_files(asked.messages, not (syntax.tags and syntax.tags.strings))
+        request = replace(request, sources=tokenizer.encode_inner(files))
     if asked.opening and not asked.opening.endswith("\n") and not request.grammar:
         tokens, ending = heal(request.prompt, tokenizer)
         return replace(request, prompt=tokens, heal=ending)
@@ -131,7 +160,7 @@ def _grammar(tokenizer: Tokenizer, asked: ChatRequest, expected: Expected) -> Gr
         )
     if expected.syntax:
         calls = CallGrammar(expected.syntax, tokenizer)
-        choices.append(calls.calls(expected.schemas, asked.parallel_calls and not asked.only_tool))
+        choices.append(calls.calls(expected.schemas, asked.parallel_calls))
         rules += calls.rules
     if not choices:
         return None
@@ -145,12 +174,12 @@ def _schemas(asked: ChatRequest) -> dict[str, Mapping[str, Any]]:
     """What the arguments are held to, for each tool that may be called."""
     schemas = {}
     for function in (tool["function"] for tool in asked.tools):
-        if asked.only_tool in ("", name := function["name"]):
+        if (name := function["name"]) in (asked.allowed or [name]):
             parameters = {"type": "object", **(function.get("parameters") or _NO_PARAMETERS)}
             schemas[name], dropped = _enforced(name, json.dumps(parameters))
             if dropped:
                 _log.warning("Not enforced for the tool %s: %s", name, ", ".join(dropped))
-    if asked.must_call and not schemas:
+    if (asked.must_call or asked.allowed) and not schemas:
         raise UsageError("'tool_choice' asks for a tool that 'tools' does not have. Add it there.")
     return schemas
 

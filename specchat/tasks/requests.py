@@ -27,7 +27,8 @@ class ChatRequest:
     """The start of the reply, which is to be continued."""
     tools: Sequence[Tool] = ()
     must_call: bool = False
-    only_tool: str = ""
+    allowed: Sequence[str] = ()
+    """The only tools that may be called. By default, any may."""
     parallel_calls: bool = True
     variables: Mapping[str, object] = field(default_factory=dict)
     """For the chat template."""

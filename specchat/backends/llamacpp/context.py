@@ -14,7 +14,7 @@ from specchat.backends.llamacpp.batch import Batch
 from specchat.backends.llamacpp.kernels.library import Kernels
 from specchat.backends.llamacpp.library import failure_reason
 from specchat.backends.llamacpp.remote import Caller, Workers, directly
-from specchat.backends.llamacpp.states import RECURRENT_PART, States, state_format
+from specchat.backends.llamacpp.states import PARTIAL, States, state_format
 from specchat.backends.llamacpp.threads import ThreadPool
 from specchat.decoding.limits import (
     GPU_CHUNK,
@@ -22,13 +22,12 @@ from specchat.decoding.limits import (
     MAX_DRAFT,
     PROCESSOR_CHUNK,
     PROCESSOR_RIVALS,
+    SHORT_CONTEXT,
     WORKERS_CHUNK,
     rewind_depth,
 )
 from specchat.decoding.tokens import Logits
 from specchat.errors import UserError, WorkerLostError
-
-_SMALL_POOL = 8192  # Cells.
 
 
 class Listener(Protocol):
@@ -65,10 +64,15 @@ class LlamaContext(PrefixCache):
         pool: ThreadPool | None = None,
         call: Caller = directly,
         total_capacity: int | None = None,
+        small_cache: bool = False,
     ) -> None:
         """`rewinds` keeps a recurrent state after each of a pass's tokens, if llama.cpp can."""
         recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
-        rivals = 0 if recurrent else GPU_RIVALS if on_gpu or workers else PROCESSOR_RIVALS
+        self._window = 0 if recurrent else llama.llama_model_n_swa(model)
+        # A branch sequence would hold on to the cells that have left the window.
+        window_only = bool(self._window) and capacity > SHORT_CONTEXT
+        rivals = GPU_RIVALS if on_gpu or workers else PROCESSOR_RIVALS
+        rivals = 0 if recurrent or window_only else rivals
         chunk = WORKERS_CHUNK if workers else GPU_CHUNK if on_gpu else PROCESSOR_CHUNK
         super().__init__(capacity, slots, chunk, recurrent, rivals)
         self.workers, self.pool, self.exports = workers, pool, not workers
@@ -88,17 +92,20 @@ class LlamaContext(PrefixCache):
         params.n_threads = params.n_threads_batch = threads
         params.n_rs_seq = rewind_depth(slots) if recurrent and rewinds else 0
         params.kv_unified = True
-        params.swa_full = True  # Or a rollback past the window would find its cells gone.
+        params.swa_full = not window_only
         params.no_perf = True
         params.offload_kqv, params.op_offload = on_gpu or bool(workers), on_gpu
         # Our attention stands in for flash attention. On a processor, llama.cpp's own costs more
         # for each cell, but skips the cells of other slots.
-        is_small = slots == 1 or (busy == 1 and capacity <= _SMALL_POOL)
+        is_small = slots == 1 or (busy == 1 and capacity <= SHORT_CONTEXT)
         if is_small and not (on_gpu or workers or own_attention):
             params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         if llama.llama_model_ftype(model) == llama.LLAMA_FTYPE_ALL_F32:
             params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED  # It would round.
             params.type_k = params.type_v = llama.GGML_TYPE_F32
+        elif small_cache and not own_attention:  # Ours packs the cells of an F16 cache itself.
+            params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED
+            params.type_k = params.type_v = llama.GGML_TYPE_Q8_0
         handle = llama.llama_init_from_model(model, params)
         if not handle:
             raise UserError(
@@ -113,10 +120,10 @@ class LlamaContext(PrefixCache):
         self.params, self.slots, self.free_rewind = params, slots, llama.llama_n_rs_seq(handle)
         self.listeners: list[Listener] = []
         self.vocabulary, self._row_length = vocabulary, llama.llama_vocab_n_tokens(vocab)
-        self._window = 0 if recurrent else llama.llama_model_n_swa(model)
+        self.takes_checkpoints |= bool(self._window)
         self.exports_whole |= bool(self._window)  # An exported slot keeps only its window.
         self._states = States(handle, kernels if own_attention else None)
-        self.state_format = state_format(model, params, kernels)
+        self.state_format = state_format(model, params, kernels) + " 8 bits" * small_cache
         self._parks = not (self._window or own_attention or workers)
         self._branch_sequences = list(range(slots, slots + rivals))
         self._branching_slot: int | None = None
@@ -220,11 +227,13 @@ class LlamaContext(PrefixCache):
         return self._states.load(slot, state)
 
     def _save(self, slot: int) -> object:
-        return self.call(partial(self._states.export, slot, RECURRENT_PART))
+        return self.call(partial(self._states.export, slot, PARTIAL))
 
     def _restore(self, slot: int, length: int, state: object) -> None:
         assert isinstance(state, list)
-        loaded = self.call(partial(self._states.load, slot, state, RECURRENT_PART))
+        if slot == self._branching_slot:
+            self._branch_from(None)
+        loaded = self.call(partial(self._states.load, slot, state, PARTIAL))
         if not (loaded and self._truncate(slot, length)):
             raise UserError("llama.cpp cannot roll this model back. Run it with --draft none.")
 

@@ -30,6 +30,7 @@ _NO_DEVICES = ggml.device_list([])
 class LlamaModel:
     def __init__(self, path: Path, placement: Placement) -> None:
         self._path, self._placement = path, placement
+        self._small_cache = placement.small_cache and not placement.draft
         self._workers = workers_of(placement)
         self._on_gpu = not self._workers and on_gpu(placement)
         self.kernels = INSTALLED.kernels if placement.own_kernels and not self._on_gpu else None
@@ -79,6 +80,7 @@ class LlamaModel:
         )
         kernels = "" if self._workers else self._kernels_in_use(coverage)
         self.setup = f"llama.cpp, {file_type}, {self._place()}{kernels}"
+        self.setup += ", 8-bit KV cache" * self._small_cache
         if self._workers:
             self._workers.watch()
 
@@ -99,6 +101,7 @@ class LlamaModel:
                     pool=self._pool,
                     call=self._call,
                     total_capacity=total_capacity,
+                    small_cache=self._small_cache,
                 )
 
         context = self._call(opened)
@@ -172,8 +175,10 @@ class LlamaModel:
         )
 
     def _use_kernels(self) -> AbstractContextManager[Coverage]:
+        if not self.kernels:
+            return nullcontext(Coverage())
         threads = self._placement.threads
-        return self.kernels.use_kernels(threads) if self.kernels else nullcontext(Coverage())
+        return self.kernels.use_kernels(threads, small_cache=self._small_cache)
 
     def _suits_own_attention(self) -> bool:
         """It needs a cache in half precision, which a float32 model does not get."""

@@ -14,7 +14,8 @@ from specchat.backends.llamacpp.kernels.library import HEAD_MULTIPLE, Kernels, T
 from specchat.backends.llamacpp.library import failure_reason, metadata
 from specchat.storage.cache import file_identity
 
-WHOLE, RECURRENT_PART = 0, llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+WHOLE, PARTIAL = 0, llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+"""The second is what cannot be cut short: a recurrent state, or a sliding window."""
 _BYTES = ctypes.POINTER(ctypes.c_uint8)
 
 
@@ -29,7 +30,7 @@ class States:
 
     def export(self, sequence: int, part: int = WHOLE) -> State:
         data = np.empty(self.size(sequence, part), np.uint8)
-        times = np.empty(len(data) // HEAD_MULTIPLE if part == WHOLE else 0, np.uint64)
+        times = np.empty(len(data) // HEAD_MULTIPLE, np.uint64)
         with self._transfer(times) as transfer:
             at = data.ctypes.data_as(_BYTES)
             llama.llama_state_seq_get_data_ext(self._context, at, len(data), sequence, part)

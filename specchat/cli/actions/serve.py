@@ -1,12 +1,13 @@
 """`specchat serve`"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from specchat.api.llm import LLM
 from specchat.cli.actions.dashboard import dashboard
-from specchat.cli.actions.steps import load
 from specchat.server import listening
 from specchat.settings.options import Settings
-from specchat.terminal.output import log_to_stderr, say
+from specchat.terminal.output import TerminalReporter, log_to_stderr, say
 
 
 def serve(
@@ -20,8 +21,12 @@ def serve(
     save: bool = True,
 ) -> None:
     log_to_stderr()
-    with listening.open_port(host, port, api_key) as listener, load(settings, slots) as llm:
-        say(f"{llm.description}, {slots} slots of {llm.capacity} tokens")
+    loading = replace(settings.for_loading(slots), long_context=True)
+    with (
+        listening.open_port(host, port, api_key) as listener,
+        LLM.open(settings, TerminalReporter(), loading) as llm,
+    ):
+        say(f"{llm.description}, {slots} slots, up to {llm.capacity} tokens a request")
         say(f"Listening on {listening.address(listener)}", "")
         llm.keep_prompts(save)
         scheduler = llm.scheduler

@@ -17,10 +17,10 @@ def read(path: Path, settings: Settings) -> TextFile:
     return read_file(path, settings.encoding, TerminalReporter().notice)
 
 
-def load(settings: Settings, slots: int = 1, one_reply: bool = False) -> LLM:
+def load(settings: Settings, one_reply: bool = False) -> LLM:
     if one_reply:
         use_small_pages()
-    return LLM.open(settings, TerminalReporter(), settings.for_loading(slots))
+    return LLM.open(settings, TerminalReporter())
 
 
 def recall(llm: LLM) -> None:

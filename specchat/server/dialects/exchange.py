@@ -1,31 +1,51 @@
 """A protocol's part in one request: it words that for the engine, and the reply for the client."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 from specchat.api.events import Request, Round
 from specchat.api.llm import LLM
 from specchat.api.serving import Job
+from specchat.errors import PromptTooLongError
 from specchat.server.refusals import RefusalError
 
+Chunk: TypeAlias = dict[str, Any]
 
-class Exchange(Protocol):
+
+class Exchange(ABC):
     label: str
     stream: bool
-    request: Request | None
+    request: Request | None = None
     """None if there is nothing for the model to do."""
-    more: Sequence[Request]
+    more: Sequence[Request] = ()
     """For further replies to the same prompt."""
+    refusal: RefusalError | None = None
+    """Set if the stream is only to say this."""
 
+    @abstractmethod
     def whole(self, job: Job, *others: Job) -> Any: ...
 
-    def chunks(self, job: Job, round_: Round) -> list[dict[str, Any] | str]:
+    @abstractmethod
+    def chunks(self, job: Job, round_: Round) -> list[Chunk | str]:
         """The server-sent events for one round of one of the replies."""
+
+    def opening(self, job: Job) -> list[Chunk | str]:
+        """Those that are sent at once."""
+        return []
+
+    def keep_alive(self, job: Job) -> Chunk | None:
+        """The one that is sent during a silence. None is a comment."""
+        return None
+
+    def failure(self, job: Job, refusal: RefusalError) -> Chunk:
+        return refusal.body()
 
 
 def check_size(llm: LLM, field: str, *texts: str) -> None:
     """Refuse text that cannot fit, without the wait for its tokens."""
-    capacity = llm.capacity
-    if sum(map(len, texts)) > capacity * llm.tokenizer.longest_piece:
-        message = f"'{field}' is far longer than the context of {capacity} tokens. Shorten it."
-        raise RefusalError(400, message, field, "context_length_exceeded")
+    least = sum(map(len, texts)) // llm.tokenizer.longest_piece
+    if least > llm.capacity:
+        refusal = RefusalError.of(PromptTooLongError(least, llm.capacity, counted_all=False))
+        refusal.param = field
+        raise refusal

@@ -1,7 +1,6 @@
 """llama.cpp's own routes: `/infill` for llama.vim and llama.vscode, `/completion` for Continue."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,21 +10,19 @@ from specchat.api.events import Request, Round
 from specchat.api.llm import LLM, ChatRequest
 from specchat.api.serving import Job, variations
 from specchat.server.bodies import InfillBody, NativeBody
-from specchat.server.dialects.exchange import check_size
+from specchat.server.dialects.exchange import Exchange, check_size
 from specchat.server.refusals import RefusalError
 from specchat.settings.defaults import PROSE_TEMP
 from specchat.storage.files import TextFile
 from specchat.text.encoding import Decoded
 
 
-class _NativeExchange:
+class _NativeExchange(Exchange):
     label = "completion"
 
     def __init__(self, llm: LLM, body: NativeBody) -> None:
         self._llm, self._body, self._model = llm, body, llm.public_name
         self._warming, self.stream = body.warming, bool(body.stream)
-        self.request: Request | None = None
-        self.more: Sequence[Request] = ()
         self._truncated = False
         if body.seed == -1:
             body.seed = None

@@ -14,7 +14,7 @@ from specchat.api.llm import LLM, ChatRequest
 from specchat.api.serving import Job, variations
 from specchat.server.bodies import Body, ChatBody, CompletionBody
 from specchat.server.dialects.choices import ChatChoice, TextChoice
-from specchat.server.dialects.exchange import check_size
+from specchat.server.dialects.exchange import Exchange, check_size
 from specchat.server.refusals import RefusalError
 from specchat.settings.defaults import COMPLETION_LENGTH
 from specchat.text.tokenizer import Tokenizer
@@ -22,7 +22,7 @@ from specchat.text.tokenizer import Tokenizer
 _CODE = re.compile(r"fim|file_?sep|repo_?name|filename|^\[(PREFIX|SUFFIX|MIDDLE)\]$")
 
 
-class OpenAIExchange:
+class OpenAIExchange(Exchange):
     def __init__(self, llm: LLM, body: Body, request: Request, predicted: str | None) -> None:
         self._chat, self._warming = isinstance(body, ChatBody), body.warming
         self.label, self.stream = "chat" if self._chat else "completion", bool(body.stream)
@@ -33,8 +33,7 @@ class OpenAIExchange:
             self._predicted = llm.tokenizer.encode_inner(predicted)
             request = replace(request, reference=[*self._predicted, *request.reference])
         first, *more = variations(request, body.n or 1, body.bias(len(llm.tokenizer.pieces)))
-        self.request: Request | None = first
-        self.more: Sequence[Request] = more
+        self.request, self.more = first, more
         kind = ChatChoice if self._chat else TextChoice
         self._choices: list[ChatChoice | TextChoice] = [kind(llm.tokenizer) for _ in (first, *more)]
         self._head = {
@@ -101,14 +100,13 @@ def chat_of(llm: LLM, data: bytes) -> tuple[ChatBody, ChatRequest]:
     """A last message from the assistant is to be continued."""
     body = ChatBody.parse(data)
     body.max_tokens = body.max_completion_tokens or body.max_tokens
-    messages, opening, choice = [each.message for each in body.messages], "", body.tool_choice
+    messages, opening = [each.message for each in body.messages], ""
     check_size(llm, "messages", *(message.role + message.content for message in messages))
     if messages[1:] and messages[-1].role == "assistant" and not messages[-1].tool_calls:
         opening = messages.pop().content
-    only = "" if choice is None or isinstance(choice, str) else choice.function.name
-    if choice not in (None, "none", "auto") and not any(
-        only in ("", tool.function.name) for tool in body.tools or ()
-    ):
+    mode, allowed = body.tool_mode
+    offered = {tool.function.name for tool in body.tools or ()}
+    if {*allowed} - offered or (mode == "required" and not offered):
         message = "'tool_choice' asks for a tool that 'tools' does not have. Add it there."
         raise RefusalError(400, message, "tool_choice")
     return body, ChatRequest(
@@ -116,10 +114,10 @@ def chat_of(llm: LLM, data: bytes) -> tuple[ChatBody, ChatRequest]:
         body.over(llm.settings),
         opening,
         # As they were sent, since some templates print them with their keys in that order.
-        json.loads(data)["tools"] if body.tools and choice != "none" else (),
-        must_call=choice not in (None, "none", "auto"),
-        only_tool=only,
-        parallel_calls=body.parallel_tool_calls is not False,
+        json.loads(data)["tools"] if body.tools and mode != "none" else (),
+        must_call=mode == "required",
+        allowed=allowed,
+        parallel_calls=body.parallel_tool_calls is not False and not body.names_a_tool,
         variables=body.chat_template_kwargs or {},
     )
 

@@ -21,8 +21,8 @@ from tests.support.simulation import random_rivals, rival_paths, run
 pytestmark = needs_kernels
 
 
-def load(path, threads, own_kernels=True):
-    return closing(LlamaModel(path, Placement(threads, "cpu", own_kernels=own_kernels)))
+def load(path, threads, own_kernels=True, **how):
+    return closing(LlamaModel(path, Placement(threads, "cpu", own_kernels=own_kernels, **how)))
 
 
 def wander(context, luck):
@@ -45,11 +45,11 @@ def wander(context, luck):
             sequences[feed.slot] = [*before, *luck.choice(paths[-4:]), luck.randrange(256)]
 
 
-def differences(path, own_kernels):
+def differences(path, own_kernels, **how):
     """For each row of a wander: the largest difference from one token at a time on one thread."""
     with (
-        load(path, 3, own_kernels) as mixed,
-        load(path, 1, own_kernels) as single,
+        load(path, 3, own_kernels, **how) as mixed,
+        load(path, 1, own_kernels, **how) as single,
         closing(mixed.open(512, slots=3)) as context,
         closing(single.open(512)) as plain,
     ):
@@ -106,3 +106,25 @@ def test_a_real_model_gives_plain_decodings_reply_alone_and_among_others(real_mo
         while scheduler.load() != ([], 0):
             scheduler.step()
         assert [job.tally.tokens for job in jobs] == plain
+
+
+@pytest.mark.parametrize("kind", ["full", "sliding"])
+def test_an_8_bit_cache_gives_the_same_bits_at_any_width(tiny, kind):
+    assert not any(differences(tiny(kind, width=256, weights="Q8_0"), True, small_cache=True))
+
+
+@pytest.mark.parametrize("own_kernels", [True, False])
+def test_an_8_bit_cache_is_near_a_16_bit_one_and_outlasts_an_export(tiny, own_kernels):
+    tokens, found = as_tokens(random.Random(0).choices(range(256), k=150)), []
+    for small in (False, True):
+        path = tiny(width=256, weights="Q8_0")
+        with (
+            load(path, 2, own_kernels, small_cache=small) as model,
+            closing(model.open(512, 2)) as context,
+        ):
+            context.score([Feed(tokens[:-1], rows=0)])
+            assert context.import_state(tokens[:-1], context.export_state(0), 1)
+            first, copied = (context.score([Feed(tokens, slot=n)])[0].copy() for n in (0, 1))
+            np.testing.assert_allclose(first, copied, atol=0 if own_kernels else 0.1, rtol=0)
+            found.append(first)
+    assert 0 < np.abs(found[0] - found[1]).max() < 0.05 * np.abs(found[0]).max()

@@ -9,7 +9,7 @@ from tests.support.models.architectures import HEADS, LAYERS, VOCABULARY, WIDTH,
 from tests.support.models.vocabulary import write_tokenizer
 
 
-def gguf_file(folder, kind, width=WIDTH, weights=None, experts=4, **splitting):
+def gguf_file(folder, kind, width=WIDTH, weights=None, experts=4, context=1024, **splitting):
     """`weights` is a type for the matrices, such as "Q4_K", whose blocks must divide `width`."""
     architecture = {"sliding": "gemma3", "recurrent": "mamba", "hybrid": "lfm2"}.get(kind, "llama")
     write_tokenizer(folder)
@@ -17,6 +17,7 @@ def gguf_file(folder, kind, width=WIDTH, weights=None, experts=4, **splitting):
     writer.add_file_type(_file_type(weights or "F32"))
     add_vocabulary(writer, folder, {"vocab_size": VOCABULARY})
     _add_shape(writer, kind, width, experts)
+    writer.add_context_length(context)
 
     shapes = {"token_embd.weight": (VOCABULARY, width), "output.weight": (VOCABULARY, width)}
     shapes["token_embd_norm.weight" if kind == "hybrid" else "output_norm.weight"] = (width,)
@@ -29,7 +30,7 @@ def gguf_file(folder, kind, width=WIDTH, weights=None, experts=4, **splitting):
     for name, shape in shapes.items():
         values = random.standard_normal(shape, np.float32) * np.float32(1.2 / shape[-1] ** 0.5)
         values = 1 + values if "norm" in name else -abs(values) if "ssm_a" in name else values
-        if weights and values.ndim > 1 and "gate_inp" not in name:
+        if weights and values.ndim > 1 and "gate_inp" not in name and ".conv." not in name:
             quantised = quantise(values, weights)
             writer.add_tensor(name, quantised, raw_dtype=gguf.GGMLQuantizationType[weights])
         else:
@@ -48,7 +49,6 @@ def _file_type(weights):
 
 def _add_shape(writer, kind, width, experts):
     writer.add_block_count(LAYERS)
-    writer.add_context_length(1024)
     writer.add_embedding_length(width)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_feed_forward_length(0 if kind == "recurrent" else 2 * width)

@@ -19,6 +19,7 @@ class _KernelUse(ctypes.Structure):
         ("packed", ctypes.c_uint64),
         ("declined", ctypes.c_uint64),
         ("packs_in_place", ctypes.c_bool),
+        ("small_cache", ctypes.c_bool),
         ("weights", ctypes.c_void_p),
     )
 
@@ -64,7 +65,9 @@ class Kernels:
         self.weights_type: int | None = self._native.specchat_attach(ctypes.c_void_p(ggml._handle))
 
     @contextmanager
-    def use_kernels(self, threads: int, serving: bool = False) -> Iterator[Coverage]:
+    def use_kernels(
+        self, threads: int, serving: bool = False, small_cache: bool = False
+    ) -> Iterator[Coverage]:
         """Models that this thread loads meanwhile, and contexts that it opens, use the kernels.
 
         So do the graphs that it runs for another machine, if it is `serving`.
@@ -77,7 +80,7 @@ class Kernels:
             0,
             serving,
         )
-        kernel_use.weights = None
+        kernel_use.weights, kernel_use.small_cache = None, small_cache
         try:
             yield coverage
         finally:

@@ -120,7 +120,7 @@ bool can_be_cache(const Tensor &tensor) {
 
 int place_in_host(Buffer *buffer, Tensor *tensor) {
     if (!memory_of(buffer).packs_in_place && can_be_cache(*tensor))
-        tensor->extra = &memory_of(buffer).caches.emplace_front(*tensor);
+        tensor->extra = &memory_of(buffer).caches.emplace_front(*tensor, kernel_use.small_cache);
     return 0;
 }
 
@@ -184,7 +184,7 @@ void pack_in_place(Tensor &tensor, bool multiplied) {
         known = memory.known_tensors.emplace(tensor.data, tensor).first;
         Tensor &kept = known->second;
         if (can_be_cache(kept)) {
-            kept.extra = &memory.caches.emplace_front(kept);
+            kept.extra = &memory.caches.emplace_front(kept, false);
         } else {
             const std::vector<uint8_t> rows(kept.data, kept.data + packed_size(kept));
             pack(kept, rows.data(), kernel_use.threads);

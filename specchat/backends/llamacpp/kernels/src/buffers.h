@@ -9,6 +9,7 @@ struct KernelUse {
     int threads;                // For packing. Zero if the thread does not use them.
     uint64_t packed, declined;  // A bit for each type of matrix that was met.
     bool packs_in_place;        // Whether the thread serves another machine's graphs.
+    bool small_cache;           // Whether its new caches keep eight bits of each number.
     ggml::Buffer *weights;      // The latest buffer for packed weights.
 };
 extern thread_local KernelUse kernel_use;

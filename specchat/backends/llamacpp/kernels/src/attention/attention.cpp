@@ -133,20 +133,32 @@ class TaskRunner {
         const Cache &cache = *cache_of(*view.viewed);
         if (!cache.is_in_pieces()) return {block.data(), first, end - first, 1, lines};
         const size_t piece = first / Cache::PIECE;
-        return {block.data(), cache.offset(piece * Cache::PIECE), Cache::PIECE,
+        return {block.data(), cache.offset(piece * Cache::PIECE), cache.piece_halves(),
                 divide_up(end, Cache::PIECE) - piece, lines};
     }
 
-    // Calls `action(cell, dimension, offset)` for each `CHUNK` of a head in each eight cells.
+    // Calls `action(cell, dimension, halves)` for each `CHUNK` of a head in each eight cells.
     template <class Action>
-    INLINE void for_each_chunk(const Tensor &view, int head, CellPrefetcher &ahead,
-                               Action action) const {
+    INLINE void for_each_chunk(const Tensor &view, const CellBlock &block, int head,
+                               CellPrefetcher &ahead, Action action) const {
         const Cache &cache = *cache_of(*view.viewed);
         const size_t start = start_of(view, head), size = view.shape[0];
+        const bool has_bytes = cache.has_bytes();
         for (int cell = 0; cell < CELL_BLOCK; cell += 8)
             for (size_t n = 0; n < size; n += CHUNK) {
                 ahead.step();
-                action(cell, n, cache.offset(start + n));
+                const size_t offset = cache.offset(start + n);
+                const uint16_t *const *cells = &block[cell];
+                __m256i halves[8];
+                if (has_bytes) {
+                    const size_t scale = cache.scale_offset(start + n);
+                    UNROLLED_FOR (int i = 0; i < 8; i++)
+                        halves[i] = widened(cells[i] + offset, cells[i][scale]);
+                } else {
+                    UNROLLED_FOR (int i = 0; i < 8; i++)
+                        halves[i] = load<__m256i>(cells[i] + offset);
+                }
+                action(cell, n, halves);
             }
     }
 
@@ -159,8 +171,8 @@ class TaskRunner {
         CellPrefetcher ahead = prefetcher(coming, next);
         uint16_t *const to = panel;
         for (int head = 0, row = 0; head < task.heads; head++, row += task.queries) {
-            for_each_chunk(keys, head, ahead, [&](int cell, size_t n, size_t offset) {
-                transpose(&block[cell], offset, to + n * CELL_BLOCK + cell);
+            for_each_chunk(keys, block, head, ahead, [&](int cell, size_t n, auto &halves) {
+                transpose(halves, to + n * CELL_BLOCK + cell);
             });
             multiply_panel<false>(
                 {to, CELL_BLOCK, size_t(keys.shape[0])}, task.queries,
@@ -176,10 +188,9 @@ class TaskRunner {
         uint16_t *const to = panel;
         const size_t stride = sum_stride;
         for (int head = 0, row = 0; head < task.heads; head++, row += task.queries) {
-            for_each_chunk(values, head, ahead, [&](int cell, size_t n, size_t offset) {
+            for_each_chunk(values, block, head, ahead, [&](int cell, size_t n, auto &halves) {
                 UNROLLED_FOR (int i = 0; i < 8; i++)
-                    store(to + (cell + i) * stride + n,
-                          finite(load<__m256i>(block[cell + i] + offset)));
+                    store(to + (cell + i) * stride + n, finite(halves[i]));
             });
             multiply_panel<true>({to, stride, CELL_BLOCK}, task.queries,
                                  {weights + row, first_cell, sums + row * stride, stride}, ahead);

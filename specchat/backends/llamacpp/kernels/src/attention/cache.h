@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ggml.h"
+#include "vector.h"
 
 // llama.cpp's exported state has a sequence's cells, but not the order in which they were written.
 // While a thread exports or imports a state, `times` carries that order beside it.
@@ -14,24 +15,32 @@ struct Transfer {
 // llama.cpp gives each cell a row with all its heads. Threads that share the heads out would each
 // read a part of every row, while the processor fetches the rest in vain. So once attention runs
 // on the kernels, each `CELLS` rows are cut into pieces, and pieces of the same heads lie together.
+//
+// A small cache keeps a piece as signed bytes, and then a scale for each `BLOCK` of them. It fills
+// only the first half of the tensor's memory, and the rest is never touched.
 class Cache {
   public:
-    static constexpr size_t CELLS = 32,
-                            PIECE = 128;  // A piece is counted in F16 numbers, or halves.
+    static constexpr size_t CELLS = 32, PIECE = 128, BLOCK = 32;
 
     const ggml::Tensor &tensor;
 
-    explicit Cache(const ggml::Tensor &owner)
-        : tensor(owner), width(owner.shape[0]), written_at(owner.shape[1]) {}
+    Cache(const ggml::Tensor &owner, bool small)
+        : tensor(owner), width(owner.shape[0]), written_at(owner.shape[1]), wants_bytes(small) {}
 
-    // A half lies at `cell(n) + offset(index)`.
+    // Places are counted in F16 numbers, or halves. Number `index` is at `cell(n) + offset(index)`.
     uint16_t *cell(size_t n) const {
-        return tensor.row<uint16_t>(0) +
-               (in_pieces ? n / CELLS * CELLS * width + n % CELLS * PIECE : n * width);
+        const size_t block = n / CELLS * CELLS * (width / PIECE), halves = piece_halves();
+        return tensor.row<uint16_t>(0) + (in_pieces ? (block + n % CELLS) * halves : n * width);
     }
     size_t offset(size_t index) const {
-        return in_pieces ? index / PIECE * PIECE * CELLS + index % PIECE : index;
+        if (!in_pieces) return index;
+        return index / PIECE * piece_halves() * CELLS + index % PIECE / (1 + has_bytes());
     }
+    size_t scale_offset(size_t index) const {
+        return offset(index / PIECE * PIECE) + PIECE / 2 + index % PIECE / BLOCK;
+    }
+    size_t piece_halves() const { return has_bytes() ? PIECE / 2 + PIECE / BLOCK : PIECE; }
+    bool has_bytes() const { return wants_bytes && in_pieces; }
     bool is_in_pieces() const { return in_pieces; }
 
     // A token is always written after those before it in its sequence, so the order of writing
@@ -56,11 +65,23 @@ class Cache {
     // Calls `copy(piece, its first half's place in ggml's layout, bytes)`, on several threads.
     template <class Copy>
     void for_each_piece(const Transfer &transfer, size_t start, size_t size, Copy copy) const;
+    void store_bytes(const float *from, uint16_t *cell, size_t index) const;
     size_t cell_bytes() const { return width * sizeof(uint16_t); }
     size_t unbroken() const { return in_pieces ? PIECE : width; }
 
     const size_t width;
     std::vector<uint64_t> written_at;
     uint64_t writes = 0;
+    const bool wants_bytes;
     bool in_pieces = false, rows_required = false;
 };
+
+// Sixteen numbers of a small cache, as halves.
+INLINE __m256i widened(const uint16_t *bytes, uint16_t scale) {
+    const __m256 factor = _mm256_cvtph_ps(_mm_set1_epi16(int16_t(scale)));
+    const auto eight = [&](const uint16_t *at) {
+        const __m256i whole = _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(at)));
+        return _mm256_cvtps_ph(_mm256_cvtepi32_ps(whole) * factor, _MM_FROUND_TO_NEAREST_INT);
+    };
+    return _mm256_set_m128i(eight(bytes + 4), eight(bytes));
+}

@@ -22,15 +22,14 @@ struct CellPrefetcher {
             prefetch(cells[cell] + start + offset);
             if ((offset += CACHE_LINE / sizeof(uint16_t)) < size) continue;
             offset = 0;
-            if (++cell == CELL_BLOCK) cell = 0, start += Cache::PIECE * Cache::CELLS, pieces--;
+            if (++cell == CELL_BLOCK) cell = 0, start += size * Cache::CELLS, pieces--;
         }
     }
 };
 
 // Writes `CHUNK` dimensions of eight cells to as many columns of a panel.
-INLINE void transpose(const uint16_t *const *cells, size_t offset, uint16_t *to) {
-    __m256i rows[8], mixed[8];
-    UNROLLED_FOR (int n = 0; n < 8; n++) rows[n] = load<__m256i>(cells[n] + offset);
+INLINE void transpose(__m256i (&rows)[8], uint16_t *to) {
+    __m256i mixed[8];
     UNROLLED_FOR (int round = 0; round < 3; round++) {  // Three perfect shuffles.
         UNROLLED_FOR (int n = 0; n < 4; n++) {
             mixed[2 * n] = _mm256_unpacklo_epi16(rows[n], rows[n + 4]);

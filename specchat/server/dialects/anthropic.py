@@ -1,0 +1,208 @@
+"""Anthropic's Messages, which Claude Code speaks."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from specchat.api.llm import LLM, ChatRequest
+from specchat.api.serving import Job
+from specchat.server.bodies import NO_IMAGE, AgentBody, Effort, Stops, ToolName, refuse_images
+from specchat.server.dialects.blocks import Block, BlockExchange
+from specchat.server.dialects.exchange import Chunk
+from specchat.server.refusals import RefusalError
+from specchat.text.messages import Message, ToolCall, finished_calls
+
+# Claude Code's first line has a stamp that changes with each request, so no prefix would be cached.
+_STAMP = re.compile(r"\Ax-anthropic-billing-header:(?: *\w+=[^;\n]*;)*\s*")
+
+
+class _Part(BaseModel):
+    type: str
+    text: str = ""
+    thinking: str = ""
+    id: str = ""
+    name: str = ""
+    input: dict[str, Any] = {}
+    tool_use_id: str = ""
+    content: Any = None
+    is_error: bool | None = None
+
+
+class _Turn(BaseModel):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[_Part]
+
+
+class _Tool(BaseModel):
+    name: ToolName
+    description: str | None = None
+    input_schema: dict[str, Any] | None = None
+    """Tools that run at Anthropic have none, and are left out."""
+
+
+class _ToolChoice(BaseModel):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: bool | None = None
+
+
+class _Thinking(BaseModel):
+    type: str
+
+
+class _Output(BaseModel):
+    effort: Effort | None = None
+    format: dict[str, Any] | None = None
+
+
+class _Body(AgentBody):
+    messages: list[_Turn] = Field(min_length=1)
+    system: str | list[_Part] | None = None
+    tools: list[_Tool] | None = None
+    tool_choice: _ToolChoice | None = None
+    stop_sequences: Stops | None = None
+    thinking: _Thinking | None = None
+    output_config: _Output | None = None
+
+
+def messages_request(llm: LLM, body: _Body) -> ChatRequest:
+    """Thinking is off unless it is asked for, here or by the server's `--think`."""
+    output, choice = body.output_config or _Output(), body.tool_choice or _ToolChoice()
+    body.stop, body.json_schema = body.stop_sequences, (output.format or {}).get("schema")
+    think = llm.settings.think or "off"
+    if body.thinking:
+        think = "off" if body.thinking.type == "disabled" else output.effort or "on"
+    parts = [_Part(type="text", text=body.system)] if isinstance(body.system, str) else body.system
+    system = "\n\n".join(filter(None, (_STAMP.sub("", part.text) for part in parts or ())))
+    messages = [Message("system", system)] if system else []
+    for index, turn in enumerate(body.messages):
+        messages += _messages(turn, f"messages.{index}.content")
+    is_begun = messages[1:] and messages[-1].role == "assistant" and not messages[-1].tool_calls
+    opening = messages.pop().content if is_begun else ""
+    tools = [
+        {"name": tool.name, "description": tool.description or "", "parameters": tool.input_schema}
+        for tool in body.tools or ()
+        if tool.input_schema is not None and choice.type != "none"
+    ]
+    return ChatRequest(
+        messages,
+        replace(body.over(llm.settings), think=think),
+        opening,
+        [{"type": "function", "function": tool} for tool in tools],
+        must_call=choice.type in ("any", "tool"),
+        allowed=[choice.name] * (choice.type == "tool"),
+        parallel_calls=not (choice.disable_parallel_tool_use or choice.type == "tool"),
+    )
+
+
+def count_tokens(llm: LLM, data: bytes) -> Chunk:
+    return {"input_tokens": llm.count(messages_request(llm, _Body.parse(data)))}
+
+
+def _messages(turn: _Turn, field: str) -> Iterator[Message]:
+    """A user's turn holds the results of the calls before it."""
+    if isinstance(turn.content, str):
+        yield Message(turn.role, turn.content)
+        return
+    refuse_images((part.type for part in turn.content), field)
+    results = [part for part in turn.content if part.type == "tool_result"]
+    for part in results:
+        text = "Error: " * bool(part.is_error) + _result_text(part.content)
+        yield Message("tool", text, tool_call_id=part.tool_use_id)
+    text = "\n".join(part.text for part in turn.content if part.type == "text")
+    if text or not results:
+        calls = [ToolCall(p.name, p.input, p.id) for p in turn.content if p.type == "tool_use"]
+        yield Message(turn.role, text, "".join(part.thinking for part in turn.content), calls)
+
+
+def _result_text(content: Any) -> str:
+    if not isinstance(content, list):
+        return str(content or "")
+    return "\n".join(
+        str(p.get("text", NO_IMAGE)) if isinstance(p, dict) else str(p) for p in content
+    )
+
+
+class MessagesExchange(BlockExchange):
+    label = "messages"
+
+    def __init__(self, llm: LLM, data: bytes) -> None:
+        body = _Body.parse(data)
+        super().__init__(llm, asked := messages_request(llm, body), bool(body.stream))
+        self.request = llm.reply(asked).request
+
+    def opening(self, job: Job) -> list[Chunk | str]:
+        return [{"type": "message_start", "message": self._head(job, self._usage(job, 0))}]
+
+    def keep_alive(self, job: Job) -> Chunk | None:
+        return {"type": "ping"}
+
+    def failure(self, job: Job, refusal: RefusalError) -> Chunk:
+        return refusal.anthropic_body()
+
+    def _opened(self, block: Block) -> list[Chunk]:
+        start = {"type": "content_block_start", "index": block.index}
+        return [start | {"content_block": _worded(block)}]
+
+    def _added(self, block: Block, text: str) -> Chunk:
+        delta = {
+            "thinking": {"type": "thinking_delta", "thinking": text},
+            "answer": {"type": "text_delta", "text": text},
+            "call": {"type": "input_json_delta", "partial_json": text},
+        }
+        return {"type": "content_block_delta", "index": block.index, "delta": delta[block.kind]}
+
+    def _closed(self, block: Block) -> list[Chunk]:
+        return [{"type": "content_block_stop", "index": block.index}]
+
+    def _ended(self, job: Job) -> list[Chunk]:
+        usage = self._usage(job, len(job.tally.tokens))
+        last = {"type": "message_delta", "delta": self._stop(job), "usage": usage}
+        return [last, {"type": "message_stop"}]
+
+    def _record(self, job: Job) -> Chunk:
+        calls = [block for block in self._blocks if block.kind == "call"]
+        unfinished = calls[len(finished_calls(job.tally.deltas)) :]
+        content = [_worded(block) for block in self._blocks if block not in unfinished]
+        head = self._head(job, self._usage(job, len(job.tally.tokens)))
+        return head | {"content": content} | self._stop(job)
+
+    def _head(self, job: Job, usage: Chunk) -> Chunk:
+        named = {"id": f"msg_{self._id}", "type": "message", "model": self._llm.public_name}
+        unknown: Chunk = {"content": [], "stop_reason": None, "stop_sequence": None}
+        return {**named, "role": "assistant", **unknown, "usage": usage}
+
+    def _stop(self, job: Job) -> Chunk:
+        stop, reason = job.tally.rounds[-1].stop_string, "end_turn"
+        if job.tally.finish_reason == "length":
+            reason = "max_tokens"
+        elif any(block.kind == "call" for block in self._blocks):
+            reason = "tool_use"
+        return {"stop_reason": "stop_sequence" if stop else reason, "stop_sequence": stop}
+
+    def _usage(self, job: Job, written: int) -> Chunk:
+        """Its input counts only what was not cached."""
+        return {
+            "input_tokens": len(job.tally.request.prompt) - job.cached,
+            "cache_read_input_tokens": job.cached,
+            "cache_creation_input_tokens": 0,
+            "output_tokens": written,
+        }
+
+
+def _worded(block: Block) -> Chunk:
+    if block.kind == "call":
+        arguments = json.loads(block.text or "{}")
+        return {
+            "type": "tool_use",
+            "id": f"toolu_{block.id}",
+            "name": block.name,
+            "input": arguments,
+        }
+    if block.kind == "thinking":
+        return {"type": "thinking", "thinking": block.text, "signature": ""}
+    return {"type": "text", "text": block.text}

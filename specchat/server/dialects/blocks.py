@@ -1,0 +1,65 @@
+"""What Anthropic's Messages and OpenAI's Responses share: a reply as a list of blocks."""
+
+import secrets
+from abc import abstractmethod
+from dataclasses import dataclass, field
+
+from specchat.api.events import Round
+from specchat.api.llm import LLM, ChatRequest
+from specchat.api.serving import Job
+from specchat.server.dialects.exchange import Chunk, Exchange
+
+
+@dataclass
+class Block:
+    kind: str
+    """A delta's: "thinking", "answer" or "call"."""
+    index: int
+    name: str = ""
+    text: str = ""
+    """For a call, its arguments."""
+    id: str = field(default_factory=lambda: secrets.token_hex(12))
+
+
+class BlockExchange(Exchange):
+    def __init__(self, llm: LLM, asked: ChatRequest, stream: bool) -> None:
+        self.stream, self._llm, self._asked = stream, llm, asked
+        self._id, self._blocks = secrets.token_hex(12), list[Block]()
+
+    def whole(self, job: Job, *others: Job) -> Chunk:
+        for round_ in job.tally.rounds:
+            self.chunks(job, round_)
+        return self._record(job)
+
+    def chunks(self, job: Job, round_: Round) -> list[Chunk | str]:
+        blocks, events = self._blocks, []
+        for delta in (delta for delta in round_.deltas if delta.kind != "tag"):
+            goes_on = (
+                blocks and delta.kind != "call" and delta.kind in ("arguments", blocks[-1].kind)
+            )
+            if not goes_on:
+                events += self._closed(blocks[-1]) if blocks else []
+                blocks.append(Block(delta.kind, len(blocks), delta.text * (delta.kind == "call")))
+                events += self._opened(blocks[-1])
+            if delta.kind != "call":
+                blocks[-1].text += delta.text
+                events.append(self._added(blocks[-1], delta.text))
+        if round_.finish_reason:
+            events += [*(self._closed(blocks[-1]) if blocks else []), *self._ended(job)]
+        return [*events]
+
+    @abstractmethod
+    def _opened(self, block: Block) -> list[Chunk]: ...
+
+    @abstractmethod
+    def _added(self, block: Block, text: str) -> Chunk: ...
+
+    @abstractmethod
+    def _closed(self, block: Block) -> list[Chunk]: ...
+
+    @abstractmethod
+    def _ended(self, job: Job) -> list[Chunk]: ...
+
+    @abstractmethod
+    def _record(self, job: Job) -> Chunk:
+        """The whole reply."""
