@@ -18,11 +18,12 @@ from specchat.settings.options import LoadSettings
 TOKENS = 384
 
 
-def log_probabilities(context: Context, texts: list[Tokens]) -> Logits:
+def log_probabilities(context: Context, texts: list[Tokens], last: int = TOKENS) -> Logits:
+    """At the `last` positions of each text."""
     rows = [
         context.score([Feed(text[: end + 32], rows=32)])[0].copy()
         for text in texts
-        for end in range(0, len(text) - 31, 32)
+        for end in range(max(len(text) - last, 0), len(text) - 31, 32)
     ]
     logits = np.concatenate(rows)
     logits -= logits.max(axis=1, keepdims=True)

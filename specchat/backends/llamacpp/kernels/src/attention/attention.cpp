@@ -148,15 +148,15 @@ class TaskRunner {
             for (size_t n = 0; n < size; n += CHUNK) {
                 ahead.step();
                 const size_t offset = cache.offset(start + n);
-                const uint16_t *const *cells = &block[cell];
+                const uint16_t *const *eight = &block[cell];
                 __m256i halves[8];
                 if (has_bytes) {
                     const size_t scale = cache.scale_offset(start + n);
                     UNROLLED_FOR (int i = 0; i < 8; i++)
-                        halves[i] = widened(cells[i] + offset, cells[i][scale]);
+                        halves[i] = widened(eight[i] + offset, eight[i][scale]);
                 } else {
                     UNROLLED_FOR (int i = 0; i < 8; i++)
-                        halves[i] = load<__m256i>(cells[i] + offset);
+                        halves[i] = load<__m256i>(eight[i] + offset);
                 }
                 action(cell, n, halves);
             }
