@@ -199,7 +199,10 @@ def test_a_request_in_codexs_shape_is_served(server):
         "reasoning": {"summary": "auto"},
         "include": ["reasoning.encrypted_content"],
         "text": {"verbosity": "low"},
-        **{"store": False, "prompt_cache_key": "a", "client_metadata": {}, "tool_choice": "auto"},
+        "store": False,
+        "prompt_cache_key": "a",
+        "client_metadata": {},
+        "tool_choice": "auto",
     }
     assert prompt_tokens(server, "/v1/responses", body) > 150
 
@@ -214,7 +217,8 @@ def test_the_fields_that_agents_add_to_a_chat_completion_are_served(server):
         "tool_choice": {"type": "allowed_tools", "allowed_tools": allowed},
         "parallel_tool_calls": False,
         "reasoning": {"enabled": False},
-        **{"verbosity": "low", "reasoning_format": "auto"},
+        "verbosity": "low",
+        "reasoning_format": "auto",
     }
     (call,) = server.call("/v1/chat/completions", body, **KEY)[1]["choices"][0]["message"][
         "tool_calls"
