@@ -2,22 +2,25 @@
 
 python scripts/measure/agents.py rewrite|cache [--model NAME]
 
-`rewrite` times a call that writes 60 lines of Python's library back with one change. llama-server,
-which must be on the PATH, gets the same prompt tokens. `cache` compares the 8-bit KV cache with F16
-after a long prompt. All take turns.
+`rewrite` times the model's own call that writes 60 to 70 lines of Python's library back with one
+change. llama-server, which must be on the PATH, gets the same prompt tokens. A small model copies
+loosely, so `--scripted` puts the right call in the place of its draws, with no peer. The passes
+are real, and no drafter sees that script. `cache` compares the 8-bit KV cache with F16 after a
+long prompt. All take turns.
 """
 
 import argparse
+import ast
 import bisect
-import colorsys
 import contextlib
-import difflib
 import inspect
+import json
 import re
 import time
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
-from statistics import geometric_mean, median
+from statistics import median
 
 import contenders
 import numpy as np
@@ -32,7 +35,7 @@ from specchat.runtime.pair import Pair
 from specchat.settings.options import LoadSettings
 from specchat.text.messages import Message, ToolCall
 
-CHANGES = {bisect: "Raise IndexError in place of ValueError.", colorsys: "Change 0.59 to 0.587."}
+CHANGE = "ValueError", "IndexError"
 TEXT = {"type": "string"}
 TOOLS = [
     {"name": name, "parameters": {"type": "object", "properties": fields, "required": [*fields]}}
@@ -41,7 +44,6 @@ TOOLS = [
 
 
 def rewrite(options: argparse.Namespace) -> None:
-    rates = defaultdict(list)
     settings = LoadSettings(options.model, ctx_size=2048)
     with contenders.loaded(settings) as llm, contextlib.ExitStack() as stack:
         llm.generate("Explain tides.", max_tokens=60).result()  # The pacer learns the costs.
@@ -50,28 +52,31 @@ def rewrite(options: argparse.Namespace) -> None:
         field[peers.AUTO] = partial(contenders.from_llm, llm, written=written)
         files = describe(options.model, load_registry())
         for name, flags in peers.SERVER_SETTINGS.items():
-            if re.search(options.only, name):
+            if re.search(options.only, name) and not options.scripted:
                 paths = str(files.target_path), str(files.draft_path)
                 command = peers.server_command(*paths, f"{flags} -fa off", 2048, 1)
                 server = stack.enter_context(contenders.serving(command))
                 field[f"llama-server {name}"] = partial(contenders.llama_server, server)
-        for module, change in CHANGES.items():
-            lines = inspect.getsource(module).splitlines()[:60]
-            messages = [
-                Message("user", f"In a.py: {change} Write the whole file back."),
-                Message("assistant", "", tool_calls=(ToolCall("read", {"path": "a.py"}, "1"),)),
-                Message("tool", "\n".join(lines), tool_call_id="1"),
-            ]
-            stream = llm.chat(messages, tools=TOOLS, think=False, temp=0, max_tokens=900)
-            written.clear()
-            for name, timing in contenders.race(field, stream.request).items():
-                rates[name].append(timing.rate)
-                print(f"{name}: {len(timing.arrivals)} tokens at {timing.rate:.1f} a second")
-            (call,) = stream.result().tool_calls
-            content = call.arguments["content"].splitlines()
-            print(*difflib.unified_diff(lines, content, lineterm="", n=0), sep="\n", flush=True)
-    for name, found in rates.items():
-        print(f"{name}: {geometric_mean(found):.1f}")
+        source = inspect.getsource(bisect)
+        ends = (statement.end_lineno or 0 for statement in ast.parse(source).body)
+        text = "\n".join(source.splitlines()[: next(end for end in ends if end >= 60)])
+        asked = f"In a.py: Raise {CHANGE[1]} in place of {CHANGE[0]}. Write the whole file back."
+        messages = [
+            Message("user", asked),
+            Message("assistant", "", tool_calls=(ToolCall("read", {"path": "a.py"}, "1"),)),
+            Message("tool", text, tool_call_id="1"),
+        ]
+        request = llm.chat(messages, tools=TOOLS, think=False, temp=0, max_tokens=900).request
+        if options.scripted:
+            call = {
+                "name": "write",
+                "arguments": {"path": "a.py", "content": text.replace(*CHANGE)},
+            }
+            script = llm.tokenizer.split(f"<tool_call>\n{json.dumps(call)}\n</tool_call>", True)
+            request = replace(request, forced=script, max_tokens=len(script))
+        for name, timing in contenders.race(field, request).items():
+            print(f"{name}: {len(timing.arrivals)} tokens at {timing.rate:.1f} a second")
+        print(llm.tokenizer.decode(written))
 
 
 def cache(options: argparse.Namespace) -> None:
@@ -103,7 +108,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("what", choices=("rewrite", "cache"))
     parser.add_argument("--model", default="smollm3")
-    parser.add_argument("--only", default="^ngram", help="A pattern for llama-server's settings.")
+    parser.add_argument("--only", default="ngram", help="A pattern for llama-server's settings.")
     parser.add_argument("--tokens", type=int, default=2048, help="Of the prompt, for `cache`.")
+    parser.add_argument("--scripted", action="store_true")
     given = parser.parse_args()
     {"rewrite": rewrite, "cache": cache}[given.what](given)
