@@ -24,11 +24,18 @@ class PromptTooLongError(UserError):
             f"The prompt has {'' if counted_all else 'over '}{tokens} tokens, and the context "
             f"holds {capacity} with the reply. Shorten the prompt or raise --ctx-size."
         )
-        self.tokens, self.capacity = tokens, capacity
+        self.tokens, self.capacity, self._counted_all = tokens, capacity, counted_all
+
+    def __reduce__(self) -> tuple[type, tuple[int, int, bool]]:
+        return type(self), (self.tokens, self.capacity, self._counted_all)
 
 
 class WorkerLostError(UserError):
     """A worker went away with its layers. This process cannot use workers again."""
+
+
+class ResidentLostError(UserError):
+    """The resident process has ended, is hung, or cannot be reached."""
 
 
 class QueueFullError(UserError):

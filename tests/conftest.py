@@ -12,6 +12,11 @@ from tests.support.models.architectures import torch_folder
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    about = "Run each command and program through a resident process, as with 1m."
+    parser.addoption("--keep-alive", default="0", help=about)
+
+
 def pytest_configure(config):
     """Real models are built once, and kept between runs with pytest's own cache."""
     for name in [name for name in os.environ if name.startswith("SPECCHAT_")]:
@@ -19,6 +24,7 @@ def pytest_configure(config):
     home = config.cache.mkdir("specchat")
     (home / "cache/gguf").mkdir(parents=True, exist_ok=True)
     os.environ.update(SPECCHAT_HOME=str(home), OLLAMA_MODELS=str(home / "ollama"))
+    os.environ["SPECCHAT_KEEP_ALIVE"] = "0"
 
     if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
         # On a core of its own, a worker's threads do not wait for another's.
@@ -39,12 +45,17 @@ def _shared_home(request):
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, request):
     """Each test has a home and a working folder of its own."""
     (tmp_path / "home/cache").mkdir(parents=True)
     monkeypatch.setenv("SPECCHAT_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("SPECCHAT_KEEP_ALIVE", request.config.getoption("keep_alive"))
     monkeypatch.chdir(tmp_path)
-    return tmp_path / "home"
+    yield tmp_path / "home"
+    if request.config.getoption("keep_alive") != "0":
+        from specchat.api.resident import control
+
+        control.stop()
 
 
 @pytest.fixture

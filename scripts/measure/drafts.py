@@ -57,9 +57,7 @@ def useless(model: str, temp: float) -> None:
             "shallow": "shallow",
         }
         field = {name: contenders.beside(llm, draft) for name, draft in drafts.items()}
-        request = (
-            LLM(llm.scheduler, Settings(temp=temp, seed=0, max_tokens=256)).generate(ESSAY).request
-        )
+        request = LLM(llm.host, Settings(temp=temp, seed=0, max_tokens=256)).generate(ESSAY).request
         timings = contenders.race(field, request)
     print(", ".join(f"{name} {t.rate / timings['none'].rate:.3f}×" for name, t in timings.items()))
 
@@ -84,7 +82,7 @@ def recall(variations: Sequence[tuple[str, str, str]], model: str, temp: float) 
         for request, _, now in variations:
             settings = Settings(temp=temp, seed=2, max_tokens=128)
             timings = contenders.race(
-                field, LLM(llm.scheduler, settings).generate(request.format(now)).request
+                field, LLM(llm.host, settings).generate(request.format(now)).request
             )
             ratios.append(timings["remembering"].rate / timings["empty"].rate)
             print(f"{ratios[-1]:.2f}×  {request.format(now)}", flush=True)

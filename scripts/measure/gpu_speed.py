@@ -23,8 +23,8 @@ from specchat.backends.pytorch.devices import pick_dtype
 from specchat.backends.pytorch.model import prepare
 from specchat.decoding.contracts import Context, Feed
 from specchat.decoding.engine import Engine
-from specchat.decoding.events import Request
-from specchat.decoding.sampling import Sampler, Sampling
+from specchat.decoding.events import Request, Sampling
+from specchat.decoding.sampling import Sampler
 from specchat.decoding.tally import Tally
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.model import ModelDrafter

@@ -116,7 +116,7 @@ def outside_the_models(model: str) -> str:
     with contenders.loaded(LoadSettings(model)) as llm:
         pair = llm.pair
         for length in (400, 4000):
-            request = LLM(llm.scheduler, Settings(seed=0, max_tokens=128)).generate(ESSAY).request
+            request = LLM(llm.host, Settings(seed=0, max_tokens=128)).generate(ESSAY).request
             prompt = [
                 *pair.tokenizer.encode(LONG_TEXT)[: length - len(request.prompt)],
                 *request.prompt,

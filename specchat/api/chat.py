@@ -3,19 +3,18 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from os.path import commonprefix
 from typing import Any
 
 from specchat.api.llm import LLM
 from specchat.api.stream import Stream
-from specchat.decoding.sampling import derive_seed
-from specchat.decoding.tokens import as_tokens, shared_prefix
+from specchat.decoding.seeds import derive_seed
 from specchat.errors import PromptTooLongError, UserError
 from specchat.settings.options import Settings
 from specchat.storage.conversation import Conversation
-from specchat.tasks.chat import format_of, prompt_for, with_system
 from specchat.tasks.formats.parser import split_thinking
-from specchat.tasks.requests import ChatRequest, new_seed, refuse_if_huge
-from specchat.text.messages import Message
+from specchat.tasks.requests import ChatRequest, new_seed
+from specchat.text.messages import Message, with_system
 
 __all__ = ["Chat", "next_turn", "split_thinking"]
 
@@ -54,7 +53,8 @@ class Chat:
 
     def asked(self, messages: Sequence[Message], opening: str = "") -> ChatRequest:
         """With the system prompt, and as many of the latest messages as leave room for a reply."""
-        refuse_if_huge(self.llm.pair, messages[-1].content)
+        if tokens := self.llm.host.far_over(messages[-1].content):
+            raise PromptTooLongError(tokens, self.llm.capacity, counted_all=False)
         if self._first >= len(messages):
             self._first = 0
         self._make_room(messages, opening)
@@ -62,23 +62,20 @@ class Chat:
 
     def read_ahead(self, messages: Sequence[Message], begun: str, restore: bool) -> Iterator[None]:
         """Read the next prompt, as far as `begun` settles it. It pauses after each pass."""
-        if tokens := self._known_start(messages, begun):
-            if (prompts := self.llm.scheduler.prompts) and restore:
-                prompts.restore(tokens)
-            for model in self.llm.pair.prefillers():
-                yield from model.read(as_tokens(tokens))
+        tokens = self._known_start(messages, begun)
+        while tokens and self.llm.host.read_ahead(tokens, restore):
+            restore = False
+            yield
 
     def store_prompt(self, last: bool = False) -> None:
         """Only for a conversation that is on disk, and so can be deleted with its prompt.
 
         If it is the `last` use of the model, the prompt takes the weights' memory.
         """
-        if (prompts := self.llm.scheduler.prompts) and self.conversation.path.exists():
-            if last:
-                self.llm.pair.release_weights()
+        if self.settings.prompt_cache and self.conversation.path.exists():
             with contextlib.suppress(UserError):  # The template may refuse the conversation.
                 tokens = self._known_start(next_turn(self.conversation.messages, "")[0], "")
-                prompts.store_conversation(tokens, self.conversation.id)
+                self.llm.host.store_conversation(tokens, self.conversation.id, last)
 
     def _request(self, messages: Sequence[Message], opening: str = "") -> ChatRequest:
         """A saved reply has its thinking in its text."""
@@ -87,14 +84,11 @@ class Chat:
             Message(m.role, *split_thinking(m.content)[::-1]) if m.role == parts else m
             for m in messages
         ]
-        settings = replace(self.settings.with_loaded(self.llm.pair.settings), system_prompt=None)
+        settings = replace(self.settings.with_loaded(self.llm.host.loaded), system_prompt=None)
         return ChatRequest(with_system(self.conversation.system, parted), settings, opening)
 
     def _tokens(self, messages: Sequence[Message], opening: str = "") -> list[int]:
-        chat_format = format_of(self.llm.pair)
-        return chat_format.template.tokens(
-            prompt_for(chat_format, self._request(messages, opening)).text
-        )
+        return self.llm.host.tokens(self._request(messages, opening))
 
     def _known_start(self, messages: Sequence[Message], begun: str) -> list[int]:
         """The tokens that the next prompt will begin with, if the user's message begins `begun`.
@@ -102,14 +96,14 @@ class Chat:
         Empty if that prompt would outgrow the context, since its start would then change.
         """
         capacity = self.llm.capacity
-        if self.llm.tokenizer.far_over(begun, capacity):
+        if self.llm.host.far_over(begun):
             return []
         seen = messages[self._first if self._first <= len(messages) else 0 :]
         prompts = [self._tokens([*seen, Message("user", begun + end)]) for end in ("a", "?")]
         if len(prompts[0]) + self._reply_room > capacity:
             return []
         # The last token that they share may yet become part of a longer one.
-        return prompts[0][: max(shared_prefix(*map(as_tokens, prompts)) - 1, 0)]
+        return [*commonprefix(prompts)[:-1]]  # noqa: RUF071
 
     @property
     def _reply_room(self) -> int:

@@ -1,16 +1,17 @@
 """Streams whose reply belongs in a file: a completion, and an edit."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Unpack
 
 from specchat.api.options import DraftOptions
 from specchat.api.stream import Stream
-from specchat.decoding.events import Request, Round, Span, Status
+from specchat.decoding.events import Event, Request, Round, Span, Status
 from specchat.errors import UsageError, UserError
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
 from specchat.tasks.completion import Completion, cursor_offset
-from specchat.tasks.edit import Edit, patch, respelled_lines, select, written_body
+from specchat.tasks.edit import Edit, patch, select, written_body
 from specchat.tasks.editing.rewrite import Hunk, Rewrite
 from specchat.tasks.syntax.parsing import syntax_broken
 from specchat.text.messages import Delta
@@ -51,18 +52,31 @@ class EditStream(Stream):
     """Its text is the rewrite of the lines that the model was given."""
 
     def __init__(
-        self, llm: "LLM", settings: Settings, request: Request, edit: Edit, file: TextFile | None
+        self,
+        llm: "LLM",
+        settings: Settings,
+        request: Request,
+        edit: Edit,
+        file: TextFile | None,
+        respelled: Mapping[str, str],
     ) -> None:
         super().__init__(llm, settings, request)
-        self._edit, self._file = edit, file
-        self._originals = respelled_lines(llm.tokenizer, edit.selection.body)
+        self._edit, self._file, self._respelled, self._spelled = edit, file, respelled, ""
+
+    def _next_event(self) -> Event | None:
+        """The rewrite can be judged after the pair has closed."""
+        event = super()._next_event()
+        if isinstance(event, Round) and event.finish_reason:
+            self._spelled = self.llm.host.decode([*self.tally.tokens, *event.tokens])
+        return event
 
     @cached_property
     def rewrite(self) -> Rewrite:
         """One that was cut short raises `UserError`."""
         self.result()
-        edit = self._edit
-        return edit.judged(written_body(self.llm.pair, edit.selection, self.tally, self._originals))
+        texts = self._spelled, self._respelled
+        body = written_body(self._edit.selection, self.tally, *texts, self.llm.capacity)
+        return self._edit.judged(body)
 
     @property
     def new_text(self) -> str:
@@ -105,7 +119,7 @@ class RenameStream(EditStream):
     """An edit that the parser has made. It has one round, with the text and no tokens."""
 
     def __init__(self, llm: "LLM", settings: Settings, edit: Edit, file: TextFile | None) -> None:
-        super().__init__(llm, settings, Request(()), edit, file)
+        super().__init__(llm, settings, Request(()), edit, file, {})
         assert edit.renamed is not None
         self.rewrite = edit.renamed
 

@@ -1,35 +1,34 @@
 """A loaded pair, and the four things that can be asked of it."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePath
-from typing import Any, Self, TypeAlias, Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack, cast
 
-from specchat.api.files import CompletionStream, EditStream, RenameStream
 from specchat.api.options import FilePath, LoadOptions, ReplyOptions, with_options
 from specchat.api.stream import Stream
 from specchat.decoding.events import Request
-from specchat.decoding.reply import check_prompt
-from specchat.errors import UsageError
-from specchat.models.names import lasting
+from specchat.errors import ResidentLostError, UsageError
 from specchat.reporting import Logged, Reporter
-from specchat.runtime.auto_draft import is_first_time
-from specchat.runtime.pair import Pair
-from specchat.runtime.prompt_cache import PromptCache
-from specchat.runtime.scheduler import Scheduler
+from specchat.settings.defaults import KEEP_ALIVE
 from specchat.settings.options import SHAPE, LoadSettings, Settings, names_in
 from specchat.settings.sources import load_settings
 from specchat.storage.files import TextFile, read_file
-from specchat.tasks import completion
-from specchat.tasks.chat import chat_request, format_of, prompt_for, text_request
-from specchat.tasks.edit import Edit, edit_request
-from specchat.tasks.requests import ChatRequest, refuse_if_huge
+from specchat.tasks.requests import ChatRequest
 from specchat.text.messages import Message, Tool
+
+if TYPE_CHECKING:  # A command that uses the resident process imports no model's code.
+    from specchat.api.files import CompletionStream, Edit, EditStream
+    from specchat.api.host import Host
+    from specchat.runtime.pair import Pair
+    from specchat.runtime.scheduler import Scheduler
+    from specchat.text.tokenizer import Tokenizer
 
 __all__ = ["LLM", "ChatRequest", "load"]
 
-_STREAMS = 8  # That a program's LLM decodes at once.
+_STREAMS = 8  # That a program's LLM, or the resident process, decodes at once.
 
 Text: TypeAlias = str | os.PathLike[str] | TextFile
 """A string is the text itself, and a path names a file."""
@@ -43,8 +42,7 @@ def load(model: FilePath | None = None, **options: Unpack[LoadOptions]) -> "LLM"
     """
     settings = load_settings({} if model is None else {"model": os.fspath(model)})
     settings = with_options(settings, options, LoadOptions)
-    loading = replace(settings.for_loading(_STREAMS), shares_context=True)
-    llm = LLM.open(settings, Logged(), loading)
+    llm = LLM.resident(settings, Logged()) or LLM.open(settings, Logged(), _shared(settings))
     if options.get("prompt_cache"):  # A program's prompts go to disk only if it asks.
         llm.keep_prompts()
     return llm
@@ -53,11 +51,9 @@ def load(model: FilePath | None = None, **options: Unpack[LoadOptions]) -> "LLM"
 class LLM:
     """A target model with its drafters. Close it, or use it in a `with` block, to free them."""
 
-    def __init__(self, scheduler: Scheduler, settings: Settings) -> None:
-        self.scheduler, self.pair, self._settings = scheduler, scheduler.pair, settings
-        pair = self.pair
-        self.name, self.weights_name, self.reporter = pair.name, pair.weights.name, pair.reporter
-        self.tokenizer, self.capacity = pair.tokenizer, pair.context.capacity
+    def __init__(self, host: "Host", settings: Settings) -> None:
+        self.host, self._settings, self.reporter = host, settings, host.reporter
+        self.name, self.weights_name, self.capacity = host.name, host.weights_name, host.capacity
 
     @classmethod
     def open(
@@ -67,10 +63,42 @@ class LLM:
         loading: LoadSettings | None = None,
         make_room: Callable[[], None] = lambda: None,
     ) -> Self:
-        """`load`, for a front end that has its settings and its own way to show progress."""
-        return cls(
-            Scheduler(Pair(loading or settings.for_loading(), reporter, make_room)), settings
-        )
+        """Load the pair in this process. `make_room` is called once its files are in hand."""
+        from specchat.api.host import Host
+        from specchat.api.resident import control
+        from specchat.runtime.pair import Pair
+        from specchat.runtime.scheduler import Scheduler
+
+        def free_others(is_short: Callable[[], bool]) -> None:
+            make_room()
+            while is_short() and control.free():
+                pass
+
+        pair = Pair(loading or settings.for_loading(), reporter, free_others)
+        return cls(Host(Scheduler(pair)), settings)
+
+    @classmethod
+    def resident(
+        cls, settings: Settings, reporter: Reporter, attended: bool = False, private: bool = False
+    ) -> Self | None:
+        """Use the pair in the resident process. None if that is not wanted, or cannot be had.
+
+        It is wanted by default if someone has `attended` to the command at a terminal.
+        A `private` user leaves nothing of its prompts there.
+        """
+        keep_s = KEEP_ALIVE * attended if settings.keep_alive is None else settings.keep_alive
+        # A worker serves one process at a time, and a log is of the process that writes it.
+        if not keep_s or settings.rpc or settings.verbose or sys.platform == "win32":
+            return None
+        from specchat.api.resident.client import Remote, announce
+
+        try:
+            host = Remote(_shared(settings), keep_s, private or not settings.prompt_cache, reporter)
+        except ResidentLostError:
+            return None
+        if settings.keep_alive is None:
+            announce(keep_s, reporter)
+        return cls(cast("Host", host), settings)
 
     def __enter__(self) -> Self:
         return self
@@ -79,17 +107,17 @@ class LLM:
         self.close()
 
     def close(self) -> None:
-        self.scheduler.shut_down()
+        self.host.close()
 
     @property
     def settings(self) -> Settings:
         """The defaults for replies. What concerns the pair is read from the pair."""
-        return self._settings.with_loaded(self.pair.settings)
+        return self._settings.with_loaded(self.host.loaded)
 
     @property
     def description(self) -> str:
         """The model, how it runs and what drafts for it, in one line."""
-        return self.pair.description
+        return self.host.description()
 
     def generate(
         self, prompt: str, *, raw: bool = False, predict: str = "", **options: Unpack[ReplyOptions]
@@ -135,19 +163,21 @@ class LLM:
         context: Files = (),
         whole_block: bool = True,
         **options: Unpack[ReplyOptions],
-    ) -> CompletionStream:
+    ) -> "CompletionStream":
         """Continue `code` at its end, or at a line and column, which count from 1.
 
         `suffix` is further text that follows it, and `name` a file name that tells its language.
         With `whole_block` off, the completion does not stop at the end of its block.
         """
+        from specchat.api.files import CompletionStream, cursor_offset
+
         settings = self._settings_with(_shapeless(options))
         text, file = self._text_of(code, settings)
-        cursor = completion.cursor_offset(text, line, column)
+        cursor = cursor_offset(text, line, column)
         around = text[:cursor], text[cursor:] + suffix
         name = name or (file.path.name if file else "")
         others = self._files(context, settings)
-        job = completion.complete(self.pair, settings, *around, name, others, whole_block)
+        job = self.host.completion(settings, around, name, others, whole_block)
         return CompletionStream(self, settings, job, around, file)
 
     def edit(
@@ -159,11 +189,13 @@ class LLM:
         name: str = "",
         context: Files = (),
         **options: Unpack[ReplyOptions],
-    ) -> EditStream:
+    ) -> "EditStream":
         """Rewrite `text` as instructed. Nothing is written until the stream's `write` is called.
 
         `lines` is "A:B". By default it is the definition that the instruction names, or all.
         """
+        from specchat.api.files import Edit
+
         settings = self._settings_with(_shapeless(options))
         old, file = self._text_of(text, settings)
         plan = Edit.of(old, instruction, name or (file.path.name if file else ""), lines)
@@ -171,98 +203,104 @@ class LLM:
 
     # The rest is for front ends.
 
+    @property
+    def is_resident(self) -> bool:
+        return not hasattr(self.host, "scheduler")
+
+    @property
+    def scheduler(self) -> "Scheduler":
+        """This, the pair and the tokenizer are only for an `LLM` that was opened here."""
+        return self.host.scheduler
+
+    @property
+    def pair(self) -> "Pair":
+        return self.host.pair
+
+    @property
+    def tokenizer(self) -> "Tokenizer":
+        return self.pair.tokenizer
+
     def reply(self, asked: ChatRequest) -> Stream:
-        return self._stream(chat_request(self.pair, asked), asked.settings)
+        return Stream(self, asked.settings, self.host.chat_request(asked))
 
     def continuation(self, prompt: str | Sequence[int], asked: ChatRequest) -> Stream:
         """Go on from text or tokens with no template. Of `asked`, the messages are not used."""
-        if isinstance(prompt, str):
-            if asked.settings.system_prompt:
-                raise UsageError(
-                    "--raw has no place for a system prompt. Put it in the prompt itself."
-                )
-            refuse_if_huge(self.pair, prompt)
-            prompt = self.tokenizer.encode(prompt)
-        return self._stream(text_request(self.pair, prompt, asked), asked.settings)
+        return Stream(self, asked.settings, self.host.text_request(prompt, asked))
 
     def rewrite(
-        self, plan: Edit, file: TextFile | None, context: Sequence[TextFile], settings: Settings
-    ) -> EditStream:
+        self, plan: "Edit", file: TextFile | None, context: Sequence[TextFile], settings: Settings
+    ) -> "EditStream":
+        from specchat.api.files import EditStream, RenameStream
+
         if plan.renamed:
             return RenameStream(self, settings, plan, file)
-        wanted = plan.selection, plan.instruction, plan.name, context
-        return EditStream(self, settings, edit_request(self.pair, settings, *wanted), plan, file)
+        request, respelled = self.host.edit_request(settings, plan, context)
+        return EditStream(self, settings, request, plan, file, respelled)
 
     def stream(self, request: Request, **options: Unpack[ReplyOptions]) -> Stream:
         """Decode a request that is in tokens already."""
-        return self._stream(request, self._settings_with(options))
+        return Stream(self, self._settings_with(options), self.host.checked(request))
 
     def prompt(self, asked: ChatRequest) -> str:
         """The text that the model would get."""
-        chat_format = format_of(self.pair)
-        return chat_format.template.unescaped(prompt_for(chat_format, asked).text)
+        return self.host.prompt(asked)
 
     def count(self, asked: ChatRequest) -> int:
         """The tokens of that text, whether or not they fit the context."""
-        chat_format = format_of(self.pair)
-        return len(chat_format.template.tokens(prompt_for(chat_format, asked).text))
+        return len(self.host.tokens(asked))
 
     @property
     def thinks(self) -> bool:
         """Whether its template knows of thinking. A base model, which has none, is refused."""
-        return format_of(self.pair).markers.thinks
+        return self.host.thinks()
 
     @property
     def is_recurrent(self) -> bool:
         """Whether the target or its draft model has a state that cannot be cut short."""
-        return any(model.context.recurrent for model in self.pair.prefillers())
+        return self.host.is_recurrent()
 
     @property
     def saved_name(self) -> str:
         """Its name in a form that holds in any working folder."""
-        return lasting(self.name)
+        return self.host.saved_name()
 
     @property
     def public_name(self) -> str:
         """Clients are not told where a model's file lies."""
-        return self.weights_name if PurePath(self.name).is_absolute() else self.name
+        return self.host.public_name()
+
+    def used_memory(self) -> int:
+        """Of the process that has the pair."""
+        return self.host.used_memory()
 
     def effective(self, settings: Settings) -> Settings:
         """With the sampling that the model recommends for a chat."""
-        return settings.with_loaded(self.pair.settings).with_recommended(self.pair.sampling)
+        return settings.with_loaded(self.host.loaded).with_recommended(self.host.sampling())
 
     def keep_prompts(self, saving: bool = True) -> None:
         """Use the prompt cache, unless the settings turn it off. It is written at `close`."""
-        settings, scheduler = self._settings, self.scheduler
-        if settings.prompt_cache:
-            limits = settings.prompt_cache_size * 1e9, settings.prompt_cache_after
-            scheduler.prompts = scheduler.prompts or PromptCache(self.pair.prefillers, *limits)
-            scheduler.prompts.saving = saving
+        if (own := self._settings).prompt_cache:
+            self.host.keep_prompts(own.prompt_cache_size * 1e9, own.prompt_cache_after, saving)
 
     def remember(self, texts: Sequence[str]) -> None:
         """Let lookup draft from these texts too."""
-        self.pair.remember(texts)
+        self.host.remember(texts)
 
     def relieve_memory(self) -> None:
-        self.pair.relieve_memory()
+        self.host.relieve_memory()
 
     def use_draft(self, draft: str) -> None:
-        self.pair.use_draft(draft)
+        self.host.use_draft(draft)
 
     def use_draft_length(self, length: int | None) -> None:
-        self.pair.settings = replace(self.pair.settings, draft_length=length)
+        self.host.use_draft_length(length)
 
     def newly_idle(self, draft: str) -> str | None:
         """The name of the draft model, the first time that it is found not to pay."""
-        name = self.pair.draft_model_name(draft)
-        return name if is_first_time(str(name), self.pair.weights) else None
-
-    def _stream(self, request: Request, settings: Settings) -> Stream:
-        check_prompt(request.prompt, self.capacity)
-        return Stream(self, settings, request)
+        return self.host.newly_idle(draft)
 
     def _settings_with(self, options: ReplyOptions) -> Settings:
-        self.pair.check_open()
+        self.host.check_open()
         return with_options(self.settings, options, ReplyOptions)
 
     def _text_of(self, text: Text, settings: Settings) -> tuple[str, TextFile | None]:
@@ -277,6 +315,10 @@ class LLM:
             file if isinstance(file, TextFile) else read_file(Path(file), settings.encoding, notice)
             for file in ([files] if isinstance(files, str | os.PathLike) else files)
         ]
+
+
+def _shared(settings: Settings) -> LoadSettings:
+    return replace(settings.for_loading(_STREAMS), shares_context=True)
 
 
 def _shapeless(options: ReplyOptions) -> ReplyOptions:

@@ -58,6 +58,7 @@ class LoadOptions(ReplyOptions, total=False):
     prompt_cache: bool
     prompt_cache_size: float
     prompt_cache_after: float
+    keep_alive: str | float | None
 
 
 def with_options(settings: Settings, options: Mapping[str, object], kind: type) -> Settings:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Unpack
 from specchat.api.options import DraftOptions, with_options
 from specchat.decoding.events import Event, FinishReason, Request, Round
 from specchat.decoding.tally import Tally
-from specchat.runtime.jobs import Drafting, Job
 from specchat.settings.options import Settings
 from specchat.text.messages import Delta, Message, ToolCall, finished_calls, joined_text
 
 if TYPE_CHECKING:
     from specchat.api.llm import LLM
+    from specchat.runtime.jobs import Job
 
 _log = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class Stream:
         """End the reply here. The result holds what has been read so far."""
         self._closed = True
         if self._job:
-            self._job.cancelled = True
+            self.llm.host.cancel(self._job)
 
     def again(self, **options: Unpack[DraftOptions]) -> "Stream":
         """The same reply, with the same seed, to be drafted in another way."""
@@ -118,19 +118,17 @@ class Stream:
     def _next_event(self) -> Event | None:
         if self._failure:  # The part that was written must not pass for the reply.
             raise self._failure
-        scheduler, settings = self.llm.scheduler, self.settings
-        if self._job is None:
-            drafting = Drafting(settings.draft, settings.draft_length, settings.lookup)
-            scheduler.submit(job := Job(self.request, drafting=drafting))
-            self._job = job
-            weakref.finalize(self, setattr, job, "cancelled", True)  # No one can read it then.
+        host = self.llm.host
         try:
-            event = scheduler.next_event(self._job)
+            if self._job is None:
+                self._job = host.submit(self.request, self.settings)
+                # No one can read it once the stream is gone.
+                weakref.finalize(self, setattr, self._job, "cancelled", True)
+            event, self.tally.cached = host.next_event(self._job)
         except KeyboardInterrupt:
             self.close()
             raise
-        if isinstance(event, Exception):
-            self._failure = event
-            raise event
-        self.tally.cached = self._job.cached
+        except Exception as error:
+            self._failure = error
+            raise
         return event

@@ -29,7 +29,7 @@ class Case:
         settings = replace(
             settings, temp=settings.temp or 0, seed=settings.seed or 0, max_tokens=length
         )
-        llm = LLM(llm.scheduler, settings)
+        llm = LLM(llm.host, settings)
         if self.task == "complete":  # A block can be too short to time.
             return llm.complete(self.text, whole_block=False).request
         if self.task == "edit":

@@ -18,6 +18,7 @@ from specchat.cli.commands import (
     edit,
     generate,
     models,
+    resident,
     serve,
     undo,
     worker,
@@ -45,6 +46,8 @@ _COMMANDS = {
     "undo": undo.undo,
     "bench": bench.bench,
     "serve": serve.serve,
+    "ps": resident.ps,
+    "stop": resident.stop,
     "worker": worker.worker,
 }
 _GROUPS = {"models": models.app, "conversations": conversations.app, "cache": cache.app}

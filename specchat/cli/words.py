@@ -9,7 +9,7 @@ from specchat.errors import UsageError
 
 # Commands of other tools, and what does their work here.
 _ELSEWHERE = {
-    **dict.fromkeys(("list", "ls", "ps"), "models list"),
+    **dict.fromkeys(("list", "ls"), "models list"),
     **{name: f"models {name}" for name in ("pull", "show", "rm")},
     "run": "chat -m",
     "server": "serve",
@@ -23,15 +23,17 @@ def is_command(words: Sequence[str], commands: Collection[str]) -> bool:
     """`undo` takes one file at most, so "undo my last commit" is a prompt."""
     if words[0] == "cache":  # And so is "cache invalidation, in short".
         return not words[1:] or words[1] in (*_SUBCOMMANDS, "clear", "clean", "purge")
-    if words[0] == "worker":
+    if words[0] in ("worker", "ps"):
         return not words[1:]
+    if words[0] == "stop":
+        return not words[1:] or (not words[2:] and _is_argument(words[1], "chat -m"))
     return words[0] in commands and not (words[0] == "undo" and words[2:])
 
 
 def refuse_slip(words: Sequence[str], commands: Collection[str]) -> None:
     """Raise if `words` were meant as a command. A sentence passes, whatever its first word."""
     first, *rest = words
-    near = difflib.get_close_matches(first, [*commands, "help"], 1, 0.75)
+    near = difflib.get_close_matches(first, {*commands, "help"} - {"ps", "stop"}, 1, 0.75)
     meant = _ELSEWHERE.get(first) or (near and _ELSEWHERE.get(near[0], near[0]))
     if not (meant and first.isalpha()) or (rest and not _is_argument(rest[0], meant)):
         return
@@ -54,5 +56,9 @@ def _is_argument(word: str, command: str) -> bool:
 
         registry = load_registry()
         known = word in ("models", *registry.pairs, *registry.models)
-        return known or bool(re.fullmatch(r"\S+[:/]\S+|[a-zA-Z]\S*\d\S*", word))
+        return (
+            known
+            or word.endswith(".gguf")
+            or bool(re.fullmatch(r"\S+[:/]\S+|[a-zA-Z]\S*\d\S*", word))
+        )
     return False

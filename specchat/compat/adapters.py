@@ -10,6 +10,7 @@ from typing import Any
 
 from specchat.api import chat
 from specchat.api.files import CompletionStream
+from specchat.api.host import Host
 from specchat.api.llm import LLM
 from specchat.backends.placement import Placement
 from specchat.decoding.contracts import Guess, Node
@@ -62,7 +63,7 @@ class Pair(pair.Pair):
 
 
 def llm_of(pair: Pair | LLM, settings: Settings | None = None) -> LLM:
-    return LLM(pair.scheduler, settings or Settings())
+    return LLM(Host(pair.scheduler), settings or Settings())
 
 
 class Scheduler(scheduler.Scheduler):

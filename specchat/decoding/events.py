@@ -1,11 +1,10 @@
-"""What goes into the engine, and what comes out."""
+"""What goes into the engine, and what comes out. A command reads these without NumPy."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal, TypeAlias
 
-from specchat.decoding.sampling import Logprobs, Sampling
 from specchat.decoding.stopping import Parser, StopRule
 from specchat.text.grammar import Grammar
 from specchat.text.messages import Delta
@@ -13,6 +12,30 @@ from specchat.text.messages import Delta
 FinishReason: TypeAlias = Literal["stop", "length"]
 FORCED = "grammar"
 """The drafter of tokens that a constraint leaves no choice about."""
+_SMALLEST = 1e-9
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Applied in this order: penalties and bias, temperature, top-k, top-p, min-p."""
+
+    temp: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repeat_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    """These two count the reply's own tokens, as OpenAI's do."""
+    bias: tuple[tuple[int, float], ...] = ()
+    """Tokens, and what is added to their logits."""
+
+    def __post_init__(self) -> None:
+        """Values too small for float32's arithmetic become the limits that they tend to."""
+        if self.temp < _SMALLEST:
+            object.__setattr__(self, "temp", 0.0)
+        for name in ("top_p", "repeat_penalty"):
+            object.__setattr__(self, name, max(getattr(self, name), _SMALLEST))
 
 
 @dataclass(frozen=True)
@@ -73,6 +96,15 @@ class Span:
     drafter: str | None
     """None for the target's own token."""
     deltas: Sequence[Delta] = ()
+
+
+@dataclass(frozen=True)
+class Logprobs:
+    """The model's own log-probabilities at one position, before penalty, mask and temperature."""
+
+    token: int
+    logprob: float
+    top: tuple[tuple[int, float], ...]
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 
 from specchat import compat
 from specchat.decoding.constraints import Constraint, Guided, Healing
-from specchat.decoding.events import FinishReason, Request, Span
+from specchat.decoding.events import FinishReason, Logprobs, Request, Span
 from specchat.decoding.pacer.pacer import PacerProfile, ReplyPacing
-from specchat.decoding.sampling import Logprobs, Sampler
+from specchat.decoding.sampling import Sampler, logprobs_of
 from specchat.decoding.stopping import Cutter
 from specchat.decoding.tokens import Logits, Ranking, Tokens
 from specchat.errors import PromptTooLongError, UsageError, UserError
@@ -99,7 +99,7 @@ class Reply:
         token = forced[0] if forced else self.sampler.draw(logits, self.tokens)
         if self.request.logprobs is not None:
             assert not isinstance(logits, list)
-            self.logprobs.append(Logprobs.of(logits, token, self.request.logprobs))
+            self.logprobs.append(logprobs_of(logits, token, self.request.logprobs))
         return token
 
     def emit(self, token: int, drafter: str | None) -> Span:

@@ -4,7 +4,6 @@ The noise is a pure function of (seed, position, token), so the draw at a positi
 depend on what was drafted, and a draft model that sees the same noise often makes the same draw.
 """
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specchat.decoding.constraints import Constraint
+from specchat.decoding.events import Logprobs, Sampling
 from specchat.decoding.limits import PENALTY_WINDOW
+from specchat.decoding.seeds import derive_seed
 from specchat.decoding.tokens import Logits, Ranking, Tokens, joined
 from specchat.errors import UserError
 
@@ -22,33 +23,9 @@ RANKED = 3
 MIXERS = ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1))
 """MurmurHash3's finaliser, as shifts and factors: every input bit moves every output bit."""
 _NOISE_RANGE = 26.1  # 32-bit noise lies in [-3.2, 22.9], so no token further behind can win.
-_SMALLEST = 1e-9
 _CONTENDER_RANGE = 9.0  # Logits further behind than this add nothing to a confidence.
 
 Ids = NDArray[np.intp]
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """Applied in this order: penalties and bias, temperature, top-k, top-p, min-p."""
-
-    temp: float = 0.0
-    top_k: int = 0
-    top_p: float = 1.0
-    min_p: float = 0.0
-    repeat_penalty: float = 1.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    """These two count the reply's own tokens, as OpenAI's do."""
-    bias: tuple[tuple[int, float], ...] = ()
-    """Tokens, and what is added to their logits."""
-
-    def __post_init__(self) -> None:
-        """Values too small for float32's arithmetic become the limits that they tend to."""
-        if self.temp < _SMALLEST:
-            object.__setattr__(self, "temp", 0.0)
-        for name in ("top_p", "repeat_penalty"):
-            object.__setattr__(self, name, max(getattr(self, name), _SMALLEST))
 
 
 @dataclass(frozen=True)
@@ -136,21 +113,12 @@ class Sampler:
         return ids, logits[ids] + np.float32(self.sampling.temp) * noise
 
 
-@dataclass(frozen=True)
-class Logprobs:
-    """The model's own log-probabilities at one position, before penalty, mask and temperature."""
-
-    token: int
-    logprob: float
-    top: tuple[tuple[int, float], ...]
-
-    @classmethod
-    def of(cls, logits: Logits, token: int, count: int) -> "Logprobs":
-        shifted = logits.astype(np.float64) - logits.max()
-        shifted -= np.log(np.exp(shifted).sum())
-        best = np.argpartition(-shifted, count)[:count].tolist()
-        top = sorted(((id_, float(shifted[id_])) for id_ in best), key=lambda pair: -pair[1])
-        return cls(token, float(shifted[token]), tuple(top))
+def logprobs_of(logits: Logits, token: int, count: int) -> Logprobs:
+    shifted = logits.astype(np.float64) - logits.max()
+    shifted -= np.log(np.exp(shifted).sum())
+    best = np.argpartition(-shifted, count)[:count].tolist()
+    top = sorted(((id_, float(shifted[id_])) for id_ in best), key=lambda pair: -pair[1])
+    return Logprobs(token, float(shifted[token]), tuple(top))
 
 
 def survivors(logits: Logits, sampling: Sampling) -> Ids:
@@ -180,12 +148,6 @@ def gumbel(seed: int, position: int, ids: Ids) -> Logits:
     uniform = (hashed + 0.5) / 2**32
     noise: Logits = (-np.log(-np.log1p(-uniform))).astype(np.float32)
     return noise
-
-
-def derive_seed(*parts: int, bits: int = 32) -> int:
-    """A seed for a stream of its own, fixed by `parts`."""
-    digest = hashlib.blake2b(b",".join(b"%d" % part for part in parts), digest_size=bits // 8)
-    return int.from_bytes(digest.digest(), "little")
 
 
 def _mix(x: NDArray[np.uint32]) -> NDArray[np.uint32]:

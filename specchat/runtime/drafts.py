@@ -12,6 +12,7 @@ from specchat.settings.options import LoadSettings
 
 @dataclass(frozen=True)
 class LoadedDraft:
+    path: Path
     model: Model
     """For a head in the target's file, this is the target."""
     context: Context | Head
@@ -39,7 +40,7 @@ def paired(name: str, path: Path, target: Model, model: Model, context: Context)
     except BaseException:
         close(model, context)
         raise
-    return LoadedDraft(model, context, drafter, prefiller)
+    return LoadedDraft(path, model, context, drafter, prefiller)
 
 
 def close(model: Model, context: Context) -> None:

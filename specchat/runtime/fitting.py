@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 from specchat.errors import UserError
 from specchat.models.registry import Registry
@@ -14,6 +15,9 @@ from specchat.settings.options import LoadSettings
 
 _log = logging.getLogger(__name__)
 
+MakeRoom: TypeAlias = Callable[[Callable[[], bool]], None]
+"""Frees other models, if it likes. Its argument tells whether memory is still short."""
+
 
 def fit_pair(
     name: str,
@@ -21,7 +25,7 @@ def fit_pair(
     draft: Weights | None,
     settings: LoadSettings,
     registry: Registry,
-    make_room: Callable[[], None],
+    make_room: MakeRoom,
 ) -> memory.Fit:
     """`make_room` is called once the files are checked, and before free memory is measured."""
     context, slots = settings.ctx_size, 1 if settings.shares_context else settings.slots
@@ -31,9 +35,9 @@ def fit_pair(
             f"{name} was trained on {footprint.max_context} tokens at most. "
             "Lower --ctx-size to that."
         )
-    make_room()
     elsewhere = draft and (draft.placement.device != target.placement.device or settings.rpc)
     beside = draft.footprint(slots) if draft and not elsewhere else None
+    make_room(lambda: not memory.is_ample(footprint, beside, target.free_memory(), context, slots))
     apart, here = target.free_apart(), machine.free_memory()
     free = here if apart is None else apart
     usual = (

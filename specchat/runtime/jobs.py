@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from specchat.decoding.events import Event, Reading, Request, Round
 from specchat.decoding.reply import Reply
 from specchat.decoding.tally import Tally
+from specchat.runtime.prompt_cache import PromptCache
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Job:
         """Its place among the replies to one prompt."""
         self.leader: Job | None = None
         """The first of those. This job waits for it to read the prompt, and takes a copy."""
+        self.user: object = None
+        """Who submitted it, where several share a pair."""
+        self.prompts: PromptCache | None = None
+        """That user's prompt cache. By default, the scheduler's is used."""
         self.reading: Reading | None = None
         self.cancelled = False
         """Set from any thread. The job's slot is free by the next round."""

@@ -60,6 +60,14 @@ def fit(
     return Fit(size, with_draft, notice)
 
 
+def is_ample(
+    target: Footprint, draft: Footprint | None, free: int, context: int | None, slots: int
+) -> bool:
+    """Whether the pair fits with nothing given up."""
+    found = fit(target, draft, free, context, slots)
+    return found is not None and found.notice is None
+
+
 def fit_layers(
     target: Footprint,
     draft: Footprint | None,

@@ -2,21 +2,25 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from typing import Self
 
 from specchat.decoding.contracts import Context, Drafter, Model
+from specchat.decoding.tokens import as_tokens
 from specchat.drafters.head import HeadDrafter
 from specchat.drafters.lookup import LookupDrafter
 from specchat.drafters.recall import RecallDrafter
 from specchat.errors import UserError
+from specchat.models.formats.gguf_file import parts_of
 from specchat.models.formats.sampling import recommended_sampling
 from specchat.models.names import shallow_depth
 from specchat.reporting import Quiet, Reporter
 from specchat.runtime import machine, memory
 from specchat.runtime.drafts import LoadedDraft, close, open_draft, paired
+from specchat.runtime.fitting import MakeRoom
 from specchat.runtime.heads import open_head
 from specchat.runtime.loading import Weights
 from specchat.runtime.plan import model_behind, plan_pair
@@ -33,7 +37,7 @@ class Pair:
         self,
         settings: LoadSettings,
         reporter: Reporter | None = None,
-        make_room: Callable[[], None] = lambda: None,
+        make_room: MakeRoom = lambda _: None,
     ) -> None:
         """`make_room` is called once the files are in hand, and before free memory is measured."""
         self.reporter = reporter or Quiet()
@@ -71,7 +75,17 @@ class Pair:
 
     @property
     def description(self) -> str:
-        drafters = [drafter.name for drafter in self.drafters(self.draft)]
+        return self.described(self.settings)
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that it has loaded."""
+        weights = [self.weights.path, *(draft.path for draft in self._drafts.values())]
+        parts = [path.with_name(name) for path in weights for name in parts_of(path.name)]
+        return [*parts, *filter(None, [self.settings.chat_template])]
+
+    def described(self, drafting: LoadSettings) -> str:
+        drafters = [drafter.name for drafter in self.drafters(drafting.draft, drafting.lookup)]
         drafters = [name for name in drafters if name != RecallDrafter.name]  # It is lookup too.
         drafting = f"drafted by {' and '.join(drafters)}" if drafters else "no draft"
         return f"{self.weights.name} ({self.target.setup}), {drafting}"
@@ -132,6 +146,16 @@ class Pair:
         for draft in self._drafts.values():
             draft.context.clear()
 
+    def forget(self, slots: Collection[int]) -> None:
+        self._lookup = LookupDrafter()
+        drafts = [draft.prefiller for draft in self._drafts.values() if draft.prefiller]
+        for model in (self.prefiller, *drafts):
+            for slot in slots:
+                model.context.cut_back(as_tokens(), slot)
+        for draft in self._drafts.values():
+            if not draft.prefiller:
+                draft.context.clear()
+
     def focus(self, slots: Collection[int]) -> None:
         self.context.focus(slots)
         for draft in self._drafts.values():
@@ -173,7 +197,7 @@ class Pair:
             model, head, weight = open_head(
                 weights, self.weights, self.target, self.context, self.reporter
             )
-            return LoadedDraft(model, head, HeadDrafter(weights.name, head, weight))
+            return LoadedDraft(weights.path, model, head, HeadDrafter(weights.name, head, weight))
         opened = open_draft(weights.load(self.reporter), *room)
         return paired(weights.name, weights.path, self.target, *opened)
 

@@ -1,6 +1,5 @@
 """Settles what a pair is made of, fetching its files if need be, before any of them loads."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from specchat.errors import UserError
@@ -11,7 +10,7 @@ from specchat.reporting import Reporter
 from specchat.runtime import memory
 from specchat.runtime.advice import stronger_pair
 from specchat.runtime.auto_draft import explain_no_draft, obtain_draft
-from specchat.runtime.fitting import fit_pair
+from specchat.runtime.fitting import MakeRoom, fit_pair
 from specchat.runtime.heads import check_head
 from specchat.runtime.loading import Loader, Weights
 from specchat.settings.options import LoadSettings
@@ -73,7 +72,7 @@ def obtain_pair(
     return target, draft, next(iter(names), None)
 
 
-def plan_pair(settings: LoadSettings, reporter: Reporter, make_room: Callable[[], None]) -> Plan:
+def plan_pair(settings: LoadSettings, reporter: Reporter, make_room: MakeRoom) -> Plan:
     registry = load_registry()
     name = settings.model or registry.default
     source, own_draft = resolve_pair(name, registry)

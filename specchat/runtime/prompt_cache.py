@@ -1,7 +1,7 @@
 """Keeps what a pair has read of long prompts on disk, so that another process need not read it."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -69,16 +69,16 @@ class PromptCache:
         """Have `store` take these tokens in place of the slot's last prompt."""
         self._expected[slot] = _Expected(tokens.copy())
 
-    def store_conversation(self, tokens: Sequence[int], owner: str) -> None:
+    def store_conversation(self, tokens: Sequence[int], owner: str, slot: int = 0) -> None:
         """Store as `store` does, whatever `saving` says, in entries that go with `owner`."""
         for model in self._prefillers():
-            self._store(model, _Expected(as_tokens(tokens), owner=owner), 0)
+            self._store(model, _Expected(as_tokens(tokens), owner=owner), slot)
 
-    def store(self) -> None:
+    def store(self, slots: Container[int] | None = None) -> None:
         """Store what is worth it. The slots are cut back to that, and a thread does the writing."""
         expected, self._expected = self._expected, {}
         for slot, wanted in expected.items() if self.saving else ():
-            for model in self._prefillers():
+            for model in self._prefillers() if slots is None or slot in slots else ():
                 self._store(model, wanted, slot)
 
     def close(self) -> None:

@@ -3,13 +3,15 @@
 import contextlib
 import logging
 import threading
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 
 from specchat.decoding.engine import Engine
-from specchat.decoding.events import Event, Round
+from specchat.decoding.events import Event, Reading, Round
 from specchat.decoding.pacer.pacer import Pacer
 from specchat.decoding.reply import Reply
+from specchat.decoding.tokens import Tokens
 from specchat.errors import QueueFullError, UserError, WorkerLostError
 from specchat.runtime.jobs import Drafting, Job, Totals
 from specchat.runtime.pair import Pair
@@ -63,13 +65,21 @@ class Scheduler:
         with self._changed:
             return [*self._slots.jobs], len(self._waiting)
 
-    def next_event(self, job: Job) -> Event | Exception | None:
-        """Step, or wait for the thread that is stepping, until the job has an event."""
+    def next_event(self, job: Job, patience: float | None = None) -> Event | Exception | None:
+        """Step, or wait for the thread that is stepping, until the job has an event.
+
+        One that has waited `patience` seconds for a slot gives a `Reading` of nothing.
+        """
+        started = time.monotonic()
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: job.unread or not self._stepping)
+                self._changed.wait_for(lambda: job.unread or not self._stepping, patience)
                 if job.unread or job.cancelled:
                     return None if job.cancelled else job.unread.popleft()
+                if patience and time.monotonic() - started > patience and job in self._waiting:
+                    return Reading(0, len(job.tally.request.prompt))
+                if self._stepping:
+                    continue
                 self._stepping = True
             try:
                 self.step()
@@ -110,6 +120,38 @@ class Scheduler:
             self.pair.check_open()
             yield
 
+    @contextlib.contextmanager
+    def idle_slot(self, tokens: Tokens, user: object) -> Iterator[int | None]:
+        """Hold the models, and give the free slot that suits `tokens`, if there is one."""
+        with self.exclusive():
+            with self._changed:
+                self._end_cancelled()
+                slot = self._slots.choose(tokens, user)
+            yield slot
+
+    def dismiss(self, user: object, prompts: PromptCache | None, forget: bool) -> None:
+        """One of several users is done. End its jobs, and keep or drop what it has read."""
+        with self.exclusive():
+            with self._changed:
+                for job in (*self._waiting, *self._slots.jobs):
+                    job.cancelled |= job.user is user
+                self._end_cancelled()
+            self.save_profile()
+            if prompts:
+                prompts.store(self._slots.idle(user))
+            if forget:
+                self.forget(user)
+            if not self._slots.jobs:
+                self.pair.remember(())
+        if prompts:
+            prompts.close()
+
+    def forget(self, user: object = None) -> None:
+        """Drop what has been read for replies that have ended: all, or one user's."""
+        with self._turn:
+            if not self.pair.closed:
+                self.pair.forget(self._slots.idle(user))
+
     def engine(self, drafting: Drafting | None = None) -> Engine:
         pair = self.pair
         drafting = drafting or Drafting(pair.settings.draft, pair.settings.draft_length)
@@ -148,10 +190,13 @@ class Scheduler:
                 lambda: bool(self._waiting or self._slots.jobs or self._closing), seconds
             )
 
-    def _admit(self) -> list[Job]:
-        """Returns the jobs that have just got a slot."""
+    def _end_cancelled(self) -> None:
         for job in [job for job in (*self._waiting, *self._slots.jobs) if job.cancelled]:
             self._end(job, "cancelled")
+
+    def _admit(self) -> list[Job]:
+        """Returns the jobs that have just got a slot."""
+        self._end_cancelled()
         self._waiting.extendleft(self._slots.preempt())
         admitted = []
         for job in [*self._waiting]:
@@ -207,8 +252,8 @@ class Scheduler:
             context.set_checkpoints(reply.request.checkpoints, reply.slot)
         if job.leader in self._slots.jobs and job.leader:
             context.copy_slot(prompt, self._slots.jobs[job.leader], reply.slot)
-        if self.prompts:
-            self.prompts.restore(reply.request.prompt[:-1], reply.slot)
+        if prompts := job.prompts if job.user else self.prompts:
+            prompts.restore(reply.request.prompt[:-1], reply.slot)
         job.tally.cached = context.cached(prompt, reply.slot)
 
     def _record(self, job: Job, round_: Round) -> None:

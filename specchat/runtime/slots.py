@@ -6,6 +6,7 @@ from specchat.decoding.tokens import Tokens, as_tokens
 from specchat.runtime.jobs import Job
 
 _GROWTH = 256  # Tokens that every live reply can still add when another job is let in.
+_OPENING, _LONG = 64, 512  # Tokens. A long prompt is not given up to save reading an opening.
 
 
 class Slots:
@@ -14,16 +15,32 @@ class Slots:
         self._free = list(range(count))  # The longest unused first.
         self.jobs: dict[Job, int] = {}
         """With their slots, the oldest first."""
+        self._users: dict[int, object] = {}
+        self._long: set[int] = set()
 
     def has_room_for(self, job: Job) -> bool:
         return bool(self._free) and (not self.jobs or self._fit([*self.jobs, job], _GROWTH))
 
-    def give(self, job: Job) -> None:
-        """The slot that has read most of the job's tokens, unless that saves next to nothing."""
-        tokens = _tokens_of(job)[:-1]
+    def choose(self, tokens: Tokens, user: object) -> int | None:
+        """The free slot that has read most of `tokens`, unless that saves next to nothing."""
         cached = {slot: self._context.cached(tokens, slot) for slot in self._free}
+        if not cached:
+            return None
+        if max(cached.values()) <= _OPENING:
+            cached = {slot: n for slot, n in cached.items() if slot not in self._long} or cached
         most = max(cached.values())
-        slot = next(slot for slot in self._free if cached[slot] >= most - min(most // 4, 32))
+        slot = next(slot for slot, n in cached.items() if n >= most - min(most // 4, 32))
+        self._users[slot] = user
+        self._long = self._long | {slot} if len(tokens) > _LONG else self._long - {slot}
+        return slot
+
+    def idle(self, user: object = None) -> list[int]:
+        """The free slots, or those of them that hold this user's tokens."""
+        return [slot for slot in self._free if user is None or self._users.get(slot) is user]
+
+    def give(self, job: Job) -> None:
+        slot = self.choose(_tokens_of(job)[:-1], job.user)
+        assert slot is not None
         self._free.remove(slot)
         self.jobs[job] = slot
         if job.reply:

@@ -18,10 +18,12 @@ from starlette.requests import ClientDisconnect
 from starlette.requests import Request as Call
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from specchat.api.events import Request, Round, Status
 from specchat.api.llm import LLM
-from specchat.api.serving import Job, Scheduler
+from specchat.api.serving import Host, Job, Library, Scheduler, Served
+from specchat.errors import UserError
 from specchat.server.access import JOBS, AccessLog
 from specchat.server.dialects import tokens
 from specchat.server.dialects.anthropic import MessagesExchange, count_tokens
@@ -43,7 +45,7 @@ Outbox: TypeAlias = asyncio.Queue[tuple[int, Round | Exception]]
 
 
 def make_app(
-    scheduler: Scheduler, defaults: Settings, api_key: str | None, origins: Collection[str]
+    scheduler: Served, defaults: Settings, api_key: str | None, origins: Collection[str]
 ) -> Starlette:
     service = _Service(scheduler, defaults)
     protocols: dict[str, Protocol] = {
@@ -83,9 +85,10 @@ def make_app(
 
 
 class _Service:
-    def __init__(self, scheduler: Scheduler, defaults: Settings) -> None:
-        self._scheduler, self._llm = scheduler, LLM(scheduler, defaults)
-        self._metrics = Metrics(scheduler)
+    def __init__(self, served: Served, defaults: Settings) -> None:
+        self._served = served if isinstance(served, Library) else LLM(Host(served), defaults)
+        self._metrics = Metrics(served)
+        self._loading = ThreadPoolExecutor(256)  # A wait for one model holds up no other's request.
         self._tokenising = ThreadPoolExecutor(2)
         self._watchers: set[asyncio.Task[None]] = set()
         self._started = int(time.time())
@@ -97,26 +100,59 @@ class _Service:
         return Response(self._metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def models(self, call: Call) -> Response:
-        name = self._llm.public_name
-        model = {"id": name, "object": "model", "created": self._started, "owned_by": "specchat"}
-        if call.path_params.get("name") not in (None, name):
-            return RefusalError(404, f"This server has only {name}.", "model").response()
-        return JSONResponse(model if call.path_params else {"object": "list", "data": [model]})
+        served = self._served
+        names = [served.public_name] if isinstance(served, LLM) else served.names()
+        about = {"object": "model", "created": self._started, "owned_by": "specchat"}
+        if not call.path_params:
+            return JSONResponse({"object": "list", "data": [{"id": n, **about} for n in names]})
+        if (name := call.path_params["name"]) not in names:
+            return RefusalError(
+                404, f"This server has only {', '.join(names)}.", "model"
+            ).response()
+        return JSONResponse({"id": name, **about})
 
     async def answer(self, question: Callable[[LLM, bytes], Chunk], call: Call) -> Response:
         try:
-            data = await _read_body(call)
-            return JSONResponse(await asyncio.to_thread(question, self._llm, data))
+            with contextlib.ExitStack() as borrowed:
+                data = await _read_body(call)
+                llm = await self._model_for(data, borrowed)
+                return JSONResponse(await asyncio.to_thread(question, llm, data))
         except Exception as error:
             return RefusalError.of(error).response(call.url.path)
 
-    async def reply(self, protocol: Protocol, call: Call) -> Response:
+    async def reply(self, protocol: Protocol, call: Call) -> ASGIApp:
+        async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+            with contextlib.ExitStack() as borrowed:  # Until the last byte is sent.
+                response = await self._response(protocol, call, borrowed)
+                await response(scope, receive, send)
+
+        return respond
+
+    async def _model_for(self, data: bytes, borrowed: contextlib.ExitStack) -> LLM:
+        if isinstance(served := self._served, LLM):
+            return served
+
+        def borrow() -> LLM:
+            name = None
+            with contextlib.suppress(ValueError, RecursionError, AttributeError):
+                name = json.loads(data).get("model")  # A bad body is its protocol's to refuse.
+            try:
+                return borrowed.enter_context(served.borrow(name))
+            except UserError as error:
+                raise RefusalError(503, str(error), "model") from None
+
+        return await asyncio.get_running_loop().run_in_executor(self._loading, borrow)
+
+    async def _response(
+        self, protocol: Protocol, call: Call, borrowed: contextlib.ExitStack
+    ) -> Response:
         try:
             data = await _read_body(call)
-            self._scheduler.check_room()
-            build = partial(protocol, self._llm, data)
+            llm = await self._model_for(data, borrowed)
+            llm.scheduler.check_room()
+            build = partial(protocol, llm, data)
             exchange = await asyncio.get_running_loop().run_in_executor(self._tokenising, build)
-            jobs, outbox = self._start(exchange, call)
+            jobs, outbox = self._start(llm.scheduler, exchange, call)
             call.scope[JOBS] = jobs
             if exchange.stream:
                 headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -128,7 +164,9 @@ class _Service:
         except Exception as error:
             return RefusalError.of(error).response(call.url.path)
 
-    def _start(self, exchange: Exchange, call: Call) -> tuple[list[Job], Outbox]:
+    def _start(
+        self, scheduler: Scheduler, exchange: Exchange, call: Call
+    ) -> tuple[list[Job], Outbox]:
         """Rounds wait in the outbox, so that a slow reader holds up nobody else."""
         outbox: Outbox = asyncio.Queue()
         loop = asyncio.get_running_loop()
@@ -151,7 +189,7 @@ class _Service:
         if exchange.request is None:
             outbox.put_nowait((0, exchange.refusal or _NOTHING))
             return jobs, outbox
-        self._scheduler.submit(*jobs)
+        scheduler.submit(*jobs)
         watcher = asyncio.create_task(watch())
         self._watchers.add(watcher)
         watcher.add_done_callback(self._watchers.discard)

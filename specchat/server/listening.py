@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import uvicorn
 
-from specchat.api.serving import Scheduler
+from specchat.api.serving import Served
 from specchat.errors import UsageError, UserError
 from specchat.server.app import make_app
 from specchat.server.guard import is_loopback
@@ -39,7 +39,7 @@ def address(listener: socket.socket) -> str:
 
 def serve(
     listener: socket.socket,
-    scheduler: Scheduler,
+    scheduler: Served,
     defaults: Settings,
     api_key: str | None,
     origins: Collection[str],

@@ -8,13 +8,13 @@ from prometheus_client.registry import Collector
 
 from specchat.api.events import Tally
 from specchat.api.machine import used_memory
-from specchat.api.serving import Scheduler
+from specchat.api.serving import Served
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150)
 
 
 class Metrics(Collector):
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Served) -> None:
         self._scheduler, self._registry = scheduler, CollectorRegistry()
         self._registry.register(self)
         self._first, self._between = (

@@ -4,3 +4,5 @@ PROSE_TEMP, CODE_TEMP = 0.7, 0.0
 COMPLETION_LENGTH = 256
 DEFAULT_CONTEXT = 8192
 """Tokens, where the model was trained on at least as many."""
+KEEP_ALIVE = 300
+"""Seconds, for a command at a terminal and for a server's further models."""

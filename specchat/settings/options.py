@@ -269,6 +269,14 @@ class Settings(PairSettings):
         "Take the sampling that a model's files recommend, where none is given. Default: {}.",
     )
 
+    keep_alive: float | None = _option(
+        CACHE,
+        None,
+        v.auto_or(v.duration),
+        "TIME",
+        "Keep the model loaded this long for the next command. Default: 5m at a terminal, else 0.",
+    )
+
     given: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     """The options that the user has set, if only to their defaults."""
     choice = compat.renamed("for_loading")

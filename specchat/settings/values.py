@@ -45,6 +45,15 @@ def number(low: float, high: float, above_low: bool = False) -> Parser:
     return parse
 
 
+def duration(value: object) -> float:
+    """In seconds. As in Ollama, one below zero is for ever."""
+    match = re.fullmatch(r"(-?[0-9]{1,9}(?:\.[0-9]+)?)([smh]?)", str(value).strip())
+    if not match:
+        raise ValueError("a time such as 30s, 5m or 2h; 0 for none, or -1 for ever")
+    seconds = float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+    return seconds if seconds >= 0 else math.inf
+
+
 def one_of(*choices: str) -> Parser:
     def parse(value: object) -> str:
         if value in choices:

@@ -12,7 +12,6 @@ from itertools import islice
 from pathlib import Path
 
 from specchat.errors import UserError
-from specchat.storage import prompts
 from specchat.storage.atomic import locked, write_bytes
 from specchat.storage.documents import check_version
 from specchat.storage.home import data_dir
@@ -144,6 +143,8 @@ def find_conversation(key: str) -> Conversation:
 
 
 def delete_conversation(key: str) -> Conversation:
+    from specchat.storage import prompts
+
     conversation = find_conversation(key)
     if conversation.on_disk is None:
         raise UserError(f"{key} is a file of your own. Name a conversation from the list.")

@@ -24,7 +24,7 @@ from specchat.tasks.formats.parser import Expected, ReplyParser
 from specchat.tasks.requests import ChatRequest, heal, make_request, refuse_if_huge
 from specchat.text.code_block import FirstBlock
 from specchat.text.grammar import Grammar, compile_grammar, json_rule, literal, regex_rule
-from specchat.text.messages import Message
+from specchat.text.messages import Message, with_system
 from specchat.text.schemas import enforceable, expected_tokens
 from specchat.text.tokenizer import Tokenizer
 
@@ -126,10 +126,6 @@ def text_request(pair: Pair, tokens: Sequence[int], asked: ChatRequest) -> Reque
     asked = replace(asked, settings=asked.settings.with_recommended(pair.sampling))
     expected = Expected(phase="answer" if asked.is_bound else "start", bound=asked.is_bound)
     return _parsed(tokens, pair.tokenizer, asked, expected)
-
-
-def with_system(system: str | None, messages: Sequence[Message]) -> list[Message]:
-    return [Message("system", system), *messages] if system else list(messages)
 
 
 def _parsed(

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from specchat.decoding.events import Request
 from specchat.errors import UsageError, UserError
-from specchat.runtime.pair import Pair
 from specchat.settings.defaults import CODE_TEMP, COMPLETION_LENGTH
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
@@ -14,6 +14,9 @@ from specchat.tasks.requests import heal, make_request
 from specchat.tasks.syntax.blocks import BlockEnd
 from specchat.tasks.syntax.brackets import PROSE, comment_marker
 from specchat.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # A command that uses the resident process imports no model's code.
+    from specchat.runtime.pair import Pair
 
 DEFAULT_LENGTH = COMPLETION_LENGTH
 _MOST_PER_TOKEN = 16  # Characters. Text further from the cursor is not even tokenised.
@@ -41,7 +44,7 @@ def cursor_offset(text: str, line: int | None, column: int | None) -> int:
 
 
 def complete(
-    pair: Pair,
+    pair: "Pair",
     settings: Settings,
     prefix: str,
     suffix: str = "",

@@ -7,15 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from specchat.decoding.events import Request
 from specchat.decoding.tally import Tally
 from specchat.errors import UsageError, UserError
-from specchat.runtime.pair import Pair
 from specchat.settings.defaults import CODE_TEMP
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile, lines_of
-from specchat.tasks.chat import chat_request
 from specchat.tasks.edit_prompt import example_turns, opening_line, task_turn
 from specchat.tasks.editing.instruction import Intent, Renaming, named_definition
 from specchat.tasks.editing.judge import judge
@@ -25,6 +24,9 @@ from specchat.tasks.requests import ChatRequest
 from specchat.tasks.syntax.definitions import Definition, definitions
 from specchat.text.code_block import fence_for
 from specchat.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # A command that uses the resident process imports no model's code.
+    from specchat.runtime.pair import Pair
 
 _ROOM_TO_GROW = 256  # Tokens that a rewrite may add, beyond any share of the original.
 
@@ -122,13 +124,15 @@ def _with_tabs_of(old: str, new: str) -> str:
 
 
 def edit_request(
-    pair: Pair,
+    pair: "Pair",
     settings: Settings,
     selection: Selection,
     instruction: str,
     name: str,
     context: Sequence[TextFile] = (),
 ) -> Request:
+    from specchat.tasks.chat import chat_request
+
     task = task_turn(name, selection.body, instruction, context)
     capacity = pair.context.capacity
     if tokens := pair.tokenizer.far_over(task.content, capacity):
@@ -162,24 +166,25 @@ def respelled_lines(tokenizer: Tokenizer, text: str) -> dict[str, str]:
     return {new: old for new, old in spelled.items() if new not in rows}
 
 
-def rewritten(pair: Pair, selection: Selection, tally: Tally) -> str:
+def rewritten(pair: "Pair", selection: Selection, tally: Tally) -> str:
     """The whole file, with the model's text in the place of the selection."""
     originals = respelled_lines(pair.tokenizer, selection.body)
-    return selection.replaced_by(written_body(pair, selection, tally, originals))
+    spelled, capacity = pair.tokenizer.decode(tally.tokens), pair.context.capacity
+    return selection.replaced_by(written_body(selection, tally, spelled, originals, capacity))
 
 
 def written_body(
-    pair: Pair, selection: Selection, tally: Tally, originals: Mapping[str, str]
+    selection: Selection, tally: Tally, spelled: str, originals: Mapping[str, str], capacity: int
 ) -> str:
     """The model's text. Only the closing fence shows that it is complete.
 
-    `originals` are the selection's `respelled_lines`, so this works after the pair has closed.
+    `spelled` is the text of all its tokens, and `originals` the selection's `respelled_lines`.
     """
-    after = pair.tokenizer.decode(tally.tokens).removeprefix(tally.text)
+    after = spelled.removeprefix(tally.text)
     if not re.match(rf"\n{selection.fence}`*[ \t]*(\n|$)", after):
         raise UserError(
             f"The rewrite was cut short after {len(tally.tokens)} tokens, so nothing was changed. "
-            + _why_cut_short(pair, tally, after)
+            + _why_cut_short(capacity, tally, after)
         )
     return "\n".join(originals.get(row, row) for row in tally.text.split("\n"))
 
@@ -192,13 +197,13 @@ def _too_long(tokens: str, capacity: int, with_context: bool) -> UserError:
     )
 
 
-def _why_cut_short(pair: Pair, tally: Tally, unshown: str) -> str:
+def _why_cut_short(capacity: int, tally: Tally, unshown: str) -> str:
     request = tally.request
     if tally.finish_reason == "stop" and unshown:
         return "It met a --stop string. Leave that out."
     if tally.finish_reason == "stop":
         return "The model ended with no closing fence. Reword the instruction, or use --lines."
-    if len(request.prompt) + len(tally.tokens) >= pair.context.capacity:
+    if len(request.prompt) + len(tally.tokens) >= capacity:
         return "The context is full. Raise --ctx-size, or edit a part with --lines."
     if len(tally.tokens) >= _longest_rewrite(request.reference):
         return "It had grown far longer than the original. If that is right, raise --max-tokens."

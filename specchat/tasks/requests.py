@@ -3,15 +3,17 @@
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from specchat import compat
-from specchat.decoding.events import Request
-from specchat.decoding.sampling import Sampling
+from specchat.decoding.events import Request, Sampling
 from specchat.errors import PromptTooLongError
-from specchat.runtime.pair import Pair
 from specchat.settings.options import Settings
 from specchat.text.messages import Message, Tool
 from specchat.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # A command that uses the resident process imports no model's code.
+    from specchat.runtime.pair import Pair
 
 _HEALED_TOKENS = 4
 
@@ -60,7 +62,7 @@ def make_request(prompt: Sequence[int], settings: Settings, default_temp: float)
     return Request(prompt, sampling, new_seed(settings), settings.max_tokens, settings.stop)
 
 
-def refuse_if_huge(pair: Pair, text: str) -> None:
+def refuse_if_huge(pair: "Pair", text: str) -> None:
     if tokens := pair.tokenizer.far_over(text, pair.context.capacity):
         raise PromptTooLongError(tokens, pair.context.capacity, counted_all=False)
 

@@ -74,12 +74,12 @@ def cut_short(tally: Tally) -> str:
 
 class _Display:
     def __init__(self, stream: Stream, kind: Kind) -> None:
-        tally, settings = stream.tally, stream.settings
+        llm, tally, settings = stream.llm, stream.tally, stream.settings
         self._tally, self._settings, self._kind = tally, settings, kind
         self._formatted = kind != "hidden" and can_redraw(sys.stdout)
         self._panel = None
         if settings.panel and can_redraw(sys.stderr):
-            self._panel = Panel(stream.llm.weights_name, stream.llm.capacity, tally)
+            self._panel = Panel(llm.weights_name, llm.capacity, tally, llm.used_memory)
         self._live = None
         if self._formatted or self._panel:
             piped = kind != "hidden" and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)

@@ -1,11 +1,10 @@
 """The live panel, and the line that it folds to. Its cost does not grow with the reply."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rich.text import Text
 
 from specchat.api.events import FORCED, Reading, Round, Status, Tally
-from specchat.api.machine import used_memory
 from specchat.reporting import size_text
 from specchat.text.visible import one_line
 
@@ -59,7 +58,11 @@ def legend(width: int, drafters: bool = True) -> Text:
 
 
 class Panel:
-    def __init__(self, title: str, capacity: int, tally: Tally) -> None:
+    def __init__(
+        self, title: str, capacity: int, tally: Tally, memory: Callable[[], int] | None = None
+    ) -> None:
+        """`memory` is that of the process which has the model, by default this one."""
+        self._memory = memory or _own_memory
         self._title, self._capacity, self._tally = one_line(title), capacity, tally
         self.reading: Reading | None = None
 
@@ -101,7 +104,7 @@ class Panel:
             speed,
             Text(" · ".join(_drafting(tally, long=True))),
             Text(f"first token {tally.ttft_s:.2f} s{between}"),
-            Text(f"context {used}/{self._capacity} · memory {size_text(used_memory())}", "dim"),
+            Text(f"context {used}/{self._capacity} · memory {size_text(self._memory())}", "dim"),
         ]
 
 
@@ -173,3 +176,9 @@ def _fitted(row: Text, width: int, filler: str) -> Text:
     row.rstrip_end(width)
     row.truncate(max(width, 1), overflow="ellipsis")
     return row.append(filler * (width - row.cell_len), "dim" if filler.strip() else None)
+
+
+def _own_memory() -> int:
+    from specchat.api.machine import used_memory
+
+    return used_memory()

@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-import numpy as np
-
 from specchat.api.events import Tally
 from specchat.terminal.output import say_labelled
 
@@ -26,6 +24,8 @@ def _rows(tally: Tally) -> list[tuple[str, str]]:
     if tally.ttft_s is not None:
         lines["first token"] = f"{tally.ttft_s:.2f} s"
     if tally.tokens_per_s:
+        import numpy as np
+
         median, slow = np.percentile(tally.gaps(), [50, 95]) * 1e3
         lines["speed"] = f"{tally.tokens_per_s:.1f} tokens/s after the first, by the wall clock"
         lines["between tokens"] = f"median {median:.0f} ms, 95th percentile {slow:.0f} ms"

@@ -93,3 +93,7 @@ def finished_calls(deltas: Sequence[Delta], id_start: str = "") -> list[ToolCall
         with contextlib.suppress(ValueError, RecursionError):
             calls.append(ToolCall(name, json.loads("".join(parts)), f"{id_start}{number}"))
     return calls
+
+
+def with_system(system: str | None, messages: Sequence[Message]) -> list[Message]:
+    return [Message("system", system), *messages] if system else list(messages)

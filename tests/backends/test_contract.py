@@ -8,8 +8,7 @@ import pytest
 
 from specchat.decoding.contracts import Feed
 from specchat.decoding.engine import Engine
-from specchat.decoding.events import Request
-from specchat.decoding.sampling import Sampling
+from specchat.decoding.events import Request, Sampling
 from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
 from specchat.settings.options import LoadSettings

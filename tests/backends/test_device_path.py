@@ -13,8 +13,7 @@ from specchat.backends.pytorch.model import load_model
 from specchat.backends.pytorch.static import StaticContext
 from specchat.decoding.contracts import Feed
 from specchat.decoding.engine import Engine
-from specchat.decoding.events import Request
-from specchat.decoding.sampling import Sampling
+from specchat.decoding.events import Request, Sampling
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.model import ModelDrafter
 from specchat.errors import UserError

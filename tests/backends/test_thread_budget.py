@@ -6,8 +6,7 @@ import time
 import pytest
 
 from specchat.backends.thread_budget import ThreadBudget, Usage, read_usage
-from specchat.decoding.events import Request
-from specchat.decoding.sampling import Sampling
+from specchat.decoding.events import Request, Sampling
 from specchat.runtime.pair import Pair
 from specchat.runtime.scheduler import Scheduler
 from specchat.settings.options import LoadSettings

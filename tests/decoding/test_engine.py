@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from specchat.decoding.engine import Engine
-from specchat.decoding.events import Reading, Request
-from specchat.decoding.sampling import Sampling
+from specchat.decoding.events import Reading, Request, Sampling
 from specchat.decoding.stopping import StopStrings
 from specchat.decoding.tally import Tally
 from specchat.drafters.lookup import LookupDrafter

@@ -6,8 +6,8 @@ from scipy.stats import chisquare
 
 from specchat.decoding import engine
 from specchat.decoding.engine import Engine
-from specchat.decoding.events import Request
-from specchat.decoding.sampling import Sampler, Sampling, survivors
+from specchat.decoding.events import Request, Sampling
+from specchat.decoding.sampling import Sampler, survivors
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.model import ModelDrafter
 from specchat.errors import UserError

@@ -12,7 +12,8 @@ from tokenizers import models, normalizers, pre_tokenizers, trainers
 
 from specchat.backends.cache import PrefixCache
 from specchat.decoding.contracts import Ask
-from specchat.decoding.sampling import Sampler, Sampling
+from specchat.decoding.events import Sampling
+from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.foreign import ForeignDrafter
 from specchat.models.registry import load_registry

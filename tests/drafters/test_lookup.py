@@ -1,7 +1,8 @@
 import random
 
 from specchat.decoding.contracts import Ask
-from specchat.decoding.sampling import Sampler, Sampling
+from specchat.decoding.events import Sampling
+from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.lookup import LookupDrafter
 

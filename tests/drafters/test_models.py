@@ -1,7 +1,6 @@
 import pytest
 
-from specchat.decoding.events import Request
-from specchat.decoding.sampling import Sampling
+from specchat.decoding.events import Request, Sampling
 from specchat.runtime import vocabularies as pairing
 from specchat.runtime.pair import Pair
 from specchat.settings.options import LoadSettings

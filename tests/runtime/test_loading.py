@@ -163,7 +163,7 @@ def test_efficiency_cores_get_no_threads(tmp_path, monkeypatch):
 def test_a_new_pair_is_sized_after_the_old_one_has_made_room(parrot, monkeypatch):
     freed = []
     monkeypatch.setattr(machine, "free_memory", lambda: sum(freed))
-    with Pair(LoadSettings(str(parrot("hello"))), make_room=lambda: freed.append(10**10)) as pair:
+    with Pair(LoadSettings(str(parrot("hello"))), make_room=lambda _: freed.append(10**10)) as pair:
         assert pair.context.capacity == 8192
 
 

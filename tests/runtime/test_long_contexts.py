@@ -9,8 +9,7 @@ from dataclasses import replace
 import pytest
 
 from specchat.api.llm import LLM
-from specchat.decoding.events import Request
-from specchat.decoding.sampling import Sampling
+from specchat.decoding.events import Request, Sampling
 from specchat.decoding.tokens import as_tokens, shared_prefix
 from specchat.reporting import Quiet
 from specchat.runtime import memory

@@ -1,7 +1,6 @@
 import pytest
 
-from specchat.decoding.events import Request
-from specchat.decoding.sampling import Sampling
+from specchat.decoding.events import Request, Sampling
 from specchat.runtime.jobs import Job
 from specchat.runtime.pair import Pair
 from specchat.runtime.scheduler import QueueFullError, Scheduler

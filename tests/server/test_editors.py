@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from specchat.api.host import Host
 from specchat.api.llm import LLM
 from specchat.runtime.pair import Pair
 from specchat.runtime.scheduler import Scheduler
@@ -76,7 +77,7 @@ def test_continue_streams_from_the_native_route(server):
 def test_markers_act_in_a_completion_s_prompt_and_not_in_a_message(model):
     def controls(exchange, body):
         prompt = exchange(
-            LLM(Scheduler(pair), Settings()), json.dumps(body).encode()
+            LLM(Host(Scheduler(pair)), Settings()), json.dumps(body).encode()
         ).request.prompt
         return spelled(pair.tokenizer, [t for t in prompt if not pair.tokenizer.pieces[t]])
 
@@ -91,7 +92,7 @@ def test_extra_files_go_in_the_model_s_repository_format(model):
     body = {"input_prefix": "a", "input_suffix": "b", "input_extra": extra}
     with Pair(LoadSettings(str(model))) as pair:
         prompt = InfillExchange(
-            LLM(Scheduler(pair), Settings()), json.dumps(body).encode()
+            LLM(Host(Scheduler(pair)), Settings()), json.dumps(body).encode()
         ).request.prompt
         assert spelled(pair.tokenizer, prompt) == (
             "<|repo_name|>project\n<|file_sep|>src/db.py\nimport os\n<|file_sep|>current\n"

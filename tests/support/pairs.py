@@ -1,5 +1,6 @@
 """A pair's requests and engine, for tests below the API."""
 
+from specchat.api.host import Host
 from specchat.api.llm import LLM
 from specchat.runtime.jobs import Drafting
 from specchat.runtime.scheduler import Scheduler
@@ -10,4 +11,4 @@ def engine_of(pair, draft=None, length=None, lookup=None):
 
 
 def one_reply(pair, settings, prompt, raw=False):
-    return LLM(Scheduler(pair), settings).generate(prompt, raw=raw).request
+    return LLM(Host(Scheduler(pair)), settings).generate(prompt, raw=raw).request

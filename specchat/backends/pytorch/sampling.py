@@ -12,8 +12,10 @@ from torch import Tensor
 
 from specchat.backends.pytorch.devices import upload
 from specchat.decoding.contracts import Feed
+from specchat.decoding.events import Sampling
 from specchat.decoding.limits import PENALTY_WINDOW
-from specchat.decoding.sampling import MIXERS, RANKED, Sampling, derive_seed
+from specchat.decoding.sampling import MIXERS, RANKED
+from specchat.decoding.seeds import derive_seed
 from specchat.decoding.tokens import Ranking, Tokens, joined
 
 _LOW = 0xFFFFFFFF

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from specchat.api.resident import control
 from specchat.reporting import size_text
 from specchat.settings.options import Settings
 from specchat.storage import prompts
@@ -43,4 +44,5 @@ def show(settings: Settings, as_json: bool) -> None:
 
 
 def clear() -> None:
+    control.forget()
     say(f"Freed {size_text(prompts.trim(0))}.", "")

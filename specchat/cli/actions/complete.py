@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from specchat.api.files import cursor_offset, syntax_broken
-from specchat.cli.actions.steps import load, read, recall, reply, report_written
+from specchat.cli.actions.steps import read, recall, reply, report_written
 from specchat.errors import UsageError
 from specchat.settings.options import Settings
 from specchat.storage.files import new_file
 from specchat.storage.recall import remember_completion
+from specchat.terminal.loading import load
 from specchat.terminal.output import can_redraw, say
 from specchat.terminal.stdin import piped_text
 
@@ -46,7 +47,7 @@ def complete(
         )
     context = [read(other, settings) for other in context_paths]
 
-    with load(settings, one_reply=not interactive) as llm:
+    with load(settings, one_reply=not interactive, private=not save) as llm:
         recall(llm)
         llm.keep_prompts(save)
         if interactive:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from specchat.api.machine import used_memory
-from specchat.api.serving import Job, Scheduler
+from specchat.api.serving import Job, Served
 from specchat.reporting import size_text
 from specchat.server.access import LOG
 from specchat.terminal.live import Live
@@ -40,7 +40,7 @@ class _Lines(logging.Handler):
 
 
 @contextlib.contextmanager
-def dashboard(scheduler: Scheduler, wanted: bool) -> Iterator[None]:
+def dashboard(scheduler: Served, wanted: bool) -> Iterator[None]:
     """The log of requests goes to stderr, above the panel if that is `wanted` and can be drawn."""
     live = Live(sys.stderr) if wanted and can_redraw(sys.stderr) else None
     lines, done = _Lines(), threading.Event()
@@ -75,7 +75,7 @@ def dashboard(scheduler: Scheduler, wanted: bool) -> Iterator[None]:
             LOG.removeHandler(lines)
 
 
-def _rows(scheduler: Scheduler, rate: float, width: int) -> list[Text]:
+def _rows(scheduler: Served, rate: float, width: int) -> list[Text]:
     (jobs, waiting), totals = scheduler.load(), scheduler.totals
     inner, endings = inner_width(width), totals.endings
     accepted = f"{totals.accepted / totals.drafted:.0%} accepted" if totals.drafted else "no drafts"

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from specchat.api.events import Request, Tally
 from specchat.api.files import Edit, Rewrite, patch, refuse_harm, renaming_round, select
-from specchat.cli.actions.steps import load, read, reply, report_written
+from specchat.cli.actions.steps import read, reply, report_written
 from specchat.errors import UserError
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
 from specchat.terminal.hunks import chosen_text, print_diff
+from specchat.terminal.loading import load
 from specchat.terminal.output import print_json, say
 from specchat.terminal.stdin import can_ask
 
@@ -38,7 +39,7 @@ def edit(
             (tally := Tally(Request(()))).add(renaming_round(plan))
             _print_json(plan, tally)
     else:
-        with load(settings, one_reply=True) as llm:
+        with load(settings, one_reply=True, private=not save) as llm:
             llm.keep_prompts(save)
             stream = llm.rewrite(plan, file, context, llm.settings)
             reply(stream, "hidden", as_json=False)

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from specchat.api.chat import Chat, next_turn
 from specchat.api.llm import LLM, ChatRequest
-from specchat.cli.actions.steps import load, read, recall, reply
+from specchat.cli.actions.steps import read, recall, reply
 from specchat.errors import UsageError
 from specchat.settings.options import Settings
 from specchat.storage.conversation import Conversation, latest_conversation
+from specchat.terminal.loading import load
 from specchat.terminal.output import print_text, say
 from specchat.terminal.stdin import input_was_meant, piped_text
 from specchat.text.code_block import fenced
@@ -47,7 +48,8 @@ def generate(
     if conversation and latest and settings.model is None:
         settings = replace(settings, model=conversation.model)
 
-    with load(replace(settings, draft="none") if show_prompt else settings, one_reply=True) as llm:
+    settings = replace(settings, draft="none") if show_prompt else settings
+    with load(settings, one_reply=True, private=save is False) as llm:
         chat = conversation and _with_turn(llm, conversation, prompt)
         asked = ChatRequest([Message("user", prompt)], llm.settings)
         if show_prompt:

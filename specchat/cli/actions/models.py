@@ -4,6 +4,7 @@ import re
 from dataclasses import asdict
 
 from specchat.api import models
+from specchat.api.resident import control
 from specchat.api.models import Listing, load_registry, names_weights, stronger_pair, user_file
 from specchat.errors import UsageError, UserError
 from specchat.reporting import size_text
@@ -84,6 +85,7 @@ def add(name: str, target: str, draft: str | None, about: str, replace: bool) ->
 def remove(name: str) -> None:
     listed = name in load_registry().pairs
     freed, kept = models.remove(name)
+    control.forget()  # It may have the deleted files open.
     if listed and name not in load_registry().pairs:
         say(f"Removed {name} from {user_file()}.", "")
     say(

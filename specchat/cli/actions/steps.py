@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from specchat.api.llm import LLM
-from specchat.api.machine import use_small_pages
 from specchat.api.stream import Stream
 from specchat.errors import UserError
 from specchat.settings.options import Settings
@@ -15,12 +14,6 @@ from specchat.terminal.output import TerminalReporter, print_json, say
 
 def read(path: Path, settings: Settings) -> TextFile:
     return read_file(path, settings.encoding, TerminalReporter().notice)
-
-
-def load(settings: Settings, one_reply: bool = False) -> LLM:
-    if one_reply:
-        use_small_pages()
-    return LLM.open(settings, TerminalReporter())
 
 
 def recall(llm: LLM) -> None:

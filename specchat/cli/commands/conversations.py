@@ -32,7 +32,10 @@ def export(key: Key = "") -> None:
 @app.command()
 def rm(key: Key) -> None:
     """Delete one."""
+    from specchat.api.resident import control
     from specchat.storage.conversation import delete_conversation
     from specchat.terminal.output import say
 
-    say(f"Deleted “{delete_conversation(key).title}”.", "")
+    deleted = delete_conversation(key)
+    control.forget()
+    say(f"Deleted “{deleted.title}”.", "")

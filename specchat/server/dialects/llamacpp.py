@@ -88,9 +88,7 @@ class InfillExchange(_NativeExchange):
             for extra in body.input_extra or ()
         ]
         if prefix or others or (llm.tokenizer.infill and body.input_suffix.strip()):
-            job = LLM(llm.scheduler, settings).complete(
-                prefix, suffix=body.input_suffix, context=others
-            )
+            job = LLM(llm.host, settings).complete(prefix, suffix=body.input_suffix, context=others)
             self._ask(job.request)
             self._truncated = bool(job.notices)
         if settings.temp is None:  # The first is greedy, and the others would only repeat it.

@@ -134,7 +134,7 @@ def chat_exchange(llm: LLM, data: bytes) -> OpenAIExchange:
 def completion_exchange(llm: LLM, data: bytes) -> OpenAIExchange:
     body = CompletionBody.parse(data)
     body.max_tokens = body.max_tokens or llm.settings.max_tokens or COMPLETION_LENGTH
-    llm, prompt = LLM(llm.scheduler, body.over(llm.settings)), body.prompt
+    llm, prompt = LLM(llm.host, body.over(llm.settings)), body.prompt
     if not prompt or prompt == [""]:
         raise RefusalError(400, "'prompt' is empty. Give some text to continue.", "prompt")
     text = prompt if isinstance(prompt, str) else prompt[0]

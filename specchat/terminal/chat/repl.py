@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from specchat.api.machine import use_small_pages
 from specchat.errors import UsageError, WorkerLostError, explained
 from specchat.settings.options import Settings
 from specchat.storage.conversation import Conversation, find_conversation, latest_conversation
@@ -43,9 +42,7 @@ def chat(
         settings = replace(settings, model=conversation.model)
     if settings.system_prompt is not None:
         conversation.system = settings.system_prompt
-    if piped is not None:
-        use_small_pages()
-    session = Session(settings, conversation, saving, as_json)
+    session = Session(settings, conversation, saving, as_json, one_reply=piped is not None)
     try:
         session.attachments += [file.attachment for file in attached]
         if piped is None:

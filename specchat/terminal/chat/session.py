@@ -11,17 +11,23 @@ from specchat.settings.options import Settings
 from specchat.storage.conversation import Conversation
 from specchat.storage.recall import remembered_texts
 from specchat.terminal.display import cut_short, show
-from specchat.terminal.output import TerminalReporter, complain, print_json, say, screen
+from specchat.terminal.loading import load
+from specchat.terminal.output import complain, print_json, say, screen
 from specchat.text.messages import Message
 from specchat.text.visible import visible
 
 
 class Session:
     def __init__(
-        self, settings: Settings, conversation: Conversation, saving: bool, as_json: bool = False
+        self,
+        settings: Settings,
+        conversation: Conversation,
+        saving: bool,
+        as_json: bool = False,
+        one_reply: bool = False,
     ) -> None:
+        self.saving, self._as_json, self._one_reply = saving, as_json, one_reply
         self._chat, self._loaded = Chat(self._open(settings), settings, conversation), True
-        self.saving, self._as_json = saving, as_json
         self._unsaved = False
         self.last: Tally | None = None
         self.attachments: list[str] = []
@@ -118,6 +124,8 @@ class Session:
     def switch_model(self, name: str) -> None:
         """If the new pair cannot be had, the old one stays."""
         settings = replace(self._settings, model=name)
+        if self.llm.is_resident:  # It stays there, unless the new one needs its memory.
+            self.close()
         self._chat = Chat(self._open(settings, self.close), settings, self.conversation)
         self._loaded, self.last = True, None
         self.conversation.model = self.llm.saved_name
@@ -144,9 +152,8 @@ class Session:
         """As they stand, whether or not the pair is loaded."""
         return self._chat.settings.with_loaded(self._chat.llm.settings)
 
-    @staticmethod
-    def _open(settings: Settings, make_room: Callable[[], None] = lambda: None) -> LLM:
-        llm = LLM.open(settings, TerminalReporter(), make_room=make_room)
+    def _open(self, settings: Settings, make_room: Callable[[], None] = lambda: None) -> LLM:
+        llm = load(settings, self._one_reply, not self.saving, make_room)
         llm.keep_prompts(saving=False)
         try:
             llm.thinks  # noqa: B018 - A base model is refused before the first message.

@@ -256,8 +256,8 @@ def _read(session: Session, name: str) -> None:
     room = llm.capacity
     for path in _matching(name):
         file = read_file(path, session.chat.settings.encoding, llm.reporter.notice)
-        over = llm.tokenizer.far_over(file.text, llm.capacity)
-        tokens = over or len(llm.tokenizer.encode(file.text))
+        over = llm.host.far_over(file.text)
+        tokens = over or len(llm.host.encode(file.text))
         found.append((file, tokens))
         if (room := room - tokens) <= 0:
             more, total = "over " * bool(over or found[1:]), llm.capacity - room

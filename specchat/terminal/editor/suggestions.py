@@ -60,7 +60,8 @@ class Suggester:
         try:
             stream = build()
             suggestion.message = " ".join(stream.notices)
-            suggestion.panel = Panel(stream.llm.weights_name, stream.llm.capacity, stream.tally)
+            llm = stream.llm
+            suggestion.panel = Panel(llm.weights_name, llm.capacity, stream.tally, llm.used_memory)
             for event in stream.events():
                 if isinstance(event, Reading):
                     suggestion.panel.reading = event

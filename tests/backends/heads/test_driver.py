@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 from specchat.decoding.contracts import Ask, Feed
-from specchat.decoding.sampling import Sampler, Sampling
+from specchat.decoding.events import Sampling
+from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
 from specchat.settings.options import LoadSettings

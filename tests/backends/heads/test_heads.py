@@ -6,10 +6,10 @@ import pytest
 
 from specchat.decoding.contracts import Ask, Feed
 from specchat.decoding.engine import Engine
-from specchat.decoding.events import Request
+from specchat.decoding.events import Request, Sampling
 from specchat.decoding.pacer.costs import DraftCosts
 from specchat.decoding.pacer.pacer import Pacer
-from specchat.decoding.sampling import Sampler, Sampling
+from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import as_tokens
 from specchat.errors import UserError
 from specchat.runtime.pair import Pair
