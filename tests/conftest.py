@@ -59,6 +59,12 @@ def home(tmp_path, monkeypatch, request):
 
 
 @pytest.fixture
+def own_process(home, monkeypatch):
+    """For a test that changes or inspects the process that has the model."""
+    monkeypatch.setenv("SPECCHAT_KEEP_ALIVE", "0")
+
+
+@pytest.fixture
 def real_models(home, _shared_home):
     (home / "cache/gguf").symlink_to(_shared_home / "cache/gguf")
 

@@ -102,7 +102,7 @@ def beside(llm: "LLM", draft: str, written: list[int] | None = None) -> Contende
     twin.settings = replace(twin.settings, draft=draft)
     scheduler = type(llm.scheduler)(twin)
     scheduler.pacer = copy.deepcopy(llm.scheduler.pacer)
-    return partial(from_llm, type(llm)(scheduler, llm.settings), written=written)
+    return partial(from_llm, type(llm)(type(llm.host)(scheduler), llm.settings), written=written)
 
 
 def llama_server(server: Server, request: Request, **more: Any) -> Iterator[int]:

@@ -24,7 +24,7 @@ from specchat.cli.commands import (
     worker,
 )
 from specchat.cli.help import GroupedCommand, WrappingGroup, examples
-from specchat.cli.options import takes_value
+from specchat.cli.options import Command, takes_value
 from specchat.cli.words import is_command, refuse_slip
 from specchat.errors import UsageError, UserError, explained
 from specchat.terminal.signals import orderly_ending
@@ -38,7 +38,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS = {
+_COMMANDS: dict[str, Command] = {
     "chat": chat.chat,
     "complete": complete.complete,
     "generate": generate.generate,

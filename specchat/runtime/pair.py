@@ -84,8 +84,8 @@ class Pair:
         parts = [path.with_name(name) for path in weights for name in parts_of(path.name)]
         return [*parts, *filter(None, [self.settings.chat_template])]
 
-    def described(self, drafting: LoadSettings) -> str:
-        drafters = [drafter.name for drafter in self.drafters(drafting.draft, drafting.lookup)]
+    def described(self, chosen: LoadSettings) -> str:
+        drafters = [drafter.name for drafter in self.drafters(chosen.draft, chosen.lookup)]
         drafters = [name for name in drafters if name != RecallDrafter.name]  # It is lookup too.
         drafting = f"drafted by {' and '.join(drafters)}" if drafters else "no draft"
         return f"{self.weights.name} ({self.target.setup}), {drafting}"

@@ -118,6 +118,7 @@ def test_help_and_version_need_no_heavy_library():
     assert without(heavy, "--version").stdout.split() == [b"specchat", __version__.encode()]
 
 
+@pytest.mark.usefixtures("own_process")
 def test_converting_and_decoding_need_no_torch_and_a_missing_extra_is_named(parrot):
     extras, folder = ["torch", "transformers", "starlette"], parrot("hello").with_suffix("")
     assert without(extras, "-m", folder, "hi").stdout == b"hello"

@@ -62,7 +62,7 @@ def test_a_sentence_at_a_terminal_is_answered(terminal, parrot, words):
     ("words", "hint"),
     [
         ("list", "models list"),
-        ("ps", "models list"),
+        ("ls", "models list"),
         ("modles list", "models"),
         ("run smollm2", "chat -m smollm2"),
         ("pull llama3:8b", "models pull llama3:8b"),

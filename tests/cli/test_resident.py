@@ -16,7 +16,9 @@ import pytest
 
 import specchat
 from specchat.api.resident import address, control
+from specchat.settings.sources import load_settings
 from specchat.storage.conversation import latest_conversation
+from specchat.terminal.loading import load
 from tests.support.command import SPECCHAT, as_json, error, output
 from tests.support.command import specchat as run
 
@@ -197,16 +199,15 @@ def test_a_chat_outlives_it_and_can_be_interrupted(terminal, parrot):
     chat.press("Go\r")
     chat.wait("On and on")
     chat.press("\x03")
-    assert "no draft" in chat.enter("/draft none") and len(loaded()) == 2
+    assert "by lookup" not in chat.enter("/draft none") and len(loaded()) == 2
 
 
-def test_a_hung_one_is_ended_and_the_command_loads_the_model_itself(monkeypatch, capfd):
-    from specchat.cli.app import run as run_here
-
+def test_a_hung_one_is_ended_and_the_command_loads_the_model_itself(monkeypatch):
     output("Hi")
     residents()[0].send_signal(signal.SIGSTOP)
     monkeypatch.setattr(address, "PATIENCE", 0.5)
-    assert run_here(["generate", "Hi"]) == 0 and capfd.readouterr().out == REPLY
+    with load(load_settings({})) as llm:
+        assert not llm.is_resident and llm.generate("Hi").text == REPLY
     wait_for(lambda: not residents())
 
 

@@ -222,6 +222,7 @@ def test_a_renaming_needs_no_model_and_keeps_the_code_that_follows(tmp_path):
     assert path.read_bytes().decode() == old.replace("get_user_name", "name_of")
 
 
+@pytest.mark.usefixtures("own_process")
 def test_the_model_gets_the_users_own_words(parrot):
     instruction = "Rename total to amount in comments."
     with load(parrot("Unused.")) as llm:

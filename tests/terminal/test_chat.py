@@ -204,6 +204,7 @@ def test_a_full_context_gives_a_notice_and_goes_on(terminal, parrot):
     assert "Fine, thanks." in chat.enter("short")
 
 
+@pytest.mark.usefixtures("own_process")
 def test_no_failure_ends_the_chat(terminal, parrot):
     chat = terminal("chat", "-m", parrot("Fine."), command=FAULTY, columns=400)
     for line, cause in (
@@ -224,6 +225,7 @@ def test_read_names_a_guessed_encoding_until_it_is_set(chat, tmp_path):
     assert said()[0].count("合計を計算して返す") == 2
 
 
+@pytest.mark.usefixtures("own_process")
 def test_a_model_that_fails_to_load_is_let_go_and_the_old_one_answers(terminal, parrot, tiny):
     chat = terminal("chat", "-m", tiny(), "--draft", "shallow:2", "--max-tokens", 3)
     shallower = parrot("Fine.")

@@ -81,6 +81,7 @@ def test_a_suggestion_at_the_last_row_scrolls_into_sight_and_tab_takes_no_more(
     assert f"line_{shown}" not in seen
 
 
+@pytest.mark.usefixtures("own_process")
 def test_a_failure_behind_the_editor_is_shown_and_then_logged(terminal, parrot, tmp_path):
     (tmp_path / "a.py").write_text("x = ")
     editor = terminal("complete", "a.py", "-i", "-m", parrot(SUGGESTION), command=FAULTY)

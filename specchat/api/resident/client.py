@@ -42,7 +42,8 @@ class Remote:
     def __init__(
         self, settings: LoadSettings, keep_s: float, private: bool, reporter: Reporter
     ) -> None:
-        template = settings.chat_template and settings.chat_template.absolute()
+        template = settings.chat_template
+        template = template.absolute() if template and os.path.exists(template) else template
         model, draft = settings.model and _anywhere(settings.model), _anywhere(settings.draft)
         self.loaded = replace(settings, model=model, draft=draft, chat_template=template)
         self.reporter, self._keep_s, self._private = reporter, keep_s, private
@@ -185,10 +186,11 @@ def announce(keep_s: float, reporter: Reporter) -> None:
 
 def _anywhere(name: str) -> str:
     """The resident process has another working folder."""
-    if name.startswith(".."):
+    if name.startswith(("..", "./", "/")):
         return os.path.abspath(name)
     if not (os.path.exists(name) or os.path.exists(name.rpartition(":")[0])):
         return name
+    # The registry's names come before a file's.
     from specchat.models.names import lasting, names_weights
 
     return lasting(name) if name != "auto" and names_weights(name) else name

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from specchat.api.llm import LLM
 from specchat.bench.benchmark import Benchmark, run_benchmark
 from specchat.bench.cases import own_cases, read_cases
 from specchat.bench.figures import Figures, Spread
 from specchat.bench.runs import Mode
 from specchat.bench.verdict import verdict
-from specchat.cli.actions.steps import load
 from specchat.errors import UsageError
 from specchat.reporting import size_text
 from specchat.settings.options import Settings
@@ -35,7 +35,7 @@ def bench(
         else own_cases()
     )
     drafts = [name for given in drafts for name in given.split(",")] or [settings.draft]
-    with load(replace(settings, draft="none")) as llm:
+    with LLM.open(replace(settings, draft="none"), TerminalReporter()) as llm:
         result = run_benchmark(
             llm, settings, cases, drafts, repeats, plot is not None, reuse_prompt
         )

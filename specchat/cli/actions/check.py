@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from specchat.api.instruments import Instruments
+from specchat.api.llm import LLM
 from specchat.bench.check import Finding, check_drafts
-from specchat.cli.actions.steps import load
 from specchat.settings.options import Settings
-from specchat.terminal.output import print_json
+from specchat.terminal.output import TerminalReporter, print_json
 from specchat.terminal.tables import print_lines, print_table
 
 
 def check(settings: Settings, drafts: Sequence[str], as_json: bool) -> None:
-    with load(replace(settings, draft="none")) as llm:
+    with LLM.open(replace(settings, draft="none"), TerminalReporter()) as llm:
         if as_json:
             findings = check_drafts(llm, settings, drafts)
             print_json({"target": llm.name, "drafts": [asdict(finding) for finding in findings]})

@@ -4,8 +4,8 @@ import re
 from dataclasses import asdict
 
 from specchat.api import models
-from specchat.api.resident import control
 from specchat.api.models import Listing, load_registry, names_weights, stronger_pair, user_file
+from specchat.api.resident import control
 from specchat.errors import UsageError, UserError
 from specchat.reporting import size_text
 from specchat.settings.options import Settings
