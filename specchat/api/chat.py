@@ -12,13 +12,19 @@ from specchat.decoding.seeds import derive_seed
 from specchat.errors import PromptTooLongError, UserError
 from specchat.settings.options import Settings
 from specchat.storage.conversation import Conversation
-from specchat.tasks.formats.parser import split_thinking
 from specchat.tasks.requests import ChatRequest, new_seed
 from specchat.text.messages import Message, with_system
 
 __all__ = ["Chat", "next_turn", "split_thinking"]
 
 _REPLY_ROOM = 512  # Tokens kept free for a reply, in a context that is large enough.
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """The thinking and the answer in a saved reply."""
+    from specchat.tasks.formats import parser  # Only a reasoning model needs it.
+
+    return parser.split_thinking(text)
 
 
 def next_turn(messages: Sequence[Message], text: str) -> tuple[list[Message], str]:

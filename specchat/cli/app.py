@@ -30,13 +30,14 @@ from specchat.errors import UsageError, UserError, explained
 from specchat.terminal.signals import orderly_ending
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
+_HELP = ["-h", "--help"]
 
 app = typer.Typer(
     cls=WrappingGroup,
     epilog=examples(""),
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": _HELP},
 )
 _COMMANDS: dict[str, Command] = {
     "chat": chat.chat,
@@ -51,8 +52,15 @@ _COMMANDS: dict[str, Command] = {
     "worker": worker.worker,
 }
 _GROUPS = {"models": models.app, "conversations": conversations.app, "cache": cache.app}
-for _name, _command in _COMMANDS.items():
-    app.command(_name, cls=GroupedCommand, epilog=examples(_name))(_command)
+
+
+def _add(to: typer.Typer, name: str) -> typer.Typer:
+    to.command(name, cls=GroupedCommand, epilog=examples(name))(_COMMANDS[name])
+    return to
+
+
+for _name in _COMMANDS:
+    _add(app, _name)
 for _name, _group in _GROUPS.items():
     app.add_typer(_group, name=_name, cls=WrappingGroup)
 
@@ -90,11 +98,9 @@ def main() -> None:
 
 def run(arguments: list[str]) -> int:
     try:
-        command = typer.main.get_command(app)
         if os.environ.get("_SPECCHAT_COMPLETE"):  # A shell asks. This answers, and exits.
-            command.main([], "specchat")
-        with command.make_context("specchat", with_command(arguments)) as context:
-            command.invoke(context)
+            typer.main.get_command(app).main([], "specchat")
+        _invoke(*with_command(arguments))
         sys.stdout.flush()
     except typer.Exit as done:
         return done.exit_code
@@ -114,6 +120,19 @@ def run(arguments: list[str]) -> int:
             return _BROKEN_PIPE
         return _fail(explained(error), 1)
     return 0
+
+
+def _invoke(name: str, *arguments: str) -> None:
+    """A command is built alone where it can be, since building them all delays a reply."""
+    if name in _COMMANDS:
+        alone = typer.Typer(add_completion=False, rich_markup_mode=None)
+        command = typer.main.get_command(_add(alone, name))
+        context = command.make_context(f"specchat {name}", [*arguments], help_option_names=_HELP)
+    else:
+        command = typer.main.get_command(app)
+        context = command.make_context("specchat", [name, *arguments])
+    with context:
+        command.invoke(context)
 
 
 def with_command(arguments: list[str]) -> list[str]:

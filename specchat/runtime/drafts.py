@@ -12,13 +12,13 @@ from specchat.settings.options import LoadSettings
 
 @dataclass(frozen=True)
 class LoadedDraft:
-    path: Path
     model: Model
     """For a head in the target's file, this is the target."""
     context: Context | Head
     drafter: Drafter
     prefiller: Prefiller | None = None
     """None for a head."""
+    path: Path | None = None
 
 
 def open_draft(model: Model, capacity: int, settings: LoadSettings) -> tuple[Model, Context]:
@@ -40,7 +40,7 @@ def paired(name: str, path: Path, target: Model, model: Model, context: Context)
     except BaseException:
         close(model, context)
         raise
-    return LoadedDraft(path, model, context, drafter, prefiller)
+    return LoadedDraft(model, context, drafter, prefiller, path)
 
 
 def close(model: Model, context: Context) -> None:

@@ -80,7 +80,7 @@ class Pair:
     @property
     def files(self) -> list[Path]:
         """Those that it has loaded."""
-        weights = [self.weights.path, *(draft.path for draft in self._drafts.values())]
+        weights = [self.weights.path, *(one.path for one in self._drafts.values() if one.path)]
         parts = [path.with_name(name) for path in weights for name in parts_of(path.name)]
         return [*parts, *filter(None, [self.settings.chat_template])]
 
@@ -197,7 +197,8 @@ class Pair:
             model, head, weight = open_head(
                 weights, self.weights, self.target, self.context, self.reporter
             )
-            return LoadedDraft(weights.path, model, head, HeadDrafter(weights.name, head, weight))
+            drafter = HeadDrafter(weights.name, head, weight)
+            return LoadedDraft(model, head, drafter, path=weights.path)
         opened = open_draft(weights.load(self.reporter), *room)
         return paired(weights.name, weights.path, self.target, *opened)
 

@@ -1,15 +1,17 @@
 """Lay streamed text out in lines. Only the unfinished end is ever kept or drawn again."""
 
 import re
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from rich.cells import chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from specchat.terminal.highlight import Highlighter
 from specchat.terminal.markdown_table import Table
 from specchat.terminal.output import wrapped_at_words
+
+if TYPE_CHECKING:
+    from specchat.terminal.highlight import Highlighter
 
 _LIVE_ROWS = 3  # A paragraph's earlier rows go to the scrollback before it ends.
 _LONGEST_SPAN = 200  # An opening mark with no partner within this many characters is just text.
@@ -75,7 +77,7 @@ class MarkdownWriter:
         self._source = ""  # Of the current line, not yet formatted.
         self._paragraph: _Paragraph | None = None
         self._fence = ""
-        self._code = Highlighter("")
+        self._code: Highlighter | None = None
         self._table = Table(lambda cell: _inline(cell, ended=True)[0])
 
     def write(self, text: str, width: int, style: str = "") -> list[Text]:
@@ -92,7 +94,8 @@ class MarkdownWriter:
     def unfinished(self, width: int) -> list[Text]:
         if self._paragraph:
             return self._paragraph.rows(width, self._source)
-        line = self._code.line(self._source[-12 * width :], finished=False)
+        end = self._source[-12 * width :]
+        line = self._code.line(end, finished=False) if self._code else Text(end)
         return [*self._table.rows(width), *_folded(line, width)]
 
     def close(self, width: int) -> list[Text]:
@@ -107,12 +110,14 @@ class MarkdownWriter:
         above = self._table.take(width)
         fence = None if self._paragraph else _FENCE.fullmatch(line)
         if fence and not self._fence:
+            from specchat.terminal.highlight import Highlighter
+
             self._fence, self._code = fence[1], Highlighter(fence[2])
             rows = [Text(line, "dim")]
         elif fence and fence[1].startswith(self._fence) and not fence[2]:
-            self._fence, self._code = "", Highlighter("")
+            self._fence, self._code = "", None
             rows = [Text(line, "dim")]
-        elif self._fence:
+        elif self._code:
             rows = [self._code.line(line, finished=True)]
         elif not self._paragraph and _RULE.fullmatch(line):
             rows = [Text("─" * min(width, 40), "dim")]

@@ -124,10 +124,11 @@ def test_its_conversations_open_whole_and_go_on(stored, parrot):
     assert (after["name"], after["system"]) == ("trip", before["system"])
 
 
-def test_its_settings_open_whole(stored):
+def test_its_settings_open_whole(stored, monkeypatch):
     from specchat.settings.options import Settings
     from specchat.settings.sources import load_settings
 
+    monkeypatch.delenv("SPECCHAT_KEEP_ALIVE")
     assert load_settings({}) == Settings(
         model="mine", draft_length=4, lookup=False, temp=0.4, top_k=40, stop=("\n\n",), panel=False
     )
