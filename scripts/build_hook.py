@@ -20,7 +20,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[type-arg]
             self.app.display_warning(f"The {form.name} kernels were not compiled: {error}")
         if libraries := [form.library for form in forms if form not in failed]:
             build_data["artifacts"] += [f"/{path.relative_to(self.root)}" for path in libraries]
-            platform = sysconfig.get_platform().replace("-", "_")
+            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
             build_data.update(pure_python=False, tag=f"py3-none-{platform}")
         else:
             self.app.display_warning(f"Without its kernels, {build['WHAT_IS_LOST']}.")

@@ -24,7 +24,7 @@ SANITISED = "TEST_SANITISED_KERNELS"
 """Names one library to test in place of all the forms."""
 
 needs_kernels = pytest.mark.skipif(
-    not runnable_sets(), reason="The kernels are for x86 processors with AVX2, on Linux."
+    not runnable_sets(), reason="This processor runs no form of the kernels."
 )
 
 

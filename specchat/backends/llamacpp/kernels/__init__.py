@@ -1,1 +1,1 @@
-"""specchat's own products and attention, which run inside llama.cpp's graph on x86 Linux."""
+"""specchat's own products and attention, which run inside llama.cpp's graph."""

@@ -17,11 +17,15 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 SOURCES = FOLDER / "src"
-SUPPORTED = sys.platform == "linux" and platform.machine() == "x86_64"
+IS_ARM = platform.machine() in ("aarch64", "arm64")
+IS_MAC = platform.system() == "Darwin"
+SUPPORTED = (IS_MAC and IS_ARM) or (
+    sys.platform == "linux" and (IS_ARM or platform.machine() == "x86_64")
+)
 WHAT_IS_LOST = "specchat is slower, and drafting may round a near-tie differently"
 
 # Nothing may be fused or reordered behind the source's back: that would change the bits.
-_FLAGS = ("-std=c++17", "-O2", "-ffp-contract=off", "-pthread", "-Wall", "-Wextra", "-Wshadow")
+FLAGS = ("-std=c++17", "-O2", "-ffp-contract=off", "-pthread", "-Wall", "-Wextra", "-Wshadow")
 _AS_LIBRARY = ("-shared", "-fPIC", "-fvisibility=hidden", "-ldl")
 
 
@@ -37,6 +41,8 @@ class InstructionSet:
 
     @property
     def flags(self) -> list[str]:
+        if self == NEON:
+            return ["-march=armv8.2-a+dotprod"]
         return [f"-m{feature.replace('_', '')}" for feature in self.features]
 
     @property
@@ -45,19 +51,23 @@ class InstructionSet:
 
 
 _AVX2 = ("avx2", "fma", "f16c")
-INSTRUCTION_SETS = (
+NEON = InstructionSet("NEON", ("asimddp",))
+_X86 = (
     InstructionSet(
         "AVX-512 VNNI", (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni")
     ),
     InstructionSet("AVX-VNNI", (*_AVX2, "avx_vnni")),
     InstructionSet("AVX2", _AVX2),
 )
-"""The fastest comes first."""
+INSTRUCTION_SETS = (NEON,) if IS_ARM else _X86
+"""Those of this kind of processor. The fastest comes first."""
 
 
 def processor_features() -> set[str]:
-    """Empty except on x86-64 Linux."""
-    found = SUPPORTED and re.search(r"(?m)^flags\s*:(.*)", Path("/proc/cpuinfo").read_text())
+    """Empty where the kernels are not supported."""
+    if IS_MAC or not SUPPORTED:
+        return set(NEON.features if SUPPORTED else ())
+    found = re.search(r"(?m)^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text())
     return set(found[1].split() if found else ())
 
 
@@ -70,7 +80,7 @@ def runnable_sets() -> list[InstructionSet]:
 def compile_library(result: Path, flags: Sequence[str], sources: Sequence[Path] = ()) -> None:
     """By default, of the kernels' own sources. `CXX` and `CXXFLAGS` apply as usual."""
     compiler = shlex.split(os.environ.get("CXX") or "c++")
-    flags = [*_FLAGS, *shlex.split(os.environ.get("CXXFLAGS", "")), *flags, f"-I{SOURCES}"]
+    flags = [*FLAGS, *shlex.split(os.environ.get("CXXFLAGS", "")), *flags, f"-I{SOURCES}"]
     files = map(str, sources or sorted(SOURCES.rglob("*.cpp")))
     command = [*compiler, *flags, *files, *_AS_LIBRARY, "-o", str(result)]
     result.unlink(missing_ok=True)  # A failure must not leave an older library in use.

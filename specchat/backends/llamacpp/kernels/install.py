@@ -7,7 +7,7 @@ import ctypes
 import os
 from dataclasses import dataclass
 
-from specchat.backends.llamacpp.kernels.build import WHAT_IS_LOST, runnable_sets
+from specchat.backends.llamacpp.kernels.build import IS_MAC, WHAT_IS_LOST, runnable_sets
 from specchat.backends.llamacpp.kernels.library import Kernels
 
 BINDINGS_VERSION = "0.3.38"
@@ -25,7 +25,8 @@ class Installation:
 def install() -> Installation:
     """Call once, before any model loads."""
     forms = runnable_sets()
-    if not forms or os.environ.get("SPECCHAT_KERNELS") == "off":
+    # They have never run on macOS, so there they wait to be asked for.
+    if not forms or os.environ.get("SPECCHAT_KERNELS", "off" if IS_MAC else "on") == "off":
         return Installation()
     form = next((form for form in forms if form.library.exists()), None)
     if form is None:

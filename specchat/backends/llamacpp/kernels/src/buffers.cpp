@@ -1,7 +1,5 @@
 #include "buffers.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <forward_list>
@@ -11,6 +9,7 @@
 #include <string_view>
 
 #include "products/packing.h"
+#include "system.h"
 
 using ggml::Buffer;
 using ggml::Tensor;
@@ -20,7 +19,8 @@ thread_local Transfer transfer;
 
 namespace {
 
-constexpr size_t PAGE = 4096, HUGE_PAGE = 2 << 20;
+constexpr size_t HUGE_PAGE = 2 << 20;
+const size_t PAGE = page_size();
 
 struct Free {
     void operator()(uint8_t *data) const { free(data); }
@@ -41,23 +41,23 @@ void free_buffer(Buffer *buffer) { delete &memory_of(buffer); }
 void *base_of(Buffer *buffer) { return memory_of(buffer).data.get(); }
 
 // One entry of the processor's address cache then covers 512 times as much.
-void ask_for_huge_pages(Buffer *buffer) { madvise(base_of(buffer), buffer->size, MADV_HUGEPAGE); }
+void ask_for_huge_pages(Buffer *buffer) { prefer_huge_pages(base_of(buffer), buffer->size, true); }
 
 // Where cells are narrow, as in a draft model, one token would take a huge page in each layer that
 // holds thousands. Clearing those can take as long as several passes of the target.
 void start_in_small_pages(const Tensor &cache) {
-    constexpr int64_t FIRST_CELLS = 128;
-    if (cache.strides[1] >= PAGE) return;
+    constexpr int64_t FIRST_CELLS = 128, NARROW = 4096;
+    if (int64_t(cache.strides[1]) >= NARROW) return;
     const uintptr_t start = uintptr_t(cache.data) / PAGE * PAGE,
                     end = uintptr_t(cache.row<void>(std::min(FIRST_CELLS, cache.shape[1])));
-    madvise(reinterpret_cast<void *>(start), end - start, MADV_NOHUGEPAGE);
+    prefer_huge_pages(reinterpret_cast<void *>(start), end - start, false);
 }
 
 // Returns the whole pages in a range to the system, which supplies them afresh if they are touched.
 bool release_pages(const void *start, size_t size) {
     const uintptr_t first = round_up(uintptr_t(start), PAGE),
                     end = (uintptr_t(start) + size) / PAGE * PAGE;
-    return first < end && madvise(reinterpret_cast<void *>(first), end - first, MADV_DONTNEED) == 0;
+    return first < end && drop_pages(reinterpret_cast<void *>(first), end - first);
 }
 
 // llama.cpp clears a new cache. Writing the zeros would take seconds, and memory that a short

@@ -1,13 +1,8 @@
 #include "team.h"
 
-#include <linux/futex.h>
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <chrono>
-#include <climits>
 
+#include "system.h"
 #include "vector.h"
 
 namespace {
@@ -17,20 +12,17 @@ namespace {
 constexpr std::chrono::microseconds LONGEST_SPIN(1000);
 constexpr int SPINS_BETWEEN_CHECKS = 128;
 
-void futex(std::atomic<int> &word, int operation, int value) {
-    syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
-}
-
 }  // namespace
 
 void Team::wait(int index, int count) {
     if (count == 1) return;
-    if (const int here = sched_getcpu() + 1; processors[index] != here) processors[index] = here;
+    if (const int here = current_processor() + 1; processors[index] != here)
+        processors[index] = here;
     const int this_round = round;
     if (++arrived == count) {
         arrived.store(0, std::memory_order_relaxed);
         round++;
-        if (sleepers) futex(round, FUTEX_WAKE_PRIVATE, INT_MAX);
+        if (sleepers) wake_all(round);
         return;
     }
     using Clock = std::chrono::steady_clock;
@@ -41,13 +33,13 @@ void Team::wait(int index, int count) {
         if (shares_a_processor(index, count) || Clock::now() - since > LONGEST_SPIN) break;
     }
     sleepers++;
-    while (round == this_round) futex(round, FUTEX_WAIT_PRIVATE, this_round);
+    while (round == this_round) sleep_while(round, this_round);
     sleepers--;
 }
 
 // If so, this thread's spinning is what keeps the other from arriving.
 bool Team::shares_a_processor(int index, int count) const {
-    for (int other = 0; other < count; other++)
+    for (int other = 0; processors[index] && other < count; other++)
         if (other != index && processors[other] == processors[index]) return true;
     return false;
 }

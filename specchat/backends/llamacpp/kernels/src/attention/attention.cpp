@@ -77,8 +77,8 @@ class TaskRunner {
         for (int row = 0; row < rows; row++) {
             float *output = node.row<float>(head_of(row), group.first + token_of(row), group.slice);
             const float *sum = sums + row * sum_stride, factor = factors[row];
-            for (int64_t n = 0; n < node.shape[0]; n += 8)
-                _mm256_storeu_ps(output + n, _mm256_loadu_ps(sum + n) * factor);
+            for (int64_t n = 0; n < node.shape[0]; n += LANES)
+                store(output + n, load<Floats>(sum + n) * factor);
         }
     }
 
@@ -149,14 +149,14 @@ class TaskRunner {
                 ahead.step();
                 const size_t offset = cache.offset(start + n);
                 const uint16_t *const *eight = &block[cell];
-                __m256i halves[8];
+                Halves halves[8];
                 if (has_bytes) {
                     const size_t scale = cache.scale_offset(start + n);
                     UNROLLED_FOR (int i = 0; i < 8; i++)
                         halves[i] = widened(eight[i] + offset, eight[i][scale]);
                 } else {
                     UNROLLED_FOR (int i = 0; i < 8; i++)
-                        halves[i] = load<__m256i>(eight[i] + offset);
+                        halves[i] = load<Halves>(eight[i] + offset);
                 }
                 action(cell, n, halves);
             }
@@ -172,7 +172,7 @@ class TaskRunner {
         uint16_t *const to = panel;
         for (int head = 0, row = 0; head < task.heads; head++, row += task.queries) {
             for_each_chunk(keys, block, head, ahead, [&](int cell, size_t n, auto &halves) {
-                transpose(halves, to + n * CELL_BLOCK + cell);
+                transpose(halves, to + n * CELL_BLOCK + cell, CELL_BLOCK);
             });
             multiply_panel<false>(
                 {to, CELL_BLOCK, size_t(keys.shape[0])}, task.queries,
@@ -189,8 +189,10 @@ class TaskRunner {
         const size_t stride = sum_stride;
         for (int head = 0, row = 0; head < task.heads; head++, row += task.queries) {
             for_each_chunk(values, block, head, ahead, [&](int cell, size_t n, auto &halves) {
+                // Zero times infinity is not zero, so a value that overflowed would reach tokens
+                // that cannot see it.
                 UNROLLED_FOR (int i = 0; i < 8; i++)
-                    store(to + (cell + i) * stride + n, finite(halves[i]));
+                    store(to + (cell + i) * stride + n, saturated(halves[i]));
             });
             multiply_panel<true>({to, stride, CELL_BLOCK}, task.queries,
                                  {weights + row, first_cell, sums + row * stride, stride}, ahead);

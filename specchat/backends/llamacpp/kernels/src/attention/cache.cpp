@@ -23,7 +23,7 @@ void Cache::require_rows() {
             for (size_t index = 0; index < width; index += 16) {
                 const uint16_t *own = &pieces[n * piece_halves()], *at = own + offset(index);
                 store(tensor.row<uint16_t>(first + n) + index,
-                      has_bytes() ? widened(at, own[scale_offset(index)]) : load<__m256i>(at));
+                      has_bytes() ? widened(at, own[scale_offset(index)]) : load<Halves>(at));
             }
     }
     in_pieces = false, rows_required = true;
@@ -51,16 +51,15 @@ void Cache::store_cells(const ggml::Thread &thread, const Tensor &node) {
             if (has_bytes())
                 store_bytes(from + index, to, index);
             else
-                store(to + offset(index),
-                      _mm256_cvtps_ph(_mm256_loadu_ps(from + index), _MM_FROUND_TO_NEAREST_INT));
+                store_eight_halves(to + offset(index), from + index);
     }
 }
 
 void Cache::store_bytes(const float *from, uint16_t *cell, size_t index) const {
     float largest = 1e-4f;  // Between these two, a scale and its products are finite halves.
     for (size_t n = 0; n < BLOCK; n++) largest = std::max(largest, std::fabs(from[n]));
-    const uint16_t scale = _cvtss_sh(std::min(largest, 65000.0f) / 127, _MM_FROUND_TO_NEAREST_INT);
-    const float inverse = 1 / _cvtsh_ss(cell[scale_offset(index)] = scale);
+    const uint16_t scale = to_half(std::min(largest, 65000.0f) / 127);
+    const float inverse = 1 / from_half(cell[scale_offset(index)] = scale);
     int8_t *bytes = reinterpret_cast<int8_t *>(cell + offset(index));
     for (size_t n = 0; n < BLOCK; n++)
         bytes[n] = int8_t(std::rint(std::min(127.0f, std::max(-127.0f, from[n] * inverse))));

@@ -75,13 +75,3 @@ class Cache {
     const bool wants_bytes;
     bool in_pieces = false, rows_required = false;
 };
-
-// Sixteen numbers of a small cache, as halves.
-INLINE __m256i widened(const uint16_t *bytes, uint16_t scale) {
-    const __m256 factor = _mm256_cvtph_ps(_mm_set1_epi16(int16_t(scale)));
-    const auto eight = [&](const uint16_t *at) {
-        const __m256i whole = _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(at)));
-        return _mm256_cvtps_ph(_mm256_cvtepi32_ps(whole) * factor, _MM_FROUND_TO_NEAREST_INT);
-    };
-    return _mm256_set_m128i(eight(bytes + 4), eight(bytes));
-}

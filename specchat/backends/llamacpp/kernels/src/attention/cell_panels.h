@@ -27,29 +27,6 @@ struct CellPrefetcher {
     }
 };
 
-// Writes `CHUNK` dimensions of eight cells to as many columns of a panel.
-INLINE void transpose(__m256i (&rows)[8], uint16_t *to) {
-    __m256i mixed[8];
-    UNROLLED_FOR (int round = 0; round < 3; round++) {  // Three perfect shuffles.
-        UNROLLED_FOR (int n = 0; n < 4; n++) {
-            mixed[2 * n] = _mm256_unpacklo_epi16(rows[n], rows[n + 4]);
-            mixed[2 * n + 1] = _mm256_unpackhi_epi16(rows[n], rows[n + 4]);
-        }
-        UNROLLED_FOR (int n = 0; n < 8; n++) rows[n] = mixed[n];
-    }
-    UNROLLED_FOR (int n = 0; n < 8; n++) {
-        store(to + n * CELL_BLOCK, _mm256_castsi256_si128(rows[n]));
-        store(to + (n + 8) * CELL_BLOCK, _mm256_extracti128_si256(rows[n], 1));
-    }
-}
-
-// Zero times infinity is not zero, so a value that overflowed would reach tokens that cannot see
-// it.
-INLINE __m256i finite(__m256i halves) {
-    const __m256i largest = _mm256_set1_epi16(0x7BFF), lowest = _mm256_set1_epi16(int16_t(0xFBFF));
-    return _mm256_min_epu16(_mm256_min_epi16(halves, largest), lowest);
-}
-
 // A block of the cache as a matrix: each of its columns has `rows` halves, side by side.
 struct SmallPanel {
     uint16_t *halves;

@@ -30,6 +30,10 @@ INLINE Word bits(Word words, int shift, int count, int to = 0) {
     return (shift >= to ? words >> (shift - to) : words << (to - shift)) & mask;
 }
 
+INLINE Words nibbles_of(Words bytes, bool high) {
+    return high ? high_nibbles(bytes) : bits(bytes, 0, 4);
+}
+
 struct Block {
     static constexpr int COLUMNS = 32, SPAN = 32;
     static constexpr int SPANS_UNROLLED = 1;  // Enough to make most shifts constant.
@@ -48,7 +52,7 @@ struct Block {
     INLINE Floats halves(size_t at) const { return load_halves(field(at, 2)); }
     // Of 16 bytes whose low nibbles come before their high ones.
     INLINE Words nibbles(size_t at, int column) const {
-        return bits(words(at + column % 16), column / 16 * 4, 4);
+        return nibbles_of(words(at + column % 16), column / 16);
     }
     INLINE Floats scale(size_t) const { return halves(0); }
 };
@@ -77,7 +81,8 @@ struct FiveBits : Block {
     static constexpr int BIAS = 16;
     // A word of fifth bits, in the order of the columns, stands before the nibbles.
     INLINE Words five_bits(size_t at, int column) const {
-        const Words first_bytes = repeated(_mm_setr_epi32(0, 0x04040404, 0x08080808, 0x0C0C0C0C));
+        const Words first_bytes =
+            repeated(Table{0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12});
         const Words spread = pick_bytes(words(at) >> column, first_bytes) & 0x08040201u;
         return nibbles(at + 4, column) | bits(spread + 0x0F0F0F0Fu, 4, 1, 4);  // A set bit carries.
     }
@@ -106,8 +111,7 @@ struct EightBits : Block {
     static INLINE Words biased(Words bytes) { return bytes ^ (BIAS * 0x01010101u); }
     // The uneven levels of the IQ4 types.
     static INLINE Words levels(Words indices) {
-        const __m128i table =
-            _mm_setr_epi8(-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113);
+        const Table table{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
         return pick_bytes(biased(repeated(table)), indices);
     }
 };
@@ -148,8 +152,7 @@ struct MXFP4 : Block {
     static constexpr Layout LAYOUT{{{1, 1}, {4, 4}}};
     static constexpr int BIAS = 12;
     INLINE Words codes(size_t, int column) const {
-        const __m128i table =
-            _mm_setr_epi8(12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0);
+        const Table table{12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
         return pick_bytes(repeated(table), nibbles(1, column));
     }
     INLINE Floats scale(size_t) const {
@@ -184,7 +187,7 @@ struct SixBitFactors : Block {
     }
     // Two spans share 32 bytes.
     INLINE Words low_bits(size_t at, size_t span, int column) const {
-        return bits(words(at + span / 2 * 32 + column), span % 2 * 4, 4);
+        return nibbles_of(words(at + span / 2 * 32 + column), span % 2);
     }
 };
 

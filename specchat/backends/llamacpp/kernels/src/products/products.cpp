@@ -12,7 +12,8 @@ namespace {
 
 // A lone tile fetches just ahead of itself, if the matrix is large enough for long runs. Where it
 // has least to compute, a shorter lead streams a tenth faster on the AVX2 processor measured.
-constexpr size_t LARGE_BYTES = 1 << 20, LEAD = 4096, SHORTEST_LEAD = HAS_VNNI ? LEAD : 1024;
+constexpr size_t LARGE_BYTES = 1 << 20, LEAD = 4096;
+constexpr size_t SHORTEST_LEAD = HAS_DOT_PRODUCTS ? LEAD : 1024;
 
 // One matrix of the stack, and the tokens that go through it.
 struct Share {

@@ -58,9 +58,9 @@ INLINE void add_span(const Format (&weights)[SIDES], size_t span, int within,
     UNROLLED_FOR (int column = 0; column < Format::SPAN; column += 4) {
         const Words codes[] = {weights[0].codes(span, column), weights[1].codes(span, column)};
         UNROLLED_FOR (int t = 0; t < TOKENS; t++) {
-            const Ints four = splat(inputs[t][input].fours[(within * Format::SPAN + column) / 4]);
+            const int four = (within * Format::SPAN + column) / 4;
             UNROLLED_FOR (int s = 0; s < SIDES; s++) {
-                sums[t][s] = Dots::add(sums[t][s], codes[s], four);
+                sums[t][s] = Dots::add(sums[t][s], codes[s], inputs[t][input].fours, four);
                 KEEP_IN_REGISTER(sums[t][s]);
             }
         }
