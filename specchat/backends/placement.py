@@ -23,6 +23,10 @@ class Placement:
     """A GGUF model's last layers, if a head uses them. They never go to a worker."""
     small_cache: bool = False
     """Whether a GGUF target's KV cache has 8 bits."""
+    cpu_experts: int = 0
+    """How many of a mixture's first layers keep their experts off the GPU."""
+    mapped: bool = False
+    """Whether a GGUF model's weights stay in its file, to be read as they are needed."""
     shared: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """What a backend keeps for all the models that were placed together."""
 

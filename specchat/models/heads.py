@@ -18,9 +18,10 @@ _ARCHITECTURES: dict[str, Kind] = {
     "eagle3": "EAGLE-3",
     "dflash": "DFlash",
 }
-_PREFIXES = ("mtp", "eagle3", "dflash")  # In publishers' file names, the cheapest to run first.
-_MARK = re.compile(rf"(?i)^({'|'.join(_PREFIXES)})[-_.]|[-_.](eagle3|dflash)(?=[-_.])")
-_NOT_A_MODEL = re.compile(r"(?i)mmproj|^dspark-|^imatrix|imatrix\.gguf$")
+# In publishers' file names. The cheapest to run comes first.
+_PREFIXES = ("mtp", "eagle3", "dspark", "dflash2", "dflash")
+_MARK = re.compile(rf"(?i)^({'|'.join(_PREFIXES)})[-_.]|[-_.](eagle3|dspark|dflash2?)(?=[-_.])")
+_NOT_A_MODEL = re.compile(r"(?i)mmproj|^imatrix|imatrix\.gguf$")
 # The architectures for which this release of llama.cpp has an MTP graph, and offers layers' inputs.
 _WITH_MTP = """
     bailingmoe3 cohere2moe deepseek2 deepseek32 deepseek4 deepseek41 glm-dsa glm4moe glm5-next

@@ -37,6 +37,7 @@ BITS = {
 """The types that specchat can convert to, with their bits per weight in a typical file."""
 
 _READY_TYPES = ("q4_k_m", "q4_0", "q8_0")
+_ANY_READY_TYPE = (*_READY_TYPES[:-1], r"(?:i?q4|mxfp4)\w*", _READY_TYPES[-1])  # Patterns.
 _TARGET_TYPE, _DRAFT_TYPE = "q8_0", "q4_0"
 _DRAFT_HEAD_TYPE = "q5_0"  # Its output head loses more to four bits than all of its layers do.
 _LARGE = 1e9  # Bytes.
@@ -317,7 +318,7 @@ def _pick(files: Sequence[str], source: Source) -> str | None:
     if source.file:
         return source.file if source.file in files else None
     models = sorted({parts_of(f)[0] for f in files if is_model_name(f)}, key=len)
-    for kind in [source.type] if source.type else _READY_TYPES:
+    for kind in [source.type] if source.type else _ANY_READY_TYPE:
         ending = re.compile(rf"(?:^|[-._/]){kind}(?:-\d{{5}}-of-\d{{5}})?\.gguf$", re.IGNORECASE)
         if found := next(filter(ending.search, models), None):
             return found

@@ -1,6 +1,7 @@
 """Decides where a pair's weights go, and with how much context, before any of them loads."""
 
 import logging
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
@@ -39,12 +40,19 @@ def fit_pair(
     beside = draft.footprint(slots) if draft and not elsewhere else None
     make_room(lambda: not memory.is_ample(footprint, beside, target.free_memory(), context, slots))
     apart, here = target.free_apart(), machine.free_memory()
+    if apart is not None and not settings.rpc:
+        if sys.platform == "darwin":  # The GPU's memory is the machine's own.
+            apart = min(apart, here)
+            here -= apart
+        else:
+            apart = max(apart - memory.GPU_MARGIN + memory.WORKING_MEMORY, 0)
     free = here if apart is None else apart
     usual = (
         memory.long_context(footprint, free, slots) if settings.long_context else DEFAULT_CONTEXT
     )
     if apart is None or target.backend != "llamacpp":
         fit = memory.fit(footprint, beside, free, context, slots, usual)
+        fit = fit or memory.fit_mapped(footprint, beside, free, context, slots)
     else:
         place = "the workers'" if settings.rpc else "GPU"
         layers = settings.gpu_layers

@@ -1,7 +1,7 @@
 """Estimates the memory that a model will take, from its header or its configuration."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from specchat.decoding import limits
@@ -11,6 +11,7 @@ from specchat.settings.defaults import DEFAULT_CONTEXT
 
 _FOR_EACH_WORD = 450  # Bytes of llama.cpp's tokenizer and of ours, for each token that they know.
 _FOR_ANY_MODEL = 12_000_000  # Graphs, threads and the libraries' own pages.
+_ROWS_IN_GRAPHS = 127 * 6  # Each CUDA graph keeps its logits: widths 1 to 64, at spans up to 8,192.
 _PERIODS = {
     "gemma2": 2,
     "gemma3": 6,
@@ -35,6 +36,14 @@ class Footprint:
     """The part of `per_token` that is in layers with a sliding window."""
     is_pooled: bool = False
     """Whether the slots share their cells."""
+    experts: tuple[int, ...] = ()
+    """The part of each of `layers` that is a mixture's experts. Empty for a dense model."""
+    graph: int = 0
+    """The part of `working` that goes to a GPU with the layers."""
+
+    def on_gpu(self) -> "Footprint":
+        """Its embeddings, its tokenizer and the logits that it has given stay behind."""
+        return replace(self, weights=sum(fixed for fixed, _ in self.layers), working=self.graph)
 
     def needs(self, context: int, slots: int = 1) -> int:
         return self.weights + self.working + self.cache(context, slots)
@@ -55,8 +64,11 @@ def gguf_footprint(
 ) -> Footprint:
     header = read_header(path)
     sizes: Counter[str] = Counter()
+    in_experts: Counter[str] = Counter()
     for name, size in header.tensor_bytes.items():
-        sizes[name.split(".")[1] if name.startswith("blk.") else name] += size
+        sizes[part := name.split(".")[1] if name.startswith("blk.") else name] += size
+        in_experts[part] += size * name.endswith("exps.weight")
+    del sizes["per_layer_token_embd.weight"]  # It stays in the file.
     blocks = range(header.of_model("block_count"))
     caches = [_cache_per_token(header, layer) for layer in blocks]
     caches = [size * 17 // 32 for size in caches] if small_cache else caches
@@ -65,14 +77,16 @@ def gguf_footprint(
     states = [copies * _recurrent_state(header, layer) for layer in blocks]
     output = sizes["output.weight"] or sizes["token_embd.weight"]
     layers = [(sizes[str(n)] + states[n], caches[n]) for n in reversed(blocks)]
-    working = sum(states) + _buffers(header, slots, on_gpu)
+    logits, graph = _buffers(header, slots, on_gpu)
+    working = sum(states) + logits + graph
     working += _FOR_ANY_MODEL + _FOR_EACH_WORD * header.vocabulary
     context = header.of_model("context_length", DEFAULT_CONTEXT)
     layers.insert(0, (output, 0))
     window = header.of_model("attention.sliding_window")
     sliding = sum(caches[n] for n in blocks if window and _slides(header, n))
     parts = sizes.total(), sum(caches), context, working, tuple(layers)
-    return Footprint(*parts, any(states), window, sliding, is_pooled=True)
+    experts = (0, *(in_experts[str(n)] for n in reversed(blocks))) if in_experts.total() else ()
+    return Footprint(*parts, any(states), window, sliding, True, experts, graph)
 
 
 def _slides(header: Header, layer: int) -> bool:
@@ -127,8 +141,8 @@ def _recurrent_state(header: Header, layer: int) -> int:
     return int(4 * numbers)
 
 
-def _buffers(header: Header, slots: int, on_gpu: bool) -> int:
-    """For the widest pass. Its logits stand once in the graph, and once where they are read."""
+def _buffers(header: Header, slots: int, on_gpu: bool) -> tuple[int, int]:
+    """For the widest pass: its logits where they are read, and its graph, which has them too."""
     rivals = limits.GPU_RIVALS if on_gpu else limits.PROCESSOR_RIVALS
     rows = slots * (limits.MAX_DRAFT + 1) + rivals
     tokens = limits.GPU_CHUNK if on_gpu else min(rows + limits.PROCESSOR_CHUNK, limits.GPU_CHUNK)
@@ -136,10 +150,10 @@ def _buffers(header: Header, slots: int, on_gpu: bool) -> int:
     expert = _of_layer(header, "expert_feed_forward_length", 0) or dense
     hidden = max(dense, _of_layer(header, "expert_used_count", 0) * expert)
     logits = rows * header.vocabulary
-    return int(4 * (logits + max(logits, tokens * (3 * hidden + 4 * width))))
+    return 4 * logits, int(4 * max(logits, tokens * (3 * hidden + 4 * width)))
 
 
-def folder_footprint(path: Path, weight_size: int) -> Footprint:
+def folder_footprint(path: Path, weight_size: int, on_gpu: bool = False) -> Footprint:
     config = folders.read_json(path / "config.json")
     config = config.get("text_config", config)
 
@@ -154,4 +168,5 @@ def folder_footprint(path: Path, weight_size: int) -> Footprint:
     weights = sum(tensor.count for tensor in folders.tensors(path)) * weight_size
     context = value("max_position_embeddings", "n_positions") or DEFAULT_CONTEXT
     logits = 8 * (limits.MAX_DRAFT + 1) * value("vocab_size")
+    logits += 4 * _ROWS_IN_GRAPHS * value("vocab_size") * on_gpu
     return Footprint(weights, numbers * max(weight_size, 2), context, logits)

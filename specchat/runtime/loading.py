@@ -55,7 +55,9 @@ class Weights:
             return gguf_footprint(self.path, slots, uses_gpu(self.placement.device), small_cache)
         from specchat.backends.pytorch.devices import weight_size
 
-        return folder_footprint(self.path, weight_size(self.placement))
+        return folder_footprint(
+            self.path, weight_size(self.placement), self.free_apart() is not None
+        )
 
     def summary(self) -> str:
         backend = "llama.cpp" if self.backend == "llamacpp" else "PyTorch"

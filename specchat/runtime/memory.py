@@ -1,7 +1,8 @@
 """Fits a pair into the memory that is free."""
 
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, zip_longest
 
 from specchat.decoding.limits import pool_size
 from specchat.errors import UserError
@@ -13,6 +14,7 @@ from specchat.settings.defaults import DEFAULT_CONTEXT
 
 DRAFT_CONTEXT = 4096
 WORKING_MEMORY = 200_000_000  # Left free beyond the estimates, for Python and for their error.
+GPU_MARGIN = 1 << 30  # As llama.cpp leaves, for the driver, its libraries and the screen.
 _COMFORTABLE_CONTEXT = 2048  # Below this, context is worth more than a draft model.
 _SMALLEST_CONTEXT = 512
 _AGENT_CONTEXT, _LONGEST_CONTEXT = 32_768, 262_144
@@ -25,6 +27,8 @@ class Fit:
     with_draft: bool
     notice: str | None = None
     gpu_layers: int | None = None
+    cpu_experts: int = 0
+    mapped: bool = False
 
 
 def fit(
@@ -60,6 +64,24 @@ def fit(
     return Fit(size, with_draft, notice)
 
 
+def fit_mapped(
+    target: Footprint, draft: Footprint | None, free: int, context: int | None, slots: int = 1
+) -> Fit | None:
+    """A mixture that is too large, if all but its experts fit. A token reads few of those."""
+    if not target.experts:
+        return None
+    dense = replace(target, weights=target.weights - sum(target.experts))
+    found = fit(dense, draft, free, context, slots, _SPLIT_CONTEXT)
+    return found and replace(found, notice=_mapping(target, free), mapped=True)
+
+
+def _mapping(target: Footprint, free: int) -> str:
+    return (
+        f"The model has {size_text(target.weights)}, and {size_text(free)} of memory is free. "
+        "Its experts are read from the file as they are needed, so the disk limits its speed."
+    )
+
+
 def is_ample(
     target: Footprint, draft: Footprint | None, free: int, context: int | None, slots: int
 ) -> bool:
@@ -81,32 +103,47 @@ def fit_layers(
 ) -> Fit | None:
     """Put as many layers on the GPU as fit beside the draft, and the rest in the host's memory.
 
-    `layers` overrides that. None if the rest does not fit.
+    A mixture gives up experts before it gives up layers. `layers` overrides all that.
+    None if the rest does not fit.
     """
-    whole = None if layers is not None else fit(target, draft, free_on_gpu, context, slots, usual)
+    there = target.on_gpu()
+    whole = None if layers is not None else fit(there, draft, free_on_gpu, context, slots, usual)
     size = context or min(target.max_context, _SPLIT_CONTEXT)
     if whole and whole.context >= min(size, _COMFORTABLE_CONTEXT):
         return whole
     if layers is not None and layers >= len(target.layers):
         size = context or min(target.max_context, DEFAULT_CONTEXT)
-    room = free_on_gpu - WORKING_MEMORY - target.working
+    room = free_on_gpu - WORKING_MEMORY - there.working
     beside = _draft_needs(draft, size, slots)
     with_draft = beside < room / 2 or layers is not None
     room -= beside * with_draft
-    totals = [
-        0,
-        *accumulate(fixed + pool_size(size, slots) * each for fixed, each in target.layers),
-    ]
-    count = max(sum(total <= room for total in totals) - 1, 0) if layers is None else layers
-    if target.needs(size, slots) - totals[min(count, len(target.layers))] > free:
+    experts = target.experts if place == "GPU" and layers is None else ()
+    costs = [fixed + pool_size(size, slots) * each for fixed, each in target.layers]
+    costs = [cost - own for cost, own in zip_longest(costs, experts, fillvalue=0)]
+    count = _how_many(costs, room) if layers is None else layers
+    taken, cpu_experts = sum(costs[:count]), 0
+    if experts and count:
+        with_experts = _how_many(experts, room - taken) if count == len(costs) else 1
+        taken, cpu_experts = taken + sum(experts[:with_experts]), len(experts) - with_experts
+    if (left := target.needs(size, slots) - taken) - sum(target.experts) > free:
         return whole
-    without = " and no draft" if draft and not with_draft else ""
-    notice = (
-        f"{count} of {len(target.layers)} layers fit in {size_text(free_on_gpu)} of {place} "
-        f"memory, with {size} tokens of context{without}. "
-        "The rest run on this machine's processor."
-    )
-    return Fit(size, with_draft, notice if layers is None else None, count)
+    notices = []
+    if layers is None:
+        rest = f"The experts of {cpu_experts} layers" if cpu_experts else "The rest"
+        rest += ", and the other layers," if cpu_experts and count < len(costs) else ""
+        notices.append(
+            f"{count} of {len(target.layers)} layers fit in {size_text(free_on_gpu)} of {place} "
+            f"memory, with {size} tokens of context"
+            f"{' and no draft' if draft and not with_draft else ''}. "
+            f"{rest} run on this machine's processor."
+        )
+    if mapped := left > free:
+        notices.append(_mapping(target, free))
+    return Fit(size, with_draft, " ".join(notices) or None, count, cpu_experts, mapped)
+
+
+def _how_many(sizes: Sequence[int], room: int) -> int:
+    return sum(total <= room for total in accumulate(sizes))
 
 
 def long_context(target: Footprint, free: int, slots: int) -> int:

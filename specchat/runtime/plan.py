@@ -91,8 +91,10 @@ def plan_pair(settings: LoadSettings, reporter: Reporter, make_room: MakeRoom) -
     fit = fit_pair(name, target, draft, settings, registry, make_room)
     if fit.notice:
         reporter.notice(fit.notice)
+    placement = replace(target.placement, cpu_experts=fit.cpu_experts, mapped=fit.mapped)
     if fit.gpu_layers is not None:
-        target = replace(target, placement=replace(target.placement, gpu_layers=fit.gpu_layers))
+        placement = replace(placement, gpu_layers=fit.gpu_layers)
+    target = replace(target, placement=placement)
     # A head needs the open target.
     early = draft if draft and fit.with_draft and not draft.head_kind else None
     left_out = bool(draft) and not fit.with_draft

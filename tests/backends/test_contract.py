@@ -13,6 +13,7 @@ from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
 from specchat.settings.options import LoadSettings
 from tests.support.models.architectures import KINDS
+from tests.support.pairs import DEVICE
 from tests.support.simulation import Guesser, Timed, random_rivals, rival_paths, run
 
 MODELS = [(kind, backend) for backend in ("llamacpp", "pytorch") for kind in KINDS]
@@ -23,7 +24,7 @@ MODELS += [(kind, "pytorch") for kind in ("mistral", "gemma2", "gpt2")]
 def pair(request, tiny):
     dtype = "float32" if request.param[1] == "pytorch" else "auto"
     with Pair(
-        LoadSettings(str(tiny(*request.param)), "none", dtype=dtype, device="cpu", slots=3)
+        LoadSettings(str(tiny(*request.param)), "none", dtype=dtype, device=DEVICE, slots=3)
     ) as pair:
         pair.kind = request.param[0]
         yield pair

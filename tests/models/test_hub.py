@@ -49,6 +49,13 @@ def test_a_ready_gguf_is_picked_by_its_type(hub, parrot, lists_files):
     assert "org/bird-GGUF" in error("-m", "org/bird-GGUF:Q6_K", "hi")
 
 
+@pytest.mark.parametrize("kind", ["Q4_K_S", "IQ4_XS", "UD-Q4_K_XL", "MXFP4_MOE"])
+def test_any_file_of_four_bits_comes_before_one_of_eight(hub, parrot, kind):
+    files = {f"bird-{name}.gguf": parrot(name).read_bytes() for name in ("Q8_0", kind)}
+    hub.repositories["org/bird-GGUF"] = files
+    assert output("-m", "org/bird-GGUF", "hi") == kind
+
+
 def test_every_part_of_a_split_gguf_is_fetched(hub, tmp_path):
     folder = gguf_file(tmp_path / "split", "full", split_max_tensors=12).parent
     hub.publish("org/split", folder.glob("*.gguf"))

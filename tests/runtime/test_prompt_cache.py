@@ -19,6 +19,7 @@ from tests.backends.kernels.test_same_bits import wander
 from tests.support.kernels import needs_kernels
 from tests.support.models.architectures import KINDS
 from tests.support.models.head_models import PAIRS, pair_files
+from tests.support.pairs import DEVICE
 
 TEXT = "".join(random.Random(0).choices("abcdefgh \n", k=400))
 MODELS = [(kind, backend) for backend in ("llamacpp", "pytorch") for kind in KINDS]
@@ -36,7 +37,7 @@ class Reply:
 
 def ask(model, prompt, cache=True, raw=False, **options):
     """How much needed no reading, and the reply with the logits after it, from a new pair."""
-    options = {"draft": "none", "prompt_cache_after": 0, "device": "cpu"} | options
+    options = {"draft": "none", "prompt_cache_after": 0, "device": DEVICE} | options
     if os.path.isdir(model):
         options["dtype"] = "float32"
     with specchat.load(model, prompt_cache=cache, **options) as llm:

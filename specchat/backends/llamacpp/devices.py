@@ -1,11 +1,14 @@
 """The GPUs that this build of llama.cpp can use."""
 
 import ctypes
+import logging
 
 from specchat.backends.llamacpp import ggml
 from specchat.backends.llamacpp.remote import Workers
 from specchat.backends.placement import Placement
 from specchat.errors import UserError
+
+_log = logging.getLogger(__name__)
 
 
 def uses_gpu(device: str) -> bool:
@@ -15,7 +18,7 @@ def uses_gpu(device: str) -> bool:
     if device not in ("auto", "cpu") and not available:
         raise UserError(
             f"This build of llama.cpp cannot use --device {device}. "
-            "Install a GPU build of llama-cpp-python (see the README), or use --device cpu."
+            "Run scripts/rebuild (see docs/machines.md), or use --device cpu."
         )
     return available and device != "cpu"
 
@@ -46,5 +49,10 @@ def free_by_device(kind: int) -> list[int]:
     """Free bytes on each of ggml's devices of one kind."""
     try:
         return [*map(ggml.free_memory_of, ggml.devices_of(kind))]
-    except AttributeError:
+    except AttributeError as error:  # As on Windows.
+        _log.warning(
+            "The GPU's free memory cannot be read (%s), so the model may not fit it. "
+            "If so, lower --gpu-layers.",
+            error,
+        )
         return []

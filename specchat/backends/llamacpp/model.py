@@ -14,7 +14,7 @@ from specchat.backends.llamacpp.context import LlamaContext
 from specchat.backends.llamacpp.devices import on_gpu, workers_of
 from specchat.backends.llamacpp.kernels.library import HEAD_MULTIPLE, Coverage
 from specchat.backends.llamacpp.remote import directly
-from specchat.backends.llamacpp.spreading import spread
+from specchat.backends.llamacpp.spreading import keep_experts_here, spread
 from specchat.backends.llamacpp.threads import ThreadPool
 from specchat.backends.llamacpp.tokenizer import read_tokenizer
 from specchat.backends.placement import Placement
@@ -33,7 +33,8 @@ class LlamaModel:
         self._small_cache = placement.small_cache and not placement.draft
         self._workers = workers_of(placement)
         self._on_gpu = not self._workers and on_gpu(placement)
-        self.kernels = INSTALLED.kernels if placement.own_kernels and not self._on_gpu else None
+        multiplies_here = not self._on_gpu or placement.cpu_experts
+        self.kernels = INSTALLED.kernels if placement.own_kernels and multiplies_here else None
         self.notice = None if self._on_gpu else INSTALLED.problem
         # A draft joins its target's thread. OpenMP keeps a team for each thread that runs passes,
         # and with more threads than cores, every barrier would sleep.
@@ -50,16 +51,21 @@ class LlamaModel:
         params.n_gpu_layers = -1 if placement.gpu_layers is None else placement.gpu_layers
         params.load_mtp = placement.mtp
         # Or a GPU build would keep the weights in its own host buffer, which no fast kernel reads.
-        params.no_host = not self._on_gpu
+        params.no_host = not self._on_gpu or bool(placement.cpu_experts)
+        params.lazy_mode = llama.LLAMA_LAZY_MODE_ON  # A table of which a pass reads a few rows.
+        if placement.mapped:
+            params.load_mode, params.use_extra_bufts = llama.LLAMA_LOAD_MODE_MMAP, False
         if self._workers:
             _pointed_to = spread(params, self._workers.devices, placement)
+        elif placement.cpu_experts:
+            _pointed_to = keep_experts_here(params, placement.cpu_experts)
         elif not self._on_gpu:
             params.devices = ctypes.addressof(_NO_DEVICES)
         if placement.draft and not self.kernels:  # What llama.cpp repacks would stay mapped too.
             params.load_mode = llama.LLAMA_LOAD_MODE_NONE
         if self._on_gpu and (index := placement.device.partition(":")[2]):
             params.split_mode, params.main_gpu = llama.LLAMA_SPLIT_MODE_NONE, int(index)
-        with self._use_kernels() as coverage:
+        with self._use_kernels(loading=True) as coverage:
             handle = llama.llama_model_load_from_file(bytes(path), params)
         if not handle:
             reason = library.failure_reason()
@@ -76,10 +82,13 @@ class LlamaModel:
         self.weight_bytes = llama.llama_model_size(handle)
         file_type = llama.llama_ftype_name(llama.llama_model_ftype(handle)).decode()
         self._own_attention = (
-            bool(self.kernels) and not self._workers and self._suits_own_attention()
+            bool(self.kernels)
+            and not (self._workers or self._on_gpu)
+            and self._suits_own_attention()
         )
         kernels = "" if self._workers else self._kernels_in_use(coverage)
         self.setup = f"llama.cpp, {file_type}, {self._place()}{kernels}"
+        self.setup += ", mapped from its file" * placement.mapped
         self.setup += ", 8-bit KV cache" * self._small_cache
         if self._workers:
             self._workers.watch()
@@ -110,15 +119,21 @@ class LlamaModel:
 
     def open_head(self, kind: str, target: Context) -> Head:
         """Run this model, or its MTP layer, on the hidden states of `target`."""
-        from specchat.backends.llamacpp.heads.dflash import DflashHead
+        from specchat.backends.llamacpp.heads.dflash import Dflash2Head, DflashHead
         from specchat.backends.llamacpp.heads.hidden import FINAL
-        from specchat.backends.llamacpp.heads.stepwise import AssistantHead, Eagle3Head, MtpHead
+        from specchat.backends.llamacpp.heads.stepwise import (
+            AssistantHead,
+            Eagle3Head,
+            LayeredMtpHead,
+            MtpHead,
+        )
 
         assert isinstance(target, LlamaContext)
-        if llama.llama_model_dflash_variant(self._handle) > llama.LLAMA_DFLASH_VARIANT_DFLASH:
+        variant = llama.llama_model_dflash_variant(self._handle)
+        if variant == llama.LLAMA_DFLASH_VARIANT_LILICORR:
             raise UserError(
-                f"{self._path.name} is a DFlash 2, DSpark or LiliCorr head, which specchat does "
-                "not run. Use a plain DFlash, EAGLE-3 or MTP head."
+                f"{self._path.name} is a LiliCorr head, which specchat does not run. "
+                "Use a DFlash, DSpark, EAGLE-3 or MTP head."
             )
         count = llama.llama_model_target_layer_ids_n(self._handle)
         layers = llama.llama_model_target_layer_ids(self._handle)
@@ -127,10 +142,10 @@ class LlamaModel:
         last = llama.llama_model_n_layer(of_target)
         taps = [FINAL if layers[n] == last else layers[n] for n in range(count)] or [FINAL]
         kinds: dict[str, type[MtpHead | DflashHead]] = {
-            "MTP": MtpHead,
+            "MTP": LayeredMtpHead if llama.llama_model_n_layer_nextn(self._handle) > 1 else MtpHead,
             "Gemma 4 assistant": AssistantHead,
             "EAGLE-3": Eagle3Head,
-            "DFlash": DflashHead,
+            "DFlash": Dflash2Head if variant == llama.LLAMA_DFLASH_VARIANT_DFLASH2 else DflashHead,
         }
 
         def opened() -> Head:
@@ -150,7 +165,10 @@ class LlamaModel:
             path, source, lambda scratch: library.drop_layers(self._path, scratch, dropped)
         )
         return LlamaModel(
-            path, replace(self._placement, draft=True, mtp=False, gpu_layers=None, workers=())
+            path,
+            replace(
+                self._placement, draft=True, mtp=False, gpu_layers=None, workers=(), cpu_experts=0
+            ),
         )
 
     def release_weights(self) -> None:
@@ -168,14 +186,16 @@ class LlamaModel:
         if not (self._on_gpu or self._workers):
             return placement.threads_text
         place = f"on {', '.join(placement.workers)}" if self._workers else "GPU"
-        if placement.gpu_layers is None or placement.gpu_layers >= total:
-            return place
-        return (
-            f"{placement.gpu_layers} of {total} layers {place if self._workers else 'on the GPU'}"
-        )
+        if placement.gpu_layers is not None and placement.gpu_layers < total:
+            where = place if self._workers else "on the GPU"
+            place = f"{placement.gpu_layers} of {total} layers {where}"
+        if placement.cpu_experts:
+            place += f", the experts of {placement.cpu_experts} layers on {placement.threads_text}"
+        return place
 
-    def _use_kernels(self) -> AbstractContextManager[Coverage]:
-        if not self.kernels:
+    def _use_kernels(self, loading: bool = False) -> AbstractContextManager[Coverage]:
+        """Beside a GPU they only multiply, and leave the contexts to llama.cpp."""
+        if not self.kernels or (self._on_gpu and not loading):
             return nullcontext(Coverage())
         threads = self._placement.threads
         return self.kernels.use_kernels(threads, small_cache=self._small_cache)
@@ -198,7 +218,9 @@ class LlamaModel:
         if not (self.kernels and (coverage.ours or self._own_attention)):
             return ""
         left = [*coverage.theirs] if coverage.ours else ["products"]
-        if not (self._own_attention or llama.llama_model_is_recurrent(self._handle)):
+        if not (
+            self._own_attention or self._on_gpu or llama.llama_model_is_recurrent(self._handle)
+        ):
             left.append("attention")
         exceptions = f" except {' and '.join(left)}" if left else ""
         return f", own kernels on {self.kernels.form}{exceptions}"

@@ -1,4 +1,4 @@
-"""Which of a model's layers go to workers, and which stay on this machine."""
+"""Which of a model's weights go to workers or a GPU, and which stay on this processor."""
 
 import ctypes
 
@@ -26,9 +26,20 @@ def spread(params: llama.llama_model_params, workers: list[int], placement: Plac
         params.tensor_split = shares = (ctypes.c_float * size)(*own, dealt - away)
         workers = [*workers, *ggml.devices_of(ggml.PROCESSOR)]
     names = "|".join(["output", "token_embd", *(rf"blk\.{layer}\." for layer in kept)])
-    pattern = ctypes.create_string_buffer(f"^({names})".encode())
-    host = ggml.function("ggml_backend_cpu_buffer_type", ggml.ADDRESS)()
     devices = ggml.device_list(workers)
+    params.devices = ctypes.addressof(devices)
+    return devices, shares, _keep_here(params, f"^({names})")
+
+
+def keep_experts_here(params: llama.llama_model_params, layers: int) -> object:
+    """Of the first `layers`. A pass reads few of them, so they lose least by that."""
+    numbers = "|".join(map(str, range(layers)))
+    return _keep_here(params, rf"^blk\.({numbers})\.ffn_\w+exps\.")
+
+
+def _keep_here(params: llama.llama_model_params, names: str) -> object:
+    pattern = ctypes.create_string_buffer(names.encode())
+    host = ggml.function("ggml_backend_cpu_buffer_type", ggml.ADDRESS)()
     overrides = (ggml.ADDRESS * 4)(ctypes.addressof(pattern), host)
-    params.devices, params.tensor_buft_overrides = map(ctypes.addressof, (devices, overrides))
-    return devices, shares, pattern, overrides
+    params.tensor_buft_overrides = ctypes.addressof(overrides)
+    return pattern, overrides

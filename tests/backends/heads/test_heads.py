@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from specchat.backends.llamacpp.heads.dflash import Dflash2Head
 from specchat.decoding.contracts import Ask, Feed
 from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request, Sampling
@@ -17,7 +18,7 @@ from specchat.settings.options import LoadSettings
 from tests.support.command import as_json, error, output
 from tests.support.models import head_models
 from tests.support.models.head_models import PAIRS, dflash, eagle3, pair_files, qwen3, qwen35
-from tests.support.pairs import engine_of
+from tests.support.pairs import DEVICE, engine_of
 from tests.support.simulation import Timed, rival, run
 
 PROMPT = [*b"It was a dark and stormy night, and the rain fell in torrents. " * 2]
@@ -32,7 +33,7 @@ def weights(request):
 @pytest.fixture(scope="module", params=PAIRS)
 def pair(request, weights, tmp_path_factory):
     files = pair_files(tmp_path_factory.mktemp("pair"), request.param, weights=weights)
-    with Pair(LoadSettings(*files, lookup=False, device="cpu", slots=2)) as pair:
+    with Pair(LoadSettings(*files, lookup=False, device=DEVICE, slots=2)) as pair:
         pair.tokenizer = replace(pair.tokenizer, ends=frozenset())
         pair.drafter = pair.load_draft(pair.draft).drafter
         yield pair
@@ -51,7 +52,9 @@ def test_the_text_is_that_of_plain_decoding(pair, temp, length):
     assert drafted.drafted or not (temp or length)  # The pacer sees that a random head is unsure.
     if temp and not length and pair.context.max_rivals:
         assert any(feed.rivals for (feed,) in target.passes)
-    assert drafted.accepted or not temp  # The head shares the noise, which then decides much.
+    # The head shares the noise, which then decides much. But DFlash 2 has only a few candidates.
+    is_confined = isinstance(pair.load_draft(pair.draft).context, Dflash2Head)
+    assert drafted.accepted or not temp or is_confined
 
 
 def test_replies_in_one_batch_get_the_guesses_that_they_would_alone(pair):
@@ -85,7 +88,7 @@ def test_a_head_reads_only_the_end_of_a_long_prompt_and_can_join_late(tmp_path, 
     monkeypatch.setattr("specchat.backends.llamacpp.heads.hidden.HEAD_CONTEXT", 100)
     target, head = pair_files(tmp_path, "eagle3")
     request = Request(random.Random(0).choices(range(256), k=700), Sampling(2), max_tokens=20)
-    with Pair(LoadSettings(target, "none", device="cpu")) as pair:
+    with Pair(LoadSettings(target, "none", device=DEVICE)) as pair:
         plain = run(engine_of(pair), request).tokens
         for _ in ("with the prompt cached before the head came", "and read again"):
             drafted = run(engine_of(pair, head, 2, lookup=False), request)
@@ -94,7 +97,7 @@ def test_a_head_reads_only_the_end_of_a_long_prompt_and_can_join_late(tmp_path, 
 
 
 def test_on_a_hybrid_model_a_rejected_draft_costs_no_second_pass(tmp_path, monkeypatch):
-    with Pair(LoadSettings(*pair_files(tmp_path, "mtp"), 4, lookup=False, device="cpu")) as pair:
+    with Pair(LoadSettings(*pair_files(tmp_path, "mtp"), 4, lookup=False, device=DEVICE)) as pair:
         calls = []
         for name in ("_run", "_save"):
             real = getattr(pair.context, name)

@@ -45,16 +45,21 @@ def write(path, architecture, keys, shapes, weights=None, fixed=None):
         "attention.layer_norm_rms_epsilon": 1e-5,
     }
     for key, value in (usual | keys).items():
-        add = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}
+        add = {
+            int: writer.add_uint32,
+            float: writer.add_float32,
+            list: writer.add_array,
+            bool: writer.add_bool,
+        }
         add[type(value)](f"{architecture}.{key}", value)
     for name, shape in shapes.items():
-        name += "" if name.endswith(("ssm_a", "bias", "d2t")) else ".weight"
+        name += "" if name.endswith(("ssm_a", "bias", "d2t", "conv_base")) else ".weight"
         luck = np.random.default_rng([*name.encode()])
         values = luck.standard_normal(shape, np.float32) * np.float32(1.2 / shape[-1] ** 0.5)
         if len(shape) == 1:
             values = -abs(values) if "ssm_a" in name else 1 + values / 4
         values = (fixed or {}).get(name, values)
-        if weights and values.ndim > 1 and shape[-1] % 32 == 0:
+        if weights and values.ndim > 1 and shape[-1] % 32 == 0 and "conv_base" not in name:
             kind = gguf.GGMLQuantizationType[weights]
             writer.add_tensor(name, quantise(values, weights), raw_dtype=kind)
         else:
@@ -110,15 +115,20 @@ def qwen35(path, trunk=True, mtp=True, **options):
     return write(path, "qwen35", _QWEN35 | keys, shapes, **options)
 
 
-def gemma4(path, shared_layers=0, **options):
+def gemma4(path, shared_layers=0, per_layer=0, **options):
     block = _dense() | {"post_attention_norm": (WIDTH,), "post_ffw_norm": (WIDTH,)}
     keys = {
         "block_count": LAYERS,
         "attention.sliding_window_pattern": [True, False] * 2,
-        "embedding_length_per_layer_input": 0,
+        "embedding_length_per_layer_input": per_layer,
         "attention.shared_kv_layers": shared_layers,
     }
-    shapes = _ends() | {"rope_freqs": (HEAD // 2,)} | _blocks(*[block] * LAYERS)
+    shapes = _ends() | {"rope_freqs": (HEAD // 2,)}
+    if n := per_layer:
+        block |= {"inp_gate": (n, WIDTH), "proj": (WIDTH, n), "post_norm": (WIDTH,)}
+        shapes["per_layer_token_embd"] = (VOCABULARY, n * LAYERS)
+        shapes |= {"per_layer_model_proj": (n * LAYERS, WIDTH), "per_layer_proj_norm": (n,)}
+    shapes |= _blocks(*[block] * LAYERS)
     return write(path, "gemma4", _GEMMA4 | keys, shapes, **options)
 
 
@@ -151,11 +161,38 @@ def eagle3(path, keys=None, **options):
     return write(path, "eagle3", keys, shapes | _blocks(block), fixed={"d2t": known}, **options)
 
 
-def dflash(path, **options):
+def dflash(path, keys=None, tensors=None, each=None, **options):
     """It borrows the target's embeddings and its output."""
     shapes = {"fc": (WIDTH, 2 * WIDTH), "enc.output_norm": (WIDTH,), "output_norm": (WIDTH,)}
-    keys = {"block_count": 2, "target_layers": [1, 3], "block_size": 8}
-    return write(path, "dflash", keys, shapes | _blocks(_dense(), _dense()), **options)
+    keys = {"block_count": 2, "target_layers": [1, 3], "block_size": 8} | (keys or {})
+    shapes |= (tensors or {}) | _blocks(*[_dense() | (each or {})] * 2)
+    return write(path, "dflash", keys, shapes, **options)
+
+
+def dspark(path, from_anchor=True, **options):
+    markov = dict.fromkeys(("markov_w1", "markov_w2"), (VOCABULARY, 2))
+    return dflash(path, {"sample_from_anchor": from_anchor}, markov, **options)
+
+
+def dflash2(path, **options):
+    rank, groups = 32, 8
+    keys = {"conv_kernel_size": 2, "conv_group_size": WIDTH // groups}
+    keys |= {"selector_rank": rank, "selector_top_k": 8}
+    selector = dict.fromkeys(("selector_predecessor", "selector_successor"), (VOCABULARY, rank))
+    each = dict.fromkeys(("attn_conv_base", "ffn_conv_base"), (2, 2, WIDTH))
+    each |= dict.fromkeys(("attn_conv_proj", "ffn_conv_proj"), (4 * groups, WIDTH))
+    return dflash(path, keys, selector | {"selector_hidden": (rank, WIDTH)}, each, **options)
+
+
+def step35(path, **options):
+    """It has four MTP layers."""
+    n = WIDTH
+    head = _dense() | {"nextn.eh_proj": (n, 2 * n), "nextn.enorm": (n,), "nextn.hnorm": (n,)}
+    keys = {"block_count": LAYERS + 4, "nextn_predict_layers": 4, "expert_feed_forward_length": n}
+    keys |= {"attention.sliding_window": 64, "attention.sliding_window_pattern": [False, True] * 4}
+    keys |= {"expert_count": 2, "expert_used_count": 1}
+    shapes = _ends() | _blocks(*[_dense()] * LAYERS, *[head] * 4)
+    return write(path, "step35", keys, shapes, **options)
 
 
 PAIRS = {
@@ -165,6 +202,10 @@ PAIRS = {
     "eagle3": (qwen3, eagle3),
     "dflash": (qwen3, dflash),
     "dflash on a hybrid": (lambda p, **o: qwen35(p, mtp=False, **o), dflash),
+    "dflash2": (qwen3, dflash2),
+    "dspark": (qwen3, dspark),
+    "dspark after its anchor": (qwen3, lambda p, **o: dspark(p, False, **o)),
+    "mtp of four layers": (step35, None),
 }
 
 

@@ -61,6 +61,9 @@ class MtpHead(LlamaHead):
         ]
         if unread and unread.start == 0 and self.shift:  # No state comes before the first token.
             entries.insert(0, Entry(slot, 0, int(ask.tokens[0]), np.zeros_like(states[0])))
+        return self._read_most(entries)
+
+    def _read_most(self, entries: list[Entry]) -> list[Entry]:
         cut = 0 if len(entries) <= _ONE_PASS else -1
         self._read(entries[:cut])
         return entries[cut:]
@@ -82,6 +85,44 @@ class MtpHead(LlamaHead):
     def _own_states(self, count: int) -> Logits:
         data = llama.llama_get_embeddings_nextn(self._handle)
         return np.ctypeslib.as_array(data, (count, self._width)).copy()
+
+
+class LayeredMtpHead(MtpHead):
+    """Several MTP layers, each trained for one depth, and each with its own keys in every cell."""
+
+    def __init__(
+        self, model: llama.llama_model_p, target: LlamaContext, taps: Sequence[int]
+    ) -> None:
+        super().__init__(model, target, taps)
+        self._layers = llama.llama_model_n_layer_nextn(model)
+        self._drafted: dict[int, list[Entry]] = {}
+
+    def step(self, asks: Sequence[Ask]) -> list[Logits | None]:
+        found: dict[int, Logits | None] = {}
+        for depth in {len(ask.path) for ask in asks} & {*range(self._layers)}:
+            alike = [ask for ask in asks if len(ask.path) == depth]
+            llama.llama_set_nextn_layer_offset(self._handle, depth)
+            for ask, row in zip(alike, super().step(alike), strict=True):
+                found[ask.slot] = None if row is None else row.copy()
+        return [found.get(ask.slot) for ask in asks]
+
+    def _read_most(self, entries: list[Entry]) -> list[Entry]:
+        """The first layer comes last, so that it is the one in use for the first step."""
+        for layer in reversed(range(self._layers if entries else 0)):
+            llama.llama_set_nextn_layer_offset(self._handle, layer)
+            self._read(entries if layer else entries[:-1])
+            if layer:  # The next layer's entries take the same cells.
+                self._remove(entries[0].sequence, entries[0].position)
+            self._drafted[entries[0].sequence] = entries[-1:]
+        return entries[-1:]
+
+    def _extend(self, ask: Ask) -> list[Entry]:
+        """A deeper layer has yet to read the whole draft."""
+        if not (latest := super()._extend(ask)):
+            return []
+        (drafted := self._drafted[ask.slot]).extend(latest)
+        self._remove(ask.slot, drafted[0].position)
+        return drafted
 
 
 class Eagle3Head(MtpHead):
