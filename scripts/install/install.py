@@ -2,6 +2,7 @@
 
 python scripts/install/install.py EXTRAS [REQUIREMENT ...] [-- ARGUMENT FOR specchat ...]
 
+SPECCHAT_BUILD compiles it even if it is installed, for one of `gpus.KINDS`.
 If the arguments need a model, it is downloaded meanwhile. This file runs before anything is
 installed, so at first it imports only the standard library.
 """
@@ -26,10 +27,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gpus
+
 ROOT = Path(__file__).resolve().parents[2]
 RECIPE = Path(__file__).resolve().with_name("llama.cmake")
 BINDINGS = "llama-cpp-python"
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+_AN_ERROR = r"CMake Error|(?i:error):|undefined reference"
 
 
 class Board:
@@ -72,9 +76,16 @@ class Board:
         print(finished, end="", file=sys.stderr, flush=True)
 
 
-def pip(*arguments: object, report: Callable[[float], None] = lambda _: None) -> None:
+class PipError(Exception):
+    """Has the end of what pip printed, and the first line that names an error."""
+
+
+def pip(
+    *arguments: object, report: Callable[[float], None] = lambda _: None, **variables: str
+) -> None:
     """Quiet unless it fails. `report` hears how far a compilation is."""
     command, last = [*PIP, *map(str, arguments)], deque[str](maxlen=25)
+    error: list[str] = []
     with subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
@@ -82,13 +93,19 @@ def pip(*arguments: object, report: Callable[[float], None] = lambda _: None) ->
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
+        env=os.environ | variables,
     ) as process:
         for line in process.stdout or ():
             last.append(line[:300].rstrip())
+            # CMake gives its reason on the lines after a colon.
+            if error[-1].endswith(":") if error else re.search(_AN_ERROR, line):
+                error += filter(None, [last[-1].strip()])
             if step := re.match(r"\s*\[ *(\d+)(?:/(\d+)|%)\]", line):  # Ninja's, or make's.
                 report(int(step[1]) / int(step[2] or 100))
     if process.returncode:
-        raise SystemExit("\n".join(["", *last, f"pip {arguments[0]} failed, as it says above."]))
+        cause = " ".join(error) or "pip failed"
+        told = ["", *last, f"pip {arguments[0]} failed. Its first error was: {cause}"]
+        raise PipError("\n".join(told), cause)
 
 
 def instruction_sets() -> bytes:
@@ -98,9 +115,29 @@ def instruction_sets() -> bytes:
     return found[0] if found else b""
 
 
-def compile_bindings(requirement: str, wheels: str, board: Board) -> None:
+def compile_or_fall_back(requirement: str, wheels: str, board: Board, kind: str) -> None:
+    """A build that the user has named must succeed as it is."""
+    build = gpus.choose(kind)
+    wait = "about 3 minutes" if build.flags == gpus.PROCESSOR.flags else "up to an hour"
+    board.notice(f"Compiling llama.cpp for {build.name}, once. That takes {wait} on two cores.")
+    if build.notice:
+        board.notice(build.notice)
+    try:
+        compile_bindings(requirement, wheels, board, build.flags)
+    except PipError as error:
+        if kind != "auto" or build.flags == gpus.PROCESSOR.flags:
+            raise
+        board.notice(
+            f"The {build.name} build failed ({error.args[1]}), so llama.cpp is compiled for the "
+            f"processor. `scripts/rebuild {build.name.lower()}` tries again, and shows more."
+        )
+        compile_bindings(requirement, wheels, board, gpus.PROCESSOR.flags)
+
+
+def compile_bindings(requirement: str, wheels: str, board: Board, flags: Sequence[str]) -> None:
     """pip keeps a wheel whatever its options and processor were, so each gets its own cache."""
-    options = RECIPE.read_bytes() + os.environ.get("CMAKE_ARGS", "").encode() + instruction_sets()
+    cmake = " ".join([*flags, os.environ.get("CMAKE_ARGS", "")]).strip()
+    options = RECIPE.read_bytes() + cmake.encode() + instruction_sets()
     found = subprocess.run([*PIP, "cache", "dir"], capture_output=True, text=True)
     cache = Path(
         found.stdout.strip() or wheels, f"specchat-{hashlib.sha256(options).hexdigest()[:8]}"
@@ -108,7 +145,16 @@ def compile_bindings(requirement: str, wheels: str, board: Board) -> None:
     recipe = f"--config-settings=cmake.define.CMAKE_PROJECT_llama_cpp_INCLUDE={RECIPE}"
     with board.progress("Compiling llama.cpp") as report:
         where = ("--cache-dir", cache, "--wheel-dir", wheels)
-        pip("wheel", "--verbose", "--no-deps", recipe, *where, requirement, report=report)
+        pip(
+            "wheel",
+            "--verbose",
+            "--no-deps",
+            recipe,
+            *where,
+            requirement,
+            report=report,
+            CMAKE_ARGS=cmake,
+        )
 
 
 def download(arguments: Sequence[str], board: Board) -> None:
@@ -136,12 +182,13 @@ def main(extras: str, *words: str) -> None:
     (bindings,) = (name for name in wanted if name.startswith(BINDINGS))
     wanted.remove(bindings)
 
+    if (kind := os.environ.get("SPECCHAT_BUILD")) and kind not in gpus.KINDS:
+        raise SystemExit(f"There is no build for {kind}. Use one of {', '.join(gpus.KINDS)}.")
     board = Board()
     with tempfile.TemporaryDirectory() as wheels, ThreadPoolExecutor(1) as aside:
         compiling = None
-        if not is_installed(bindings):
-            board.notice("Compiling llama.cpp, once. That takes about 3 minutes on two cores.")
-            compiling = aside.submit(compile_bindings, bindings, wheels, board)
+        if kind or not is_installed(bindings):
+            compiling = aside.submit(compile_or_fall_back, bindings, wheels, board, kind or "auto")
         with board.progress("Installing packages"):
             pip("install", "--no-compile", *wanted)  # Python compiles what is used, when it is.
             pip("install", "--no-deps", "--editable", ROOT)
@@ -149,11 +196,15 @@ def main(extras: str, *words: str) -> None:
             if end < len(words) and not compiling.done():
                 download(words[end + 1 :], board)
             compiling.result()
-            pip("install", *Path(wheels).glob("*.whl"))
+            (wheel,) = Path(wheels).glob("*.whl")
+            pip("install", "--force-reinstall", "--no-deps", wheel)
+            pip("install", wheel)  # Now with what it depends on.
 
 
 if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
+    except PipError as failure:
+        sys.exit(failure.args[0])
     except KeyboardInterrupt:
         sys.exit(130)
