@@ -4,7 +4,6 @@ from specchat.backends.llamacpp.kernels.build import processor_features
 from specchat.backends.llamacpp.kernels.install import install
 from specchat.backends.llamacpp.processor import check_build
 
-if _features := processor_features():
-    check_build(_features)
+check_build(processor_features())
 INSTALLED = install()  # Here, so that it comes before any module below loads a model.
 OWN_KERNELS = INSTALLED.kernels is not None

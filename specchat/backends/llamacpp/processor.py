@@ -1,4 +1,4 @@
-"""Refuses a llama.cpp that was compiled for another processor, which would crash on this one."""
+"""Refuses a llama.cpp that was compiled for another machine, which would crash on this one."""
 
 from collections.abc import Collection
 
@@ -19,14 +19,20 @@ _INSTRUCTION_SETS = {
 
 
 def check_build(features: Collection[str]) -> None:
-    """`features` are the processor's. Call it before llama.cpp starts."""
-    library = ggml_library()
+    """`features` are the processor's, if they are known. Call it before llama.cpp starts."""
+    try:
+        library = ggml_library()
+    except RuntimeError as error:  # As when a GPU's driver has gone.
+        raise UserError(
+            f"llama.cpp cannot start ({error.__context__ or error}). "
+            "Install what it lacks, or build it for this machine with scripts/rebuild."
+        ) from None
     for name, feature in _INSTRUCTION_SETS.items():
         # A build that picks its code as it starts has no such functions.
         was_compiled_for = getattr(library, f"ggml_cpu_has_{name}", None)
-        if feature not in features and was_compiled_for and was_compiled_for():
+        if features and feature not in features and was_compiled_for and was_compiled_for():
             raise UserError(
                 f"llama.cpp was compiled for a processor with {feature}, which this one lacks. "
-                "Delete .venv and use scripts/run, or run: pip install --force-reinstall "
+                "Run scripts/rebuild, or: pip install --force-reinstall "
                 f"--no-deps --no-cache-dir llama-cpp-python=={BINDINGS_VERSION}"
             )
