@@ -113,7 +113,7 @@ def test_a_model_too_large_for_the_devices_puts_there_the_layers_that_fit(
     with specchat.load(tiny(), draft="none") as llm:
         footprint = llm.pair.weights.footprint()
     two = sum(fixed + 1024 * each for fixed, each in footprint.layers[:2])
-    free = WORKING_MEMORY + footprint.working + two + 1000
+    free = WORKING_MEMORY + footprint.on_gpu().working + two + 1000
     monkeypatch.setattr(remote.Workers, "free_memory", lambda _: free)
     tokens, _, description = reply(tiny(), rpc=rpc)
     assert "2 of 4 layers fit" in caplog.text and "2 of 4 layers on 127" in description
