@@ -6,7 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 KINDS = ("auto", "cuda", "metal", "vulkan", "cpu")
@@ -30,9 +30,10 @@ VULKAN = Build("Vulkan", ("-DGGML_VULKAN=ON",))
 
 def choose(kind: str = "auto", root: Path = Path("/")) -> Build:
     """A toolkit with no GPU counts for nothing. `root` holds `sys`, `dev` and `usr`."""
+    if kind == "cuda":
+        return _cuda(_nvidia_architectures(), _nvcc(root) or "nvcc")
     if kind != "auto":
-        cuda = _cuda(_nvidia_architectures(), _nvcc(root) or "nvcc")
-        return {"cuda": cuda, "metal": METAL, "vulkan": VULKAN, "cpu": PROCESSOR}[kind]
+        return {"metal": METAL, "vulkan": VULKAN, "cpu": PROCESSOR}[kind]
     if "GGML_" in os.environ.get("CMAKE_ARGS", ""):
         return Build("your CMAKE_ARGS")
     if sys.platform == "darwin":
@@ -46,7 +47,7 @@ def choose(kind: str = "auto", root: Path = Path("/")) -> Build:
         return VULKAN
     tools = "the CUDA toolkit" if architectures else _VULKAN_TOOLS
     notice = f"This machine has a GPU. To use it, install {tools}, and run scripts/rebuild."
-    return Build(PROCESSOR.name, PROCESSOR.flags, notice)
+    return replace(PROCESSOR, notice=notice)
 
 
 def _cuda(architectures: list[str], nvcc: str) -> Build:

@@ -118,14 +118,15 @@ def instruction_sets() -> bytes:
 def compile_or_fall_back(requirement: str, wheels: str, board: Board, kind: str) -> None:
     """A build that the user has named must succeed as it is."""
     build = gpus.choose(kind)
-    wait = "about 3 minutes" if build.flags == gpus.PROCESSOR.flags else "up to an hour"
+    is_for_processor = build.flags == gpus.PROCESSOR.flags
+    wait = "about 3 minutes" if is_for_processor else "up to an hour"
     board.notice(f"Compiling llama.cpp for {build.name}, once. That takes {wait} on two cores.")
     if build.notice:
         board.notice(build.notice)
     try:
         compile_bindings(requirement, wheels, board, build.flags)
     except PipError as error:
-        if kind != "auto" or build.flags == gpus.PROCESSOR.flags:
+        if kind != "auto" or is_for_processor:
             raise
         board.notice(
             f"The {build.name} build failed ({error.args[1]}), so llama.cpp is compiled for the "

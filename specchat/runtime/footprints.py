@@ -86,7 +86,9 @@ def gguf_footprint(
     sliding = sum(caches[n] for n in blocks if window and _slides(header, n))
     parts = sizes.total(), sum(caches), context, working, tuple(layers)
     experts = (0, *(in_experts[str(n)] for n in reversed(blocks))) if in_experts.total() else ()
-    return Footprint(*parts, any(states), window, sliding, True, experts, graph)
+    return Footprint(
+        *parts, any(states), window, sliding, is_pooled=True, experts=experts, graph=graph
+    )
 
 
 def _slides(header: Header, layer: int) -> bool:

@@ -16,7 +16,7 @@ from specchat.runtime.pair import Pair
 from specchat.settings.options import LoadSettings, Settings
 from tests.support.command import specchat
 from tests.support.models.head_models import pair_files
-from tests.support.pairs import engine_of, one_reply
+from tests.support.pairs import engine_of, one_reply, worst_shortfall
 from tests.support.simulation import run
 
 pytestmark = pytest.mark.skipif(not devices.uses_gpu("auto"), reason="llama.cpp has no GPU.")
@@ -24,10 +24,7 @@ pytestmark = pytest.mark.skipif(not devices.uses_gpu("auto"), reason="llama.cpp 
 
 def assert_own_within_rounding(pair, reply):
     pair.clear_caches()
-    for count, token in enumerate(reply.tokens):
-        sequence = as_tokens([*reply.request.prompt, *reply.tokens[:count]])
-        ((logits,),) = pair.context.score([Feed(sequence)])
-        assert logits[token] > logits.max() - 0.25
+    assert worst_shortfall(pair, reply) < 0.25
 
 
 def allocated_on_gpu(log):

@@ -1,10 +1,8 @@
 import pytest
 
-from specchat.decoding.contracts import Feed
-from specchat.decoding.tokens import as_tokens
 from specchat.runtime.pair import Pair
 from specchat.settings.options import LoadSettings, Settings
-from tests.support.pairs import engine_of, one_reply
+from tests.support.pairs import engine_of, one_reply, worst_shortfall
 from tests.support.simulation import run
 
 
@@ -21,12 +19,9 @@ def test_each_drafted_token_is_the_targets_choice_within_rounding(choice, real_m
     with Pair(choice) as pair:
         prompt = "Copy this sentence, and add another: The capital of France is Paris."
         request = one_reply(pair, Settings(temp=0, max_tokens=32), prompt)
-        drafted, sequence = run(engine_of(pair, choice.draft, 4), request), list(request.prompt)
+        drafted = run(engine_of(pair, choice.draft, 4), request)
         assert drafted.accepted and "Paris" in drafted.text
-        for token in drafted.tokens:
-            logits = pair.context.score([Feed(as_tokens(sequence))])[0][0]
-            assert logits[token] > logits.max() - 0.5
-            sequence.append(token)
+        assert worst_shortfall(pair, drafted) < 0.5
 
 
 def test_a_pytorch_target_on_a_processor_gets_its_draft_from_llamacpp(real_models):

@@ -120,6 +120,11 @@ class LlamaHead:
         data = llama.llama_get_logits(self._handle)
         return np.ctypeslib.as_array(data, (count, self._row_length))[:, : self._target.vocabulary]
 
+    def _own_states(self, count: int, width: int) -> Logits:
+        """The hidden states that the head's last pass gave."""
+        data = llama.llama_get_embeddings_nextn(self._handle)
+        return np.ctypeslib.as_array(data, (count, width)).copy()
+
     def _run(
         self, entries: Sequence[Entry], outputs: bool, kind: int = llama.LLAMA_PROCESS_TYPE_DECODE
     ) -> None:

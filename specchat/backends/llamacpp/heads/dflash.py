@@ -82,8 +82,7 @@ class Dflash2Head(DflashHead):
 
     def _outputs(self, entries: Sequence[Entry]) -> Logits:
         self._run(entries, outputs=False)
-        data = llama.llama_get_embeddings_nextn(self._handle)
-        return np.ctypeslib.as_array(data, (len(entries), self._width))
+        return self._own_states(len(entries), self._width)
 
     def _guesses(self, ask: Ask, outputs: Logits) -> Logits:
         """Each row follows the token that the reply's sampler takes from the row before."""

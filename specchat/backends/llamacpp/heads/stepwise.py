@@ -43,7 +43,7 @@ class MtpHead(LlamaHead):
         if not entries:
             return [None] * len(asks)
         self._run(entries, outputs=True)
-        logits, states = self._logits(len(entries)), self._own_states(len(entries))
+        logits, states = self._logits(len(entries)), self._own_states(len(entries), self._width)
         for ask, row in zip(asks, rows, strict=True):
             if row is not None:
                 self._latest[ask.slot] = [*ask.path], states[row]
@@ -81,10 +81,6 @@ class MtpHead(LlamaHead):
 
     def _encoded(self, states: Logits) -> Logits:
         return states
-
-    def _own_states(self, count: int) -> Logits:
-        data = llama.llama_get_embeddings_nextn(self._handle)
-        return np.ctypeslib.as_array(data, (count, self._width)).copy()
 
 
 class LayeredMtpHead(MtpHead):
@@ -138,7 +134,7 @@ class Eagle3Head(MtpHead):
             chunk = states[start : start + CHUNK]
             entries = [Entry(0, first + n, None, state) for n, state in enumerate(chunk)]
             self._run(entries, True, llama.LLAMA_PROCESS_TYPE_ENCODE)
-            encoded[start : start + CHUNK] = self._own_states(len(chunk))
+            encoded[start : start + CHUNK] = self._own_states(len(chunk), self._width)
         return encoded
 
 

@@ -65,8 +65,10 @@ INSTRUCTION_SETS = (NEON,) if IS_ARM else _X86
 
 def processor_features() -> set[str]:
     """Empty where the kernels are not supported."""
-    if IS_MAC or not SUPPORTED:
-        return set(NEON.features if SUPPORTED else ())
+    if not SUPPORTED:
+        return set()
+    if IS_MAC:  # All of Apple's processors have them.
+        return set(NEON.features)
     found = re.search(r"(?m)^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text())
     return set(found[1].split() if found else ())
 
