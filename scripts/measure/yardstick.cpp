@@ -71,7 +71,8 @@ EXPORTED double bytes_a_second(const uint8_t *data, size_t size, int threads, in
 EXPORTED double byte_products_a_second(int threads) {
     return 4 * LANES * rate(threads, [](Ints sums, Ints one) {
 #ifdef ADD_DOTS
-               return Narrow::add(sums, Words(one), one);
+               const int32_t four = 0x01010101;
+               return Narrow::add(sums, Words(one), &four, 0);
 #else
         return Ints(_mm256_maddubs_epi16(__m256i(sums), __m256i(one)));
 #endif

@@ -14,6 +14,7 @@ import pytest
 
 from specchat.backends.llamacpp.kernels.build import (
     INSTRUCTION_SETS,
+    IS_ARM,
     compile_library,
     runnable_sets,
 )
@@ -136,6 +137,15 @@ def test_a_wheel_has_them_or_says_what_is_lost(compiler, model, tmp_path):
     else:
         assert wheel.name.endswith("any.whl") and "is slower" in built.stdout + built.stderr
         assert "own kernels" not in setup and "C++ compiler" in notices[0]
+
+
+@pytest.mark.builds
+@pytest.mark.skipif(IS_ARM, reason="It is for x86.")
+@pytest.mark.parametrize("form", INSTRUCTION_SETS, ids=lambda form: form.name)
+def test_the_yardstick_compiles_in_forms_that_this_processor_may_lack(form, tmp_path):
+    path = tmp_path / "yardstick.so"
+    compile_library(path, [*form.flags, "-Werror"], [ROOT / "scripts/measure/yardstick.cpp"])
+    assert b"byte_products_a_second" in path.read_bytes()
 
 
 @pytest.mark.builds
