@@ -10,7 +10,6 @@ The Python API is what `__all__` lists. Its parts are imported when they are fir
 import importlib
 from typing import TYPE_CHECKING
 
-from specchat import compat
 from specchat.errors import PromptTooLongError, UsageError, UserError
 
 if TYPE_CHECKING:
@@ -56,6 +55,3 @@ if not TYPE_CHECKING:  # Or a type checker would accept any name.
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
-
-
-compat.keep_old_modules()

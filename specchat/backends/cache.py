@@ -9,7 +9,6 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from specchat import compat
 from specchat.backends.thread_budget import ThreadBudget
 from specchat.decoding.contracts import Feed, Node
 from specchat.decoding.tokens import Logits, Scores, Tokens, as_tokens, joined, shared_prefix
@@ -62,7 +61,6 @@ class PrefixCache(ABC):
     budget: ThreadBudget | None = None
     """None off the processor, where other programs' load does not matter."""
     warming_up = False
-    piece = compat.renamed("prefill_chunk")
 
     def __init__(
         self, capacity: int, slots: int, piece: int, recurrent: bool, max_rivals: int = 0

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from specchat import compat
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import Logits, Scores, Tokens
@@ -177,6 +176,3 @@ class StateDrafter(Drafter, Protocol):
     """The most guesses that one step gives."""
     window: int
     """How many tokens it must have read before it can guess."""
-
-
-compat.keep_old_names(__name__)

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from specchat import compat
 from specchat.decoding.contracts import Context, Drafter, Feed, Node
 from specchat.decoding.draft import Draft
 from specchat.decoding.events import Event, Reading, Request, Round, Span
@@ -24,7 +23,6 @@ class Engine:
         draft_length: int | None = None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        context = compat.completed(context)
         self._context, self._tokenizer, self._clock = context, tokenizer, clock
         self._pacer = pacer or Pacer()
         self._draft_length = draft_length

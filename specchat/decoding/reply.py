@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from specchat import compat
 from specchat.decoding.constraints import Constraint, Guided, Healing
 from specchat.decoding.events import FinishReason, Logprobs, Request, Span
 from specchat.decoding.pacer.pacer import PacerProfile, ReplyPacing
@@ -28,14 +27,12 @@ def check_prompt(prompt: Sequence[int], capacity: int) -> None:
 
 
 class Reply:
-    pace = compat.renamed("pacing")
-
     def __init__(
         self,
         request: Request,
         tokenizer: Tokenizer,
         capacity: int,
-        experience: PacerProfile,
+        profile: PacerProfile,
         slot: int,
         started: float,
     ) -> None:
@@ -59,7 +56,7 @@ class Reply:
         self.logprobs: list[Logprobs] = []
         self.finish_reason: FinishReason | None = None
         self._end = min(capacity, length + (request.max_tokens or capacity))
-        self.pacing = ReplyPacing(experience, self._end - length)
+        self.pacing = ReplyPacing(profile, self._end - length)
         if request.grammar:
             self.pacing.expect(request.grammar.expected_tokens)
         self._buffer = np.empty(self._end, np.int32)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from specchat import compat
 from specchat.decoding.contracts import Context
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.tokens import Tokens
@@ -15,7 +14,7 @@ class Windows:
     """
 
     def __init__(self, context: Context) -> None:
-        self._context = compat.completed(context)
+        self._context = context
         self.starts: dict[int, int] = defaultdict(int)
         """By slot: where in its sequence the draft model's cache begins."""
 

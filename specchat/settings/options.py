@@ -2,11 +2,10 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
-from specchat import compat
 from specchat.decoding.limits import MAX_DRAFT, PENALTY_WINDOW, pool_size
 from specchat.errors import UsageError
 from specchat.settings import values as v
@@ -96,7 +95,6 @@ class PairSettings:
     trust_remote_code: bool = _option(
         PAIR, False, v.switch, "", "Let PyTorch run code that comes with a model."
     )
-    _: KW_ONLY  # So that the fields of the classes below keep their places.
     gpu_layers: int | None = _option(
         PAIR,
         None,
@@ -279,7 +277,6 @@ class Settings(PairSettings):
 
     given: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     """The options that the user has set, if only to their defaults."""
-    choice = compat.renamed("for_loading")
 
     @property
     def has_shape(self) -> bool:

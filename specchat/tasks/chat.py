@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from specchat import compat
 from specchat.decoding.events import Request
 from specchat.decoding.tokens import as_tokens, shared_prefix
 from specchat.errors import UsageError, UserError
@@ -184,6 +183,3 @@ def _schemas(asked: ChatRequest) -> dict[str, Mapping[str, Any]]:
 def _enforced(name: str, parameters: str) -> tuple[Mapping[str, Any], list[str]]:
     """A client cannot mend its tools' schemas, so one keyword must not cost it the request."""
     return enforceable(json.loads(parameters), f"The tool '{name}'")
-
-
-compat.keep_old_names(__name__)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from specchat import compat
 from specchat.decoding.events import Request, Sampling
 from specchat.errors import PromptTooLongError
 from specchat.settings.options import Settings
@@ -82,6 +81,3 @@ def heal(tokens: Sequence[int], tokenizer: Tokenizer) -> tuple[list[int], bytes]
         kept.pop()
         ending = piece + ending
     return kept, ending
-
-
-compat.keep_old_names(__name__)

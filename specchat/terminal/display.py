@@ -12,7 +12,6 @@ from typing import Literal, TypeAlias
 
 from rich.text import Text
 
-from specchat import compat
 from specchat.api.events import Event, Reading, Round, Status, Tally
 from specchat.api.stream import Stream
 from specchat.terminal.live import Live
@@ -201,6 +200,3 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
         yield interrupted
     finally:
         signal.signal(signal.SIGINT, before)
-
-
-compat.keep_old_names(__name__)

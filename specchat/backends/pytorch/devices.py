@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from specchat import compat
 from specchat.backends.placement import Placement
 from specchat.errors import UserError
 
@@ -87,6 +86,3 @@ def out_of_memory_as_error() -> Iterator[None]:
         raise UserError(
             "The GPU ran out of memory. Try --draft lookup, a smaller --ctx-size or another model."
         ) from None
-
-
-compat.keep_old_names(__name__)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from specchat import compat
 from specchat.backends.cache import NO_LOGITS, PrefixCache, Run, State
 from specchat.backends.pytorch import attention, sampling, states
 from specchat.backends.pytorch.attention import Cells, Segment
@@ -172,6 +171,3 @@ def use_static_cache(module: Any) -> bool:
         pass
     module.set_attn_implementation("sdpa")
     return False
-
-
-compat.keep_old_names(__name__)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field
 
-from specchat import compat
 from specchat.decoding.contracts import Guess
 from specchat.decoding.pacer.constants import PACER
 
@@ -90,8 +89,6 @@ class DraftModelHealth:
     misses: int = 0
     pause_left: int = 0
     next_pause: int = PACER.first_pause
-
-    rest, rest_left, next_rest = map(compat.renamed, ("pause", "pause_left", "next_pause"))
 
     def observe(self, chance: float, right: bool) -> None:
         self.guesses += 1

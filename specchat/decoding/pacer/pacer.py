@@ -5,7 +5,6 @@ Time is counted in plain passes of the target, so plain decoding makes one token
 
 from dataclasses import dataclass, field
 
-from specchat import compat
 from specchat.decoding.pacer.acceptance import Chances, DraftModelHealth, ReplyCalibration
 from specchat.decoding.pacer.constants import PACER
 from specchat.decoding.pacer.costs import Costs, DraftCosts
@@ -31,8 +30,6 @@ class PacerProfile:
 
 class ReplyPacing:
     """The pacer's view of one reply."""
-
-    asleep, form, mood = map(compat.renamed, ("paused", "health", "calibration"))
 
     def __init__(self, profile: PacerProfile, max_tokens: int) -> None:
         self.calibration = ReplyCalibration(profile.chances)
@@ -82,8 +79,6 @@ class ReplyPacing:
 
 
 class Pacer:
-    experience = compat.renamed("profile")
-
     def __init__(self, profile: PacerProfile | None = None) -> None:
         self.profile = profile or PacerProfile()
         self._costs = Costs()
