@@ -19,15 +19,29 @@ class UsageError(UserError):
 class PromptTooLongError(UserError):
     """A prompt leaves no room in the target's context for a reply."""
 
-    def __init__(self, tokens: int, capacity: int, counted_all: bool = True) -> None:
-        super().__init__(
-            f"The prompt has {'' if counted_all else 'over '}{tokens} tokens, and the context "
-            f"holds {capacity} with the reply. Shorten the prompt or raise --ctx-size."
-        )
-        self.tokens, self.capacity, self._counted_all = tokens, capacity, counted_all
+    _needs, _shorten = "The prompt has", "Shorten the prompt"
 
-    def __reduce__(self) -> tuple[type, tuple[int, int, bool]]:
-        return type(self), (self.tokens, self.capacity, self._counted_all)
+    def __init__(
+        self, tokens: int, capacity: int, longest: int | None = None, counted_all: bool = True
+    ) -> None:
+        """`longest` is the most that the context could hold, by default no more than it does."""
+        self.tokens, self.capacity, self.longest = tokens, capacity, longest or capacity
+        self.counted_all = counted_all
+        if tokens < self.longest:
+            room = f"the context holds {capacity} with the reply"
+            fix = f"or raise --ctx-size, up to {self.longest}"
+        else:
+            room = f"the context can hold {self.longest} at most, with the reply"
+            fix = "or use a model with a longer context"
+        count = f"{'' if counted_all else 'over '}{tokens}"
+        super().__init__(f"{self._needs} {count} tokens, and {room}. {self._shorten}, {fix}.")
+
+    def __reduce__(self) -> tuple[type, tuple[int, int, int, bool]]:
+        return type(self), (self.tokens, self.capacity, self.longest, self.counted_all)
+
+
+class EditTooLongError(PromptTooLongError):
+    _needs, _shorten = "The text and its rewrite need", "Edit fewer files or --lines"
 
 
 class WorkerLostError(UserError):

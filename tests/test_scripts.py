@@ -100,9 +100,9 @@ def edits():
 
 
 def test_no_edit_task_is_done_by_leaving_the_file_alone(edits):
-    tasks = [task for half in ("development", "held_back") for task in edits["read_tasks"](half)]
-    assert len(tasks) == 81 and not any(task.done_by(task.text) for task in tasks)
-    assert not any(task.harmed_by(task.text) for task in tasks)
+    tasks = [task for name in edits["SETS"] for task in edits["read_tasks"](name)]
+    assert len(tasks) == 111 and not any(task.done_by(task.files) for task in tasks)
+    assert not any(task.harmed_by(task.files) for task in tasks)
 
 
 @pytest.mark.parametrize(
@@ -115,5 +115,17 @@ def test_no_edit_task_is_done_by_leaving_the_file_alone(edits):
     ],
 )
 def test_the_edit_script_says_what_became_of_the_file(edits, parrot, reply, outcome):
-    task = edits["Task"]("a.py", "a = 1\nb = 1\n", "Raise it.", {"a = 1": "a = 2"})
+    task = edits["Task"]({"a.py": "a = 1\nb = 1\n"}, "Raise it.", {"a = 1": "a = 2"})
     assert edits["attempt"](task, ["--model", str(parrot(reply))])[0] == outcome
+
+
+def test_the_renaming_script_passes_a_module_and_would_see_a_fault():
+    assert "0 differ" in script("measure/renames.py", "fnmatch").stdout
+    differences = runpy.run_path(str(SCRIPTS / "measure/renames.py"))["differences"]
+    code = "def f(a{}):\n    return g(a{}=a{}.a{})\nf{}(a{}=1)"
+    assert not differences(
+        code.format(*[""] * 6), code.format("_renamed", "", "_renamed", "", "", "_renamed")
+    )
+    for wrong in range(6):
+        marks = ["_renamed" * (n == wrong) for n in range(6)]
+        assert differences(code.format(*[""] * 6), code.format(*marks))

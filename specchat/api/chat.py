@@ -60,7 +60,7 @@ class Chat:
     def asked(self, messages: Sequence[Message], opening: str = "") -> ChatRequest:
         """With the system prompt, and as many of the latest messages as leave room for a reply."""
         if tokens := self.llm.host.far_over(messages[-1].content):
-            raise PromptTooLongError(tokens, self.llm.capacity, counted_all=False)
+            raise PromptTooLongError(tokens, self.llm.capacity, self.llm.longest_context, False)
         if self._first >= len(messages):
             self._first = 0
         self._make_room(messages, opening)
@@ -128,7 +128,7 @@ class Chat:
                 break
             first, length = start, shorter
         if length >= capacity:
-            raise PromptTooLongError(length, capacity)
+            raise PromptTooLongError(length, capacity, self.llm.longest_context)
         if first > self._first:
             turns = sum(message.role == "user" for message in messages[:first])
             self.llm.reporter.notice(

@@ -13,15 +13,16 @@ from specchat.decoding.tokens import as_tokens
 from specchat.errors import UsageError
 from specchat.models.names import lasting
 from specchat.runtime import machine
-from specchat.runtime.auto_draft import is_first_time
 from specchat.runtime.jobs import Drafting, Job
 from specchat.runtime.prompt_cache import PromptCache
 from specchat.runtime.scheduler import Scheduler
 from specchat.settings.options import LoadSettings, Settings
+from specchat.storage.cache import is_first_time
 from specchat.storage.files import TextFile
 from specchat.tasks import completion
 from specchat.tasks.chat import chat_request, format_of, prompt_for, text_request
-from specchat.tasks.edit import Edit, edit_request, respelled_lines
+from specchat.tasks.edit_parts import Part
+from specchat.tasks.edit_request import edit_request, respelled_lines
 from specchat.tasks.requests import ChatRequest, refuse_if_huge
 
 
@@ -58,6 +59,9 @@ class Host:
     def public_name(self) -> str:
         return self.weights_name if PurePath(self.name).is_absolute() else self.name
 
+    def longest_context(self) -> int:
+        return self.pair.longest_context
+
     def sampling(self) -> Mapping[str, float]:
         return self.pair.sampling
 
@@ -91,7 +95,7 @@ class Host:
         return chat_format.template.tokens(prompt_for(chat_format, asked).text)
 
     def checked(self, request: Request) -> Request:
-        check_prompt(request.prompt, self.capacity)
+        check_prompt(request.prompt, self.capacity, self.longest_context())
         return request
 
     def chat_request(self, asked: ChatRequest) -> Request:
@@ -118,12 +122,16 @@ class Host:
         return completion.complete(self.pair, settings, *around, name, context, whole_block)
 
     def edit_request(
-        self, settings: Settings, plan: Edit, context: Sequence[TextFile]
+        self,
+        settings: Settings,
+        parts: Sequence[Part],
+        written: Sequence[str],
+        instruction: str,
+        context: Sequence[TextFile],
     ) -> tuple[Request, dict[str, str]]:
-        """With the lines that the tokenizer would respell."""
-        wanted = plan.selection, plan.instruction, plan.name, context
-        respelled = respelled_lines(self.pair.tokenizer, plan.selection.body)
-        return edit_request(self.pair, settings, *wanted), respelled
+        """For the first part that is not written, with the lines that the tokenizer respells."""
+        request = edit_request(self.pair, settings, parts, written, instruction, context)
+        return request, respelled_lines(self.pair.tokenizer, parts[len(written)].body)
 
     # Decoding.
 
@@ -186,7 +194,7 @@ class Host:
 
     def newly_idle(self, draft: str) -> str | None:
         name = self.pair.draft_model_name(draft)
-        return name if is_first_time(str(name), self.pair.weights) else None
+        return name if is_first_time(str(name), self.pair.weights.path) else None
 
     def _share_prompts(self) -> None:
         """The scheduler uses them for a server's jobs, and stores them when it shuts down."""

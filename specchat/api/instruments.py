@@ -14,7 +14,8 @@ from specchat.decoding.tally import Tally
 from specchat.decoding.tokens import as_tokens
 from specchat.runtime import catalogue, vocabularies
 from specchat.runtime.profiles import record_speedup
-from specchat.tasks.edit import edit_request, select
+from specchat.tasks.edit_parts import Part, every_row
+from specchat.tasks.edit_request import edit_request
 
 __all__ = ["Instruments", "record_speedup"]
 
@@ -34,7 +35,8 @@ class Instruments:
 
     def edit_request(self, text: str, instruction: str) -> Request:
         """`LLM.edit` would give a renaming to the parser."""
-        return edit_request(self._pair, self._llm.settings, select(text), instruction, "code.py")
+        whole = Part.of("code.py", text, every_row(text))
+        return edit_request(self._pair, self._llm.settings, [whole], (), instruction)
 
     def pass_costs(self, prompt: Sequence[int], repeats: int = 3) -> dict[int, float]:
         """Seconds for a pass of each width after `prompt`: the median of interleaved runs."""

@@ -15,12 +15,13 @@ from specchat.reporting import Logged, Reporter
 from specchat.settings.defaults import KEEP_ALIVE
 from specchat.settings.options import SHAPE, LoadSettings, Settings, names_in
 from specchat.settings.sources import load_settings
-from specchat.storage.files import TextFile, read_file
+from specchat.storage.files import TextFile, files_to_edit, read_file
 from specchat.tasks.requests import ChatRequest
 from specchat.text.messages import Message, Tool
 
 if TYPE_CHECKING:  # A command that uses the resident process imports no model's code.
-    from specchat.api.files import CompletionStream, Edit, EditStream
+    from specchat.api.edits import EditStream
+    from specchat.api.files import CompletionStream
     from specchat.api.host import Host
     from specchat.runtime.pair import Pair
     from specchat.runtime.scheduler import Scheduler
@@ -182,7 +183,7 @@ class LLM:
 
     def edit(
         self,
-        text: Text,
+        text: Text | Files,
         instruction: str,
         *,
         lines: str | None = None,
@@ -190,16 +191,23 @@ class LLM:
         context: Files = (),
         **options: Unpack[ReplyOptions],
     ) -> "EditStream":
-        """Rewrite `text` as instructed. Nothing is written until the stream's `write` is called.
+        """Rewrite a text, a file or a list of files, which need not exist yet.
 
-        `lines` is "A:B". By default it is the definition that the instruction names, or all.
+        `lines` is "A:B". By default, it is the definitions that the instruction names, or all.
+        Nothing is written until the stream's `write` is called.
         """
-        from specchat.api.files import Edit
+        from specchat.api.edits import Edit, EditStream
 
         settings = self._settings_with(_shapeless(options))
-        old, file = self._text_of(text, settings)
-        plan = Edit.of(old, instruction, name or (file.path.name if file else ""), lines)
-        return self.rewrite(plan, file, self._files(context, settings), settings)
+        if isinstance(text, str):
+            files, texts = {}, {name or "the text": text}
+        else:
+            given = [text] if isinstance(text, os.PathLike | TextFile) else text
+            files = files_to_edit(given, settings.encoding, self.reporter.notice)
+            files = {name if name and len(files) == 1 else key: f for key, f in files.items()}
+            texts = {key: file.text for key, file in files.items()}
+        edit = Edit.of(texts, instruction, lines)
+        return EditStream(self, settings, edit, files, self._files(context, settings))
 
     # The rest is for front ends.
 
@@ -227,16 +235,6 @@ class LLM:
         """Go on from text or tokens with no template. Of `asked`, the messages are not used."""
         return Stream(self, asked.settings, self.host.text_request(prompt, asked))
 
-    def rewrite(
-        self, plan: "Edit", file: TextFile | None, context: Sequence[TextFile], settings: Settings
-    ) -> "EditStream":
-        from specchat.api.files import EditStream, RenameStream
-
-        if plan.renamed:
-            return RenameStream(self, settings, plan, file)
-        request, respelled = self.host.edit_request(settings, plan, context)
-        return EditStream(self, settings, request, plan, file, respelled)
-
     def stream(self, request: Request, **options: Unpack[ReplyOptions]) -> Stream:
         """Decode a request that is in tokens already."""
         return Stream(self, self._settings_with(options), self.host.checked(request))
@@ -253,6 +251,11 @@ class LLM:
     def thinks(self) -> bool:
         """Whether its template knows of thinking. A base model, which has none, is refused."""
         return self.host.thinks()
+
+    @property
+    def longest_context(self) -> int:
+        """The most that `ctx_size` may be for this model."""
+        return self.host.longest_context()
 
     @property
     def is_recurrent(self) -> bool:

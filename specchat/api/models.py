@@ -1,14 +1,17 @@
 """The user's library of models: what it has, and how to add to it."""
 
+from specchat.api.resident import control
 from specchat.models.names import lasting, names_weights, resolve, resolve_pair
 from specchat.models.registry import PairEntry, add_pair, load_registry, user_file
 from specchat.models.store import Store
 from specchat.reporting import Reporter
-from specchat.runtime.advice import stronger_pair
+from specchat.runtime.advice import stronger_pair, strongest_downloaded
 from specchat.runtime.catalogue import Listing, describe, remove
 from specchat.runtime.loading import Loader, Weights
 from specchat.runtime.plan import obtain_pair
 from specchat.settings.options import Settings
+from specchat.storage.cache import is_first_time
+from specchat.storage.documents import read_toml
 
 __all__ = [
     "Listing",
@@ -19,6 +22,23 @@ __all__ = [
     "stronger_pair",
     "user_file",
 ]
+
+
+def pair_for_edits(settings: Settings, reporter: Reporter) -> str | None:
+    """For a user who has named no model: edits take more than the shipped default can do."""
+    registry = load_registry()
+    if "default" in read_toml(user_file()):
+        return None
+    loaded = [model["name"] for model in (control.status() or {}).get("models", ())]
+    if name := strongest_downloaded(registry, settings.backend, loaded):
+        reporter.notice(f"Editing with {name}, the strongest pair here. -m names another.")
+    elif is_first_time("a stronger pair for edits"):
+        advice = stronger_pair(registry, "specchat models pull")
+        reporter.notice(
+            f"Editing with {registry.default}, a small model that gets many edits wrong. "
+            + (advice or "A larger one does better, and `specchat models list` shows them.")
+        )
+    return name
 
 
 def pull(settings: Settings, name: str, reporter: Reporter) -> list[Weights]:

@@ -152,7 +152,7 @@ def with_command(arguments: list[str]) -> list[str]:
     words = [arguments[at] for at in places]
     if words and is_command(words, names):
         return [words[0], *arguments[: places[0]], *arguments[places[0] + 1 :]]
-    if words and not piped:
+    if words:
         refuse_slip(words, names)
     if not (words or piped) and {"-c", "--continue"} & {*arguments}:
         return ["chat", *arguments]

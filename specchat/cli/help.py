@@ -29,6 +29,7 @@ EXAMPLES = {
     "complete": ("specchat complete app.py:11:5 --write", "specchat complete -i app.py"),
     "edit": (
         'specchat edit app.py "Rename total to amount."',
+        'specchat edit app.py test_app.py "Test load."',
         'specchat edit app.py "Add docs." --lines 40:95',
     ),
     "bench": ("specchat bench", "specchat bench --draft auto --draft lookup"),

@@ -31,11 +31,21 @@ def is_command(words: Sequence[str], commands: Collection[str]) -> bool:
 
 
 def refuse_slip(words: Sequence[str], commands: Collection[str]) -> None:
-    """Raise if `words` were meant as a command. A sentence passes, whatever its first word."""
+    """Raise if `words` were meant as a command. A sentence passes, whatever its first word.
+
+    So does a lone word that only resembles a command, as "compile" does, if text is piped to it.
+    """
     first, *rest = words
     near = difflib.get_close_matches(first, {*commands, "help"} - {"ps", "stop"}, 1, 0.75)
+    if near and not rest:
+        from specchat.terminal.stdin import input_was_meant
+
+        near = [] if input_was_meant() else near
     meant = _ELSEWHERE.get(first) or (near and _ELSEWHERE.get(near[0], near[0]))
-    if not (meant and first.isalpha()) or (rest and not _is_argument(rest[0], meant)):
+    names_model = first in ("run", "pull", "rm") and len(rest) == 1
+    if not (meant and first.isalpha()):
+        return
+    if rest and not (names_model or _is_argument(rest[0], meant)):
         return
     if meant.startswith(("models ", "chat -m")):
         meant = " ".join([meant, *rest[:1]]).removesuffix(" -m").removesuffix(" models")

@@ -19,11 +19,11 @@ from specchat.text.tokenizer import Tokenizer, text_decoder
 _SENTENCE_END = re.compile("\n|[.!?] |。.".encode())
 
 
-def check_prompt(prompt: Sequence[int], capacity: int) -> None:
+def check_prompt(prompt: Sequence[int], capacity: int, longest: int | None = None) -> None:
     if not len(prompt):
         raise UserError("The prompt is empty. Give the model some text to start from.")
     if len(prompt) >= capacity:
-        raise PromptTooLongError(len(prompt), capacity)
+        raise PromptTooLongError(len(prompt), capacity, longest)
 
 
 class Reply:

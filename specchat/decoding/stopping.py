@@ -71,7 +71,7 @@ class Rules:
 
 
 class Cutter:
-    """Applies stop rules to deltas. A call is never cut."""
+    """Applies stop rules to a reply's answer. Its thinking and its calls are never cut."""
 
     def __init__(self, rules: Sequence[StopRule], stops: Sequence[str]) -> None:
         """With `rules`, the reply is only what they let through of its answer."""
@@ -87,7 +87,7 @@ class Cutter:
             if delta.kind != self._latest.kind:
                 shown.append(Delta(self._latest.kind, self._rules.flush()))
             self._latest, text = delta, delta.text
-            if delta.kind not in ("call", "arguments"):
+            if delta.kind == "answer":
                 text, stopped = self._rules.feed(text)
             shown.append(Delta(delta.kind, text))
         if last and not stopped:

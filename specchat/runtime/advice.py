@@ -1,15 +1,20 @@
 """Which of the registry's pairs would suit this machine."""
 
 import time
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
+from specchat.models.names import resolve_pair
 from specchat.models.registry import Registry, Source
-from specchat.models.store import estimated_size
+from specchat.models.store import Store, estimated_size
 from specchat.reporting import size_text
 from specchat.runtime import machine, memory
+from specchat.settings.options import Backend
 from specchat.storage.cache import read_checked, write_checked
 from specchat.storage.home import cache_dir
 
@@ -18,19 +23,14 @@ _PASS_EFFICIENCY = 0.75  # A plain pass takes 1.2 to 1.6 times as long as its by
 _PROBE_BYTES = 256 << 20  # More than a processor's cache.
 
 
-def stronger_pair(registry: Registry) -> str | None:
+def stronger_pair(registry: Registry, command: str = "specchat chat -m") -> str | None:
     """A sentence that names the strongest pair that suits this machine, if not the default."""
-    from specchat.backends.llamacpp.devices import free_gpu_memory
-
-    if on_gpu := free_gpu_memory("auto"):
-        name, bandwidth = strongest_suitable(registry, on_gpu), None
-    else:
-        bandwidth = read_bandwidth()
-        name = strongest_suitable(registry, machine.free_memory(), bandwidth)
+    free, bandwidth = _machine()
+    name = strongest_suitable(registry, free, bandwidth)
     if name is None or name == registry.default:
         return None
     source = registry.models[registry.pairs[name].target]
-    size, command = size_text(estimated_size(source) or 0), f"specchat chat -m {name}"
+    size, command = size_text(estimated_size(source) or 0), f"{command} {name}"
     if bandwidth is None:
         return f"The strongest pair that fits the GPU is {name}, of about {size}: {command}"
     return (
@@ -38,6 +38,31 @@ def stronger_pair(registry: Registry) -> str | None:
         f"By the speed of this machine's memory, expect {plain_rate(source, bandwidth):.0f} "
         f"tokens/s before drafting: {command}"
     )
+
+
+def strongest_downloaded(
+    registry: Registry, backend: Backend | None, loaded: Collection[str]
+) -> str | None:
+    """The strongest pair that is here and suits this machine, if that is not the default.
+
+    One that is `loaded` suits it, though its own memory is no longer free.
+    """
+    store = Store(offline=True)
+    for name in takewhile(lambda name: name != registry.default, registry.strongest_first):
+        if store.ready(resolve_pair(name, registry)[0], backend):
+            alone = replace(registry, strongest_first=[name])
+            if name in loaded or strongest_suitable(alone, *_machine()):
+                return name
+    return None
+
+
+def _machine() -> tuple[int, float | None]:
+    """The memory for a pair, and its bandwidth unless it is a GPU's."""
+    from specchat.backends.llamacpp.devices import free_gpu_memory
+
+    if on_gpu := free_gpu_memory("auto"):
+        return on_gpu, None
+    return machine.free_memory(), read_bandwidth()
 
 
 def strongest_suitable(registry: Registry, free: int, bandwidth: float | None = None) -> str | None:

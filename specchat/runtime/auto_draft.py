@@ -1,13 +1,10 @@
 """Fetches the draft that `--draft auto` stands for, and says so, or why there is none."""
 
-import hashlib
-
 from specchat.errors import UserError
 from specchat.models.drafts import traits_of
 from specchat.reporting import Reporter, size_text
 from specchat.runtime.loading import Loader, Weights
-from specchat.storage.cache import read_checked, write_checked
-from specchat.storage.home import cache_dir
+from specchat.storage.cache import is_first_time
 
 _TOO_QUICK_TO_MATTER = 50e6  # Bytes in a pass. Such a model outruns any reader with no draft.
 
@@ -27,7 +24,7 @@ def obtain_draft(
         except UserError as error:
             failures.append(error)
             continue
-        if failures and is_first_time(f"{name} stands in", target):
+        if failures and is_first_time(f"{name} stands in", target.path):
             reporter.notice(f"{name} drafts in place of {names[0]}. {failures[0]}")
         return name, draft
     reporter.notice(f"Lookup drafts alone. {failures[-1]}")
@@ -36,17 +33,8 @@ def obtain_draft(
 
 def explain_no_draft(target: Weights, reporter: Reporter) -> None:
     pass_bytes = traits_of(target.path).pass_bytes
-    if pass_bytes > _TOO_QUICK_TO_MATTER and is_first_time("no draft", target):
+    if pass_bytes > _TOO_QUICK_TO_MATTER and is_first_time("no draft", target.path):
         reporter.notice(
             f"Lookup drafts alone: {target.name} reads only {size_text(pass_bytes)} for a token, "
             "so a draft model would cost more than it saves. A head would help: --draft FILE."
         )
-
-
-def is_first_time(advice: str, target: Weights) -> bool:
-    """True once for each piece of advice about a model, so that no one is told at every run."""
-    name = hashlib.sha256(ascii((advice, target.path.resolve())).encode()).hexdigest()[:16]
-    if read_checked(path := cache_dir() / "advised" / f"{name}.json"):
-        return False
-    write_checked(path, {"advice": advice})
-    return True

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -72,6 +73,11 @@ class Pair:
     def draft(self) -> str:
         """The `--draft` value that is in effect."""
         return self._in_effect(self.settings.draft)
+
+    @cached_property
+    def longest_context(self) -> int:
+        """What the target was trained on."""
+        return self.weights.footprint().max_context
 
     @property
     def description(self) -> str:

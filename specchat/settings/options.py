@@ -194,7 +194,7 @@ class Settings(PairSettings):
         True,
         v.switch,
         "",
-        "Show a reasoning model's thinking. To stop it, use --think. Default: {}.",
+        "Show a model's thinking, in a pipe too. To stop it, use --think. Default: at a terminal.",
     )
     sources: bool = _option(
         DISPLAY, False, v.switch, "", "Colour the reply by where each token came from."

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import secrets
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,8 +19,8 @@ _SCRATCH = f".*.{'[0-9a-f]' * 8}.partial"
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` if the block ends well.
 
-    An existing file keeps its mode and owner, and a symbolic link stays a link. Unless the file
-    is `durable`, a power cut may leave it damaged.
+    An existing file keeps its mode, owner and extended attributes, and a symbolic link stays a
+    link. Unless the file is `durable`, a power cut may leave it damaged.
     """
     path = Path(os.path.realpath(path))
     try:
@@ -30,7 +31,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
                 old = path.stat()
                 with contextlib.suppress(AttributeError, PermissionError):
                     os.chown(scratch, old.st_uid, old.st_gid)
-                scratch.chmod(old.st_mode)
+                shutil.copystat(path, scratch)
             yield scratch
             if durable:
                 with scratch.open("rb+") as written:
@@ -45,20 +46,20 @@ def overwrite(path: Path, data: bytes, expected: bytes | None = None) -> None:
 
     A file with several hard links is written in place, since a new file would part them.
     """
-
-    def check() -> None:
-        if expected not in (None, path.read_bytes() if path.exists() else b""):
-            raise UserError(f"{path} changed meanwhile, so it was left alone. Try again.")
-
-    if path.exists() and not os.access(path, os.W_OK):
-        raise UserError(f"{path} is read-only. Make it writable first.")
+    check_writable(path, expected)
     if path.exists() and path.stat().st_nlink > 1:
-        check()
         _write_in_place(path, data)
         return
     with replacing(path) as scratch:
         scratch.write_bytes(data)
-        check()
+        check_writable(path, expected)
+
+
+def check_writable(path: Path, expected: bytes | None = None) -> None:
+    if path.exists() and not os.access(path, os.W_OK):
+        raise UserError(f"{path} is read-only. Make it writable first.")
+    if expected not in (None, path.read_bytes() if path.exists() else b""):
+        raise UserError(f"{path} changed meanwhile, so it was left alone. Try again.")
 
 
 def write_bytes(path: Path, data: bytes) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from specchat.storage.atomic import build_once
 from specchat.storage.documents import read_record, write_record
+from specchat.storage.home import cache_dir
 
 _SAMPLED = 1 << 16  # Bytes at each end of a large file. Reading all would delay every start.
 
@@ -21,6 +22,15 @@ def read_checked(path: Path) -> dict[str, Any]:
 
 def write_checked(path: Path, content: dict[str, Any]) -> None:
     write_record(path, {"digest": _digest(json.dumps(content).encode()), "content": content})
+
+
+def is_first_time(advice: str, model: Path | None = None) -> bool:
+    """True once for each piece of advice, or each about a model, so that no one is told again."""
+    name = _digest(ascii((advice, model and model.resolve())).encode())[:16]
+    if read_checked(path := cache_dir() / "advised" / f"{name}.json"):
+        return False
+    write_checked(path, {"advice": advice})
+    return True
 
 
 def build_cached(path: Path, recipe: str, build: Callable[[Path], None]) -> Path:

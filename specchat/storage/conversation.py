@@ -20,7 +20,7 @@ from specchat.text.messages import Message
 
 VERSION = 1
 _OPENING = b'{\n "version": %d,\n "name": ' % VERSION
-_NONE_SAVED = "No conversation has been saved yet. Start one with `specchat chat`."
+_NONE_SAVED = "No conversation has been saved yet. Start one with `specchat chat`, or with --save."
 
 
 def _new_id() -> str:

@@ -2,15 +2,15 @@
 
 import difflib
 import errno
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from specchat.errors import UserError, fix_for
-from specchat.storage.atomic import overwrite
-from specchat.storage.undo import undoable
+from specchat.errors import UsageError, UserError, fix_for
+from specchat.storage.undo import write_undoably
 from specchat.text.code_block import fenced
 from specchat.text.encoding import Decoded, decode_text
 
@@ -67,11 +67,51 @@ class TextFile:
 
     def rewrite(self, text: str) -> "TextFile":
         """Replace the file, unless it has changed since it was read. `undo` takes that back."""
+        rewrite_all([(self, text)])
         data = self.encoded(text)
-        if data != self.data or not self.path.exists():
-            with undoable(self.path, self.data, data):
-                overwrite(self.path, data, expected=self.data)
         return TextFile(self.path, data, replace(self.decoded, raw=self.as_saved(text)))
+
+    def patch(self, text: str) -> bytes:
+        """A patch of the file's own bytes, which `git apply` takes in the current folder."""
+        name = os.fsencode(Path(os.path.relpath(self.path.resolve())).as_posix())
+        if re.search(rb'[\x00-\x1f"\\]', name):
+            quoted = re.sub(rb'[\x00-\x1f"\\]', lambda match: b"\\%03o" % match[0][0], name)
+            before, after = (b'"%s/%s"' % (side, quoted) for side in (b"a", b"b"))
+        else:
+            before, after = (b"%s/%s%s" % (s, name, b"\t" * (b" " in name)) for s in (b"a", b"b"))
+        old, new = (re.findall(rb"[^\n]*\n|[^\n]+", d) for d in (self.data, self.encoded(text)))
+        before = before if self.path.exists() else b"/dev/null"
+        return b"".join(
+            line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+            for line in difflib.diff_bytes(difflib.unified_diff, old, new, before, after)
+        )
+
+
+def rewrite_all(changes: Iterable[tuple[TextFile, str]]) -> None:
+    """Give each file its new text, or none of them. One `undo` takes it all back."""
+    writes = [(file.path, file.data, file.encoded(text)) for file, text in changes]
+    write_undoably(
+        [(path, old, new) for path, old, new in writes if old != new or not path.exists()]
+    )
+
+
+def files_to_edit(
+    given: Iterable[str | os.PathLike[str] | TextFile], encoding: str | None, notice: Notice
+) -> dict[str, TextFile]:
+    """By their names, and each once. One that does not exist is empty."""
+    files: dict[str, TextFile] = {}
+    for file in given:
+        if not isinstance(file, TextFile):
+            exists = os.path.lexists(path := Path(file))
+            file = read_file(path, encoding, notice) if exists else new_file(path, encoding)
+        files.setdefault(os.path.realpath(file.path), file)
+    if not files:
+        raise UsageError("There is no file to edit. Name one.")
+    return {str(file.path): file for file in files.values()}
+
+
+def no_file() -> UsageError:
+    return UsageError("A string is taken as the text itself. To name a file, pass a Path.")
 
 
 def read_file(path: Path, encoding: str | None = None, notice: Notice | None = None) -> TextFile:

@@ -24,7 +24,7 @@ from specchat.tasks.requests import ChatRequest, heal, make_request, refuse_if_h
 from specchat.text.code_block import FirstBlock
 from specchat.text.grammar import Grammar, compile_grammar, json_rule, literal, regex_rule
 from specchat.text.messages import Message, with_system
-from specchat.text.schemas import enforceable, expected_tokens
+from specchat.text.schemas import closed, enforceable, expected_tokens
 from specchat.text.tokenizer import Tokenizer
 
 _log = logging.getLogger(__name__)
@@ -123,8 +123,7 @@ def formatted_request(chat_format: ChatFormat, tokenizer: Tokenizer, asked: Chat
 def text_request(pair: Pair, tokens: Sequence[int], asked: ChatRequest) -> Request:
     """Continue `tokens` as they are. Of `asked`, the messages are not used."""
     asked = replace(asked, settings=asked.settings.with_recommended(pair.sampling))
-    expected = Expected(phase="answer" if asked.is_bound else "start", bound=asked.is_bound)
-    return _parsed(tokens, pair.tokenizer, asked, expected)
+    return _parsed(tokens, pair.tokenizer, asked, Expected(phase="answer", bound=asked.is_bound))
 
 
 def _parsed(
@@ -151,7 +150,7 @@ def _grammar(tokenizer: Tokenizer, asked: ChatRequest, expected: Expected) -> Gr
         before = literal("".join(expected.markers.before_answer[:1]), tokenizer)
         choices.append(f"({before})? shape" if before else "shape")
         rules.append(
-            f"shape: {regex_rule(settings.regex) if settings.regex else json_rule(schema)}"
+            f"shape: {regex_rule(settings.regex) if settings.regex else json_rule(closed(schema))}"
         )
     if expected.syntax:
         calls = CallGrammar(expected.syntax, tokenizer)
@@ -182,4 +181,4 @@ def _schemas(asked: ChatRequest) -> dict[str, Mapping[str, Any]]:
 @lru_cache(maxsize=256)  # An agent sends the same tools with every turn.
 def _enforced(name: str, parameters: str) -> tuple[Mapping[str, Any], list[str]]:
     """A client cannot mend its tools' schemas, so one keyword must not cost it the request."""
-    return enforceable(json.loads(parameters), f"The tool '{name}'")
+    return enforceable(closed(json.loads(parameters)), f"The tool '{name}'")

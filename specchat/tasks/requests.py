@@ -63,7 +63,7 @@ def make_request(prompt: Sequence[int], settings: Settings, default_temp: float)
 
 def refuse_if_huge(pair: "Pair", text: str) -> None:
     if tokens := pair.tokenizer.far_over(text, pair.context.capacity):
-        raise PromptTooLongError(tokens, pair.context.capacity, counted_all=False)
+        raise PromptTooLongError(tokens, pair.context.capacity, pair.longest_context, False)
 
 
 def heal(tokens: Sequence[int], tokenizer: Tokenizer) -> tuple[list[int], bytes]:

@@ -77,12 +77,20 @@ class _Display:
         self._tally, self._settings, self._kind = tally, settings, kind
         self._formatted = kind != "hidden" and can_redraw(sys.stdout)
         self._panel = None
+        # A program that reads a pipe expects the answer, unless the user asks for more.
+        asked = "thinking" in settings.given or sys.stdout.isatty()
+        self._writes_thinking = settings.thinking and asked and not tally.request.grammar
+        self._thinks_aside = (
+            kind == "prose" and not (self._formatted or self._writes_thinking)
+        ) and (settings.thinking and can_redraw(sys.stderr))
         if settings.panel and can_redraw(sys.stderr):
             self._panel = Panel(llm.weights_name, llm.capacity, tally, llm.used_memory)
         self._live = None
-        if self._formatted or self._panel:
+        if self._formatted or self._panel or self._thinks_aside:
             piped = kind != "hidden" and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
-            self._live = Live(sys.stderr if self._panel else sys.stdout, shared=piped)
+            self._live = Live(
+                sys.stdout if self._formatted and not self._panel else sys.stderr, piped
+            )
         self._shaped = tally.request.grammar is not None
         prose = kind == "prose" and not self._shaped
         markdown = prose and settings.markdown and not settings.sources
@@ -115,8 +123,9 @@ class _Display:
                 for delta in span.deltas or [Delta("answer", span.text)]:
                     self._lay_out(delta, style)
         elif isinstance(event, Round) and self._kind != "hidden" and event.text:
-            # A program that reads the pipe expects the shape, and no thinking.
-            whole = self._settings.thinking and not self._shaped
+            if self._thinks_aside:
+                self._think_aside(event)
+            whole = self._writes_thinking
             self._write_through(event.text if whole else joined_text(event.deltas, "answer"))
         if time.perf_counter() >= self._text_due:
             self._draw()
@@ -132,6 +141,15 @@ class _Display:
         sys.stdout.write(visible(text) if sys.stdout.isatty() else text)
         sys.stdout.flush()
         self._last_written = text or self._last_written
+
+    def _think_aside(self, event: Round) -> None:
+        """On stderr, while the answer goes down a pipe."""
+        assert self._live is not None
+        self._lay_out(Delta("thinking", joined_text(event.deltas, "thinking")), "")
+        if self._is_thinking and joined_text(event.deltas, "answer"):
+            self._finished += self._thoughts.close(self._live.size.columns)
+            self._is_thinking = False
+            self._draw()
 
     def _lay_out(self, delta: Delta, style: str) -> None:
         assert self._live is not None
@@ -159,13 +177,20 @@ class _Display:
         rows = (self._thoughts if self._is_thinking else self._answer).unfinished(width)
         if self._is_thinking and not self._settings.thinking:
             rows = [Text("thinking…", "dim italic")]
-        self._flush([*self._live.styled(rows if self._formatted else ()), *self._panel_rows])
+        self._flush(
+            [
+                *self._live.styled(rows if self._formatted or self._is_thinking else ()),
+                *self._panel_rows,
+            ]
+        )
         self._text_due = _next_frame(started) if rest else 0
 
     def _flush(self, rows: list[str]) -> None:
         assert self._live is not None
         lines, self._finished = self._live.styled(self._finished), []
-        if lines and self._panel:  # The text is stdout's, even where both streams are terminals.
+        if (
+            lines and self._panel and self._formatted
+        ):  # The text is stdout's, even where both streams are terminals.
             self._live.draw([])
             sys.stdout.write("".join(f"{line}\n" for line in lines))
             sys.stdout.flush()
@@ -173,7 +198,7 @@ class _Display:
         self._live.draw(rows, "".join(f"{line}\n" for line in lines))
 
     def _close(self) -> None:
-        if self._live and self._formatted:
+        if self._live and (self._formatted or self._is_thinking):
             width = self._live.size.columns
             self._finished += [*self._thoughts.close(width), *self._answer.close(width)]
             self._flush([])

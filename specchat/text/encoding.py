@@ -10,9 +10,6 @@ _CANDIDATES = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
     *("utf-32", "utf-32-le", "utf-32-be", "cp1252", "cp1251", "cp932", "gb18030"),
 )
-# chardet takes control characters, such as a log's colour codes, for a sign of binary data.
-_CONTROLS = bytes({*range(1, 32), 127} - set(b"\t\n\r"))
-_AS_SPACES = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
 _STRAY = re.compile("[\udc80-\udcff]")
 
 
@@ -42,14 +39,14 @@ class Decoded:
 
 def decode_text(data: bytes, name: str, encoding: str | None = None) -> Decoded:
     """With no `encoding`, chardet picks one."""
-    named = encoding or _detected(data)
+    named, kind = (encoding, "") if encoding else _detected(data)
     codec = _for_writing_back(named or "utf-8", data)
     try:
         raw = data.decode(codec, "surrogateescape" if named else "strict")
     except UnicodeError:
         raw = None
     if raw is None or "\0" in raw:
-        if _is_image(data):
+        if kind.startswith("image/"):
             raise UserError(f"{name} is an image. Images are not supported, so give text.")
         raise UserError(
             f"{name} is binary, or text in {'another' if encoding else 'an unknown'} encoding. "
@@ -71,23 +68,14 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> Decoded:
     return Decoded(raw.removeprefix("\ufeff"), codec, mark, doubt)
 
 
-def _detected(data: bytes) -> str | None:
+def _detected(data: bytes) -> tuple[str | None, str]:
+    """Its encoding and its MIME type."""
     import chardet
 
-    return chardet.detect(
-        data.translate(_AS_SPACES),
-        max_bytes=len(data) + 1,
-        include_encodings=_CANDIDATES,
-        # With no whole word of Cyrillic letters, "café" is not a toss-up with "cafй".
-        exclude_encodings=None if re.search(rb"\B[\xc0-\xff]{2,}\B", data) else ["cp1251"],
-        compat_names=False,
-    )["encoding"]
-
-
-def _is_image(data: bytes) -> bool:
-    import chardet
-
-    return (chardet.detect(data)["mime_type"] or "").startswith("image/")
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=_CANDIDATES, compat_names=False
+    )
+    return found["encoding"], found["mime_type"] or ""
 
 
 def _for_writing_back(encoding: str, data: bytes) -> str:

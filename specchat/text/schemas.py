@@ -10,6 +10,8 @@ from specchat.text.grammar import MOST_OPTIONAL_KEYS, check_grammar, json_rule
 
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+_KEYS = ("properties", "required")
+_OPENING = {"additionalProperties", "patternProperties", "unevaluatedProperties", "minProperties"}
 _LIMITS = (
     *("pattern", "format", "minLength", "maxLength", "minItems", "maxItems", "multipleOf"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "patternProperties"),
@@ -66,6 +68,45 @@ def properties_of(
     is_open |= not any({"properties", "additionalProperties"} & each.keys() for each in parts)
     required = {key for each in parts for key in each.get("required", ())}
     return fields, required, is_open or bool(required - fields.keys())
+
+
+def closed(schema: Any) -> Any:
+    """A copy in which an object that lists its properties has no others, unless it says so.
+
+    JSON Schema allows any by default, and a model invents them. Parts that describe one object
+    together, as those of `allOf` do, each allow the keys of all.
+    """
+    schema = copy.deepcopy(schema)
+    parts = [*_parts(schema)] if isinstance(schema, dict) else []
+    groups = [_of_one_object(part, schema) for part in parts]
+    allowed: dict[int, dict[str, Any]] = {id(part): {} for part in parts}
+    for group in groups:
+        keys = [key for part in group for own in _KEYS for key in _listed(part.get(own))]
+        for part in group:
+            allowed.get(id(part), {}).update(dict.fromkeys(keys, True))
+    opened = {id(p) for group in groups if any(p.keys() & _OPENING for p in group) for p in group}
+    for part in parts:
+        if isinstance(own := part.get("properties"), dict) and id(part) not in opened:
+            part |= {"properties": own | allowed[id(part)] | own, "additionalProperties": False}
+    return schema
+
+
+def _of_one_object(part: dict[str, Any], whole: dict[str, Any]) -> list[dict[str, Any]]:
+    """The schemas that apply to a value along with `part`. Alternatives alone stay apart."""
+    group = [part]
+    for each in group:
+        choices = [
+            c for key in ("anyOf", "oneOf") if isinstance(each.get(key), list) for c in each[key]
+        ]
+        is_shared = any("properties" in other for other in group) or "allOf" in part
+        for other in (*_also(each, whole), *choices * is_shared):
+            if isinstance(other, dict) and not any(other is known for known in group):
+                group.append(other)
+    return group
+
+
+def _listed(keys: object) -> list[str]:
+    return [key for key in keys if isinstance(key, str)] if isinstance(keys, dict | list) else []
 
 
 def standalone(part: Mapping[str, Any], whole: Mapping[str, Any]) -> Any:

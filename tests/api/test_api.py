@@ -197,9 +197,7 @@ def test_a_renaming_is_a_stream_of_one_round_that_the_model_has_no_part_in(parro
 def test_a_rewrite_that_was_cut_short_can_be_asked_whether_it_lost_text(parrot):
     with specchat.load(parrot("Done, I think.")) as llm:
         edit = llm.edit("one two three four five six seven eight nine", "Improve it.")
-        assert "drops most" in edit.text_lost
-        with pytest.raises(specchat.UserError, match="cut short"):
-            edit.new_text  # noqa: B018
+        assert "cut short" in edit.text_lost and "cut short" in edit.held_back[0]
 
 
 @pytest.mark.parametrize("backend", ["llamacpp", "pytorch"])

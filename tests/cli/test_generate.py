@@ -126,12 +126,6 @@ def test_converting_and_decoding_need_no_torch_and_a_missing_extra_is_named(parr
     assert b"needs the 'serve' extra" in without(extras, "serve").stderr
 
 
-def test_a_pipe_gets_thinking_unless_it_is_hidden(parrot):
-    model = parrot(reply := "<think>\nHm.\n</think>\n\nFour.")
-    assert output("-m", model, "2+2?") == reply
-    assert output("-m", model, "2+2?", "--no-thinking") == "Four."
-
-
 def test_the_prompt_can_be_shown_in_place_of_a_reply(parrot):
     shown = output("-m", parrot("Unused."), "-s", "Be brief.", "--show-prompt", "Why?")
     turns = ("system\nBe brief.<|im_end|>\n", "user\nWhy?<|im_end|>\n", "assistant\n")

@@ -18,7 +18,11 @@ def heard():
 
 @pytest.mark.parametrize(
     ("text", "encoding", "named"),
-    [(JAPANESE, "shift_jis", "cp932"), (CHINESE, "gbk", "gb18030"), ("café\n", "cp1252", "cp1252")],
+    [
+        (JAPANESE, "shift_jis", "cp932"),
+        (CHINESE, "gbk", "gb18030"),
+        ("Größe über\n", "cp1252", "cp1252"),
+    ],
 )
 def test_a_guessed_encoding_is_named_on_every_way_in(parrot, tmp_path, text, encoding, named):
     (path := tmp_path / "a.txt").write_bytes(data := text.encode(encoding))

@@ -1,5 +1,6 @@
 """No rewrite harms a file unasked, and every write can be taken back."""
 
+import json
 import os
 import signal
 import subprocess
@@ -35,7 +36,7 @@ def cart(tmp_path):
 
 def refusal(*arguments):
     result = specchat(*arguments)
-    assert result.returncode == 1
+    assert (result.returncode, result.stdout) == (1, b"")
     return result.stderr.decode()
 
 
@@ -51,7 +52,7 @@ def test_a_lone_docstring_replaces_code_only_by_force_and_can_be_undone(parrot, 
 
 def test_a_remark_does_not_replace_prose_and_a_translation_may(parrot, tmp_path):
     (path := tmp_path / "a.txt").write_text("The cat sleeps on the warm stove all day long.\n")
-    assert "keeps only 0%" in refusal("edit", path, "Fix.", "--write", "-m", parrot("Done!\n```"))
+    assert "drops text" in refusal("edit", path, "Fix.", "--write", "-m", parrot("Done!\n```"))
     french = "Le chat dort toute la journée sur le poêle chaud."
     output("edit", path, "Translate.", "--write", "-m", parrot(french + "\n```"))
     assert path.read_text() == french + "\n"
@@ -79,10 +80,13 @@ def test_a_terminal_shows_the_diff_and_asks(terminal, parrot, cart, answer, left
     assert edit.finish() == 0 and cart.read_text() == left
 
 
-def test_a_terminal_does_not_offer_what_would_not_parse(terminal, parrot, cart):
-    edit = terminal("edit", "cart.py", "Raise it.", "-m", parrot(GOOD.replace(":", "") + "```"))
-    assert edit.finish() == 0 and cart.read_text() == CART
-    assert "not valid Python (line 4" in edit.text and "Apply this" not in edit.text
+@pytest.mark.parametrize("answer", ["y", "n"])
+def test_at_a_terminal_the_user_decides_what_a_guard_holds_back(terminal, parrot, cart, answer):
+    broken = CART.replace("0.2", "(0.25")
+    edit = terminal("edit", "cart.py", "Raise it.", "-m", parrot(broken + "```"))
+    assert "not valid Python (line 1" in edit.wait("Apply this to cart.py? [y/N]")
+    edit.press(answer + "\r")
+    assert edit.finish() == 0 and cart.read_text() == (broken if answer == "y" else CART)
 
 
 def test_only_the_named_definition_is_rewritten_and_json_has_the_whole_text(parrot, cart):
@@ -108,12 +112,21 @@ def test_lines_that_the_model_copies_keep_every_byte(parrot, tmp_path, odd):
     assert path.read_text() == old.replace("1", "2")
 
 
-@pytest.mark.parametrize(("instruction", "indent"), [("Two.", "\t"), ("Two, with spaces.", "  ")])
-def test_a_file_keeps_its_tabs_unless_told_otherwise(parrot, tmp_path, instruction, indent):
+@pytest.mark.parametrize(("number", "indent"), [("2", "\t"), ("1", "  ")])
+def test_a_file_keeps_its_tabs_unless_they_are_all_that_changes(parrot, tmp_path, number, indent):
     (path := tmp_path / "a.go").write_text(old := "if a {\n\tif b {\n\t\tn = 1\n\t}\n}\n")
-    new = old.replace("1", "2")
-    output("edit", path, instruction, "--write", "-m", parrot(new.replace("\t", "  ") + "```"))
+    new = old.replace("1", number)
+    output("edit", path, "Change it.", "--write", "-m", parrot(new.replace("\t", "  ") + "```"))
     assert path.read_text() == new.replace("\t", indent)
+
+
+@pytest.mark.parametrize("ending", ["", "\nThat is all.\n"])
+def test_a_real_model_edits_markdown_that_holds_a_fenced_block(real_models, tmp_path, ending):
+    old = f"# Tool\n\nThe port is 80.\n\n```sh\ntool --help\n```\n{ending}"
+    (path := tmp_path / "a.md").write_text(old)
+    reply = specchat("edit", path, "Change the port to 90.", "--json", "-m", "smollm2-small")
+    reply = json.loads(reply.stdout)
+    assert "```sh\ntool --help\n```" in reply["text"] and "cut short" not in str(reply["held_back"])
 
 
 def test_a_code_block_that_the_model_adds_does_not_end_the_rewrite(parrot, tmp_path):
@@ -127,12 +140,12 @@ def test_a_code_block_that_the_model_adds_does_not_end_the_rewrite(parrot, tmp_p
     ("reply", "options", "reason"),
     [
         (GOOD, [], "no closing fence"),
-        (GOOD + "```", ["--max-tokens", 5], "Raise --max-tokens"),
+        (GOOD + "```", ["--max-tokens", 5], "raise --max-tokens"),
         (GOOD + "```", ["--stop", "return"], "--stop"),
     ],
 )
 def test_a_rewrite_that_was_cut_short_says_why(parrot, cart, reply, options, reason):
-    message = error("edit", cart, "Raise the tax.", "--write", "-m", parrot(reply), *options)
+    message = refusal("edit", cart, "Raise the tax.", "--write", "-m", parrot(reply), *options)
     assert reason in message and ("--max-tokens" in message) == ("--max-tokens" in options)
     assert cart.read_text() == CART
 
@@ -210,7 +223,7 @@ def test_undo_names_the_way_past_a_changed_file_and_says_what_it_did(cart, tmp_p
     other.write_text("theirs")
     assert f"`specchat undo {cart}`" in error("undo")
     cart.write_text(CART)  # As after a kill that came before the write.
-    assert b"Nothing was changed" in specchat("undo", cart).stderr
+    assert b"already as it was" in specchat("undo", cart).stderr
 
 
 def test_a_renaming_needs_no_model_and_keeps_the_code_that_follows(tmp_path):
@@ -234,20 +247,25 @@ def test_an_edit_that_changes_nothing_fails(parrot, cart):
     assert "changed nothing" in refusal("edit", cart, "Fix.", "--write", "-m", parrot(CART + "```"))
 
 
-def test_lines_that_the_model_drops_stay_unless_forced(parrot, cart):
+@pytest.mark.parametrize("mode", [["--write"], []])
+def test_a_rewrite_that_drops_lines_reaches_neither_file_nor_pipe_unless_forced(parrot, cart, mode):
     short = GOOD.partition("\n\n\ndef with_tax")[0] + "\n"
-    command = ("edit", cart, "Raise the tax.", "--write", "-m", parrot(short + "```"))
-    result = specchat(*command)
-    assert result.returncode == 0 and cart.read_text() == GOOD
-    assert b"Kept the original at lines 6 to 9" in result.stderr
-    assert "leaves no change" in refusal(*command) and cart.read_text() == GOOD
-    output(*command, "--force")
-    assert cart.read_text() == short
+    command = ("edit", cart, "Raise the tax.", *mode, "-m", parrot(short + "```"))
+    said = refusal(*command)
+    assert "drops the definition of with_tax" in said and "\n-def with_tax(items):\n" in said
+    assert cart.read_text() == CART and "-def with_tax" in output(*command, "--force")
+    assert cart.read_text() == (short if mode else CART)
 
 
 @pytest.mark.parametrize(
     ("answers", "left"),
-    [("nyn", "1 5 3 4"), ("?yq", "9 2 3 4"), ("a", "9 5 3 4"), ("nny", "1 2 3")],
+    [
+        ("nyn", "1 5 3 4"),
+        ("?yq", "9 2 3 4"),
+        ("ay", "9 5 3"),
+        ("an", "1 2 3 4"),
+        ("nnyy", "1 2 3"),
+    ],
 )
 def test_at_a_terminal_each_hunk_is_taken_or_left(terminal, parrot, tmp_path, answers, left):
     def code(values):
@@ -257,7 +275,7 @@ def test_at_a_terminal_each_hunk_is_taken_or_left(terminal, parrot, tmp_path, an
     (path := tmp_path / "a.py").write_text(code("1 2 3 4"))
     edit = terminal("edit", path, "Raise them.", "-m", parrot(code("9 5 3") + "```"), columns=200)
     for count, answer in enumerate(answers, 1):
-        edit.wait(lambda text, count=count: text.count("[y/N/a/q/?]") == count)
+        edit.wait(lambda text, count=count: text.count("[y/N") == count)
         edit.press(answer + "\r")
     assert edit.finish() == 0 and path.read_text() == code(left)
-    assert ("drops lines" in edit.text) == ("q" not in answers)
+    assert "drops text from line 5" in edit.text

@@ -1,5 +1,6 @@
 import codecs
 import io
+import os
 
 import pytest
 
@@ -34,8 +35,8 @@ def test_a_file_reads_clean_and_is_written_as_it_was_saved(tmp_path, mark, encod
     ("text", "encoding"),
     [
         ("\x1b[31mERROR\x1b[0m déjà vu\a\n" * 3, "utf-8"),
-        ("\x1b[31mERROR\x1b[0m café\n" * 3, "cp1252"),
-        ("\x1b[31mERROR\x1b[0m\n" * 3, "utf-16-le"),
+        ("\x1b[31mERROR\x1b[0m\n" * 3, "ascii"),
+        ("\x1b[31mERROR\x1b[0m\n" * 3, "utf-16"),
         ("BMI = 22  # It starts as a bitmap does.\n", "utf-8"),
         ("# Привет, это простой пример\n", "cp1251"),
         ("x = 1\n" * 50_000 + "# café “late”\n", "cp1252"),
@@ -106,3 +107,12 @@ def test_input_over_the_limit_is_refused_without_reading_it_all():
     with pytest.raises(UserError, match="over the limit of 8 MiB"):
         read_piped(stream)
     assert stream.tell() == SIZE_LIMIT + 1
+
+
+@pytest.mark.skipif(not hasattr(os, "setxattr"), reason="Python has them only on Linux.")
+def test_a_write_keeps_extended_attributes_and_moves_the_time(tmp_path):
+    (path := tmp_path / "a").write_text("old")
+    os.setxattr(path, "user.tag", b"mine")
+    os.utime(path, (1, 1))
+    read_file(path).rewrite("new")
+    assert os.getxattr(path, "user.tag") == b"mine" and path.stat().st_mtime > 1

@@ -30,23 +30,19 @@ Usage: cart
 @pytest.mark.parametrize(
     ("instruction", "lines"),
     [
-        ("Add a docstring to price.", (3, 10)),
-        ("Make Cart.add check its item.", (14, 15)),
-        ("Rename total to amount.", None),
-        ("Remove the docstring of price.", (3, 10)),
-        ("Remove price.", None),
-        ("In add, rename item to thing.", (14, 15)),
-        ("Rename item to thing.", None),
-        ("Rename price to cost.", None),
-        ("Add a currency parameter to price.", None),
-        ("Please add type hints, and round the price up.", None),
-        ("Add docstrings to price and `add`.", None),
-        ("Shorten help_text.", (17, 20)),
+        ("Add a docstring to price.", [(3, 10)]),
+        ("给price加上文档。", [(3, 10)]),
+        ("Make Cart.add check its item.", [(14, 15)]),
+        ("Document Cart.", [(13, 20)]),
+        ("Add docstrings to price and `add`.", [(3, 15)]),
+        ("Shorten help_text.", [(17, 20)]),
+        ("Rename sum to paid.", [(14, 15)]),
+        ("Round the prices up.", [(1, 20)]),
     ],
 )
-def test_an_edit_narrows_only_where_one_definition_can_hold_it(instruction, lines):
-    found = Edit.of(CODE, instruction, "cart.py").named
-    assert (found and (found.first, found.last)) == lines
+def test_the_model_gets_the_definitions_whose_names_stand_in_the_instruction(instruction, lines):
+    parts = Edit.of({"cart.py": CODE}, instruction).parts
+    assert [(part.rows.start + 1, part.rows.stop) for part in parts] == lines
 
 
 @pytest.mark.parametrize(

@@ -1,93 +1,123 @@
-"""A renaming changes the name wherever it is that name, and nothing else."""
+"""The parser renames what scopes prove, and leaves all else to the model."""
 
-import ast
-import fnmatch
-import inspect
 import re
 
 import pytest
 
+import specchat
 from specchat.tasks.edit import Edit
 
-# In each text, «old|new» marks what must change. A lone word stands for «total|amount».
+# In each text, «old|new» marks what must change. A lone «» stands for «total|amount».
 CASES = [
-    ("a.py", "", 'def «»(u):\n    return u.total, u["total"], subtotal\n\n\nprint(«»(me))\n'),
-    ("a.py", "", '# The total, or `«»`.\n«» = 1\nprint(f"total {«»:>3}", total=«»)\n'),
-    ("a.py", "", "def f(«»=1):\n    return g(total=«»)\nf(«»=2)\n"),
-    ("a.py", "In f, rename", "def f(«»):\n    return «»\ndef g(total):\n    f(«»=total)\n"),
-    ("a.py", "", "import os\nclass A:\n    def «»(self):\n        os.total()\nA().«»()\n"),
-    ("a.py", "", "class A:\n    def __init__(self, «»):\n        self.«» = «»\nA(«»=1).«»\n"),
-    ("a.py", "Rename the parameter", "class A:\n    def f(self, «»):\n        self.total = «»\n"),
-    ("a.py", "", "@dataclass\nclass A:\n    «»: int\n    twice = «»\nA(«»=1).«»\n"),
-    ("a.py", "", "from total import «total|total as amount»\nfrom b import total as c\n«»()\n"),
-    ("a.py", "", '__all__ = ["«»"]\nclass «»:\n    def f(self) -> "«»":\n        return "total"\n'),
-    ("a.js", "", "const «» = 1;\nsend({ «total|total: amount», b: `${«»}` }, { total: 2 });\n"),
-    ("a.js", "", "const { «total|total: amount» } = cart;\nshow(«», cart?.total);\n"),
-    ("a.js", "", "function «»() {}\nmodule.exports = { «» };\n"),
-    ("a.js", "", "class A {\n  «»() {}\n  b() { this.«»(); }\n}\nnew A().«»();\n"),
-    ("a.ts", "", 'import { «total|total as amount» } from "./total";\nlet a: «»;\n'),
-    ("a.ts", "", "interface A { «»: number }\nconst a: A = { «»: 1 };\nshow(a.«»);\n"),
-    (
-        "a.c",
-        "",
-        '#define «» 3\n#define M («» + 1)\nint f(s *p) { puts("total"); p->total = «»; }\n',
-    ),
-    ("a.c", "", "struct s { int «»; };\nstruct s v = { .«» = 1 };\nint f() { return v.«»; }\n"),
-    ("a.cpp", "", "struct A { int «»(); };\nint A::«»() { return std::total() + «»(); }\n"),
-    ("a.go", "", "package p\ntype S struct{ «» int }\nfunc f() int { return S{«»: 1}.«» }\n"),
-    ("a.go", "", 'package p\nimport "fmt"\nfunc f(«» int) { fmt.total(T{total: «»}) }\n'),
-    (
-        "a.rs",
-        "",
-        'fn f(«»: u32) -> S { println!("total {«»} {}", «»); S { «total|total: amount» } }\n',
-    ),
-    ("A.java", "Rename the field", "class A { int «»; int f() { return «» + this.«»; } }\n"),
-    ("a.sh", "", "«»=1\necho $«» $subtotal $total_2\n"),
+    ("", 'def «»(u):\n    return u.total, u["total"], subtotal\n\n\nprint(«»(me))\n'),
+    ("", '# The total, or `«»`.\n«» = 1\nprint(f"é total {«»:>3}", total=«»)\n'),
+    ("", "def f(«»=1):\n    return subprocess.run(total=«»)\nf(«»=2)\n"),
+    ("In f, rename", "def f(«»):\n    return «»\ndef g(total):\n    f(«»=total)\n"),
+    ("Rename the parameter", "def f(a, «»):\n    a.total = «»\ntotal = 1\n"),
+    ("", "from total import «total|total as amount»\nfrom b import total as c\n«»()\n"),
+    ("", '__all__ = ["«»"]\nclass «»:\n    def f(self) -> "«»":\n        return "total"\n'),
+    ("", '«» = 1\ndef f(a: Literal["total"]):\n    return «»\n'),
+    ("", "def f():\n    global «»\n    «» = 1\nprint(«»)\n"),
+    ("", "def f():\n    «» = 0\n    def g():\n        nonlocal «»\n        «» += 1\n"),
+    ("", "def f(a):\n    return [«» := x for x in a], «»\ndef g():\n    return total\n"),
+    ("", "def f():\n    return [«» for «» in total]\n"),
+    ("", "try:\n    f()\nexcept E as «»:\n    g(«»)\nmatch a:\n    case [*«»]:\n        pass\n"),
 ]
 
 
-@pytest.mark.parametrize(("name", "opening", "marked"), CASES)
-def test_a_renaming_is_exact(name, opening, marked):
+def sides(marked):
     marked = marked.replace("«»", "«total|amount»")
-    old, new = (re.sub(r"«(.*?)\|(.*?)»", side, marked) for side in (r"\1", r"\2"))
-    rewrite = Edit.of(old, f"{opening or 'Rename'} total to amount.", name).renamed
-    assert (rewrite.new_text, rewrite.harm, rewrite.syntax_broken) == (new, None, None)
+    return [re.sub(r"«(.*?)\|(.*?)»", side, marked) for side in (r"\1", r"\2")]
 
 
-def test_a_name_that_begins_with_the_new_one_is_renamed_in_a_real_file():
-    old = inspect.getsource(fnmatch)
-    rewrite = Edit.of(old, "Rename _compile_pattern to _compile.", "fnmatch.py").renamed
-    assert rewrite.new_text == old.replace("_compile_pattern", "_compile") != old
+def renamed(files, instruction="Rename total to amount."):
+    return Edit.of(files if isinstance(files, dict) else {"a.py": files}, instruction).renamed
 
 
-def test_renaming_a_function_of_a_real_module_leaves_no_use_behind():
-    old = inspect.getsource(ast)
-    for node in ast.parse(old).body[:20]:
-        if isinstance(node, ast.FunctionDef):
-            there = Edit.of(old, f"Rename {node.name} to other.", "a.py").renamed.new_text
-            names = {name.id for name in ast.walk(ast.parse(there)) if isinstance(name, ast.Name)}
-            assert node.name not in names and "def other(" in there
+@pytest.mark.parametrize(("opening", "marked"), CASES)
+def test_a_renaming_is_exact(opening, marked):
+    old, new = sides(marked)
+    done = renamed(old, f"{opening or 'Rename'} total to amount.")
+    assert (done.rewrites[0].new, done.held_back) == (new, [])
+
+
+@pytest.mark.parametrize("word", ["f", "b", "n", "r", "_compile_pattern"])
+def test_a_name_may_be_a_prefix_an_escape_or_begin_with_the_new_one(word):
+    code = '{0} = 1\nprint(f"{{{0}!r}}\\n", b"", r"", {0})\n'
+    done = renamed(code.format(word), f"Rename {word} to _compile.")
+    assert done.rewrites[0].new == code.format("_compile")
+
+
+@pytest.mark.parametrize("opening", ["Rename", "Rename the function"])
+@pytest.mark.parametrize(
+    "caller",
+    [
+        "from pkg.lib import «»\n«»()\n",
+        "from .lib import «» as other\nother()\n",
+        "import pkg.lib\npkg.lib.«»(), os.total\n",
+        "from . import lib\nlib.«»()\ndef f(lib):\n    return lib.total\n",
+        "import lib as own, other\nown.«»(), other.total()\n",
+    ],
+)
+def test_callers_in_the_other_files_are_renamed_too(opening, caller):
+    marked = {"pkg/lib.py": "def «»():\n    pass\n", "pkg/b.py": caller}
+    done = renamed({n: sides(text)[0] for n, text in marked.items()}, f"{opening} total to amount.")
+    assert [each.new for each in done.rewrites] == [sides(text)[1] for text in marked.values()]
+    assert not done.held_back
+
+
+def test_keywords_in_the_other_files_are_renamed_too():
+    marked = {
+        "lib.py": "def f(«»):\n    return «»\n",
+        "b.py": "from lib import f as g\ng(«»=1), h(total=1)\n",
+        "c.py": "import b\nb.g(«»=1)\n",
+    }
+    done = renamed({name: sides(text)[0] for name, text in marked.items()})
+    assert [each.new for each in done.rewrites] == [sides(text)[1] for text in marked.values()]
 
 
 @pytest.mark.parametrize(
-    ("code", "instruction", "harm"),
+    "files",
     [
-        ("def f(a, b):\n    return a - b\n", "Rename a to b.", "clashes with the b on line 1"),
-        ("def add(a):\n    pass\ndef g():\n    sum([])\n", "Rename add to sum.", "line 4"),
-        ("def f(a):\n    pass\ndef g(b):\n    pass\n", "Rename a to b.", None),
-        ("def f(id):\n    pass\ndef g(a):\n    id(a)\n", "Rename id to key.", "Python's own id"),
-        ("def f(id):\n    return id\n", "Rename id to key.", None),
-        ("class A:\n    def poll(self):\n        self.s.poll()\n", "Rename poll to ask.", "line 3"),
-        (
-            "class A:\n    def add(self, x):\n        self.s.add(x)\n",
-            "Rename add to put.",
-            "line 3",
-        ),
+        "class A:\n    def __init__(self, p):\n        self.total = p.total\n",
+        "class A:\n    def __init__(self, total):\n        self.total = total\n",
+        "class A(Thread):\n    def total(self):\n        pass\n",
+        "class A(B):\n    def run(self, total):\n        pass\n",
+        "total = 1\nclass A:\n    total = total\n",
+        "@route\ndef f(total):\n    pass\n",
+        "def f(total):\n    pass\npartial(f, total=1)\n",
+        "def f(total):\n    pass\nf(**options)\n",
+        "def f(total, **more):\n    pass\nf(1, amount=2)\n",
+        'def f():\n    total = 1\n    return "{total}".format(**locals())\n',
+        'total = 1\nprint(globals()["to" + "tal"])\n',
+        'total = 1\nprint(f"{total=}")\n',
+        "import total.part\ntotal.part.f()\n",
+        "total = 1\nfrom fast import *\n",
+        "print(total)\n",
+        "total = (\n",
+        {"a.py": "total = 1\n", "b.py": 'import a\ngetattr(a, "total")\n'},
+        {"a.py": "total = 1\n", "b.py": "from a import *\nprint(total)\n"},
+        {"a.py": "total = 1\n", "README.md": "Set `total`.\n"},
+        {"a.jsx": "const total = 1;\nconst a = <total />;\n"},
+        {"A.java": "class A { int total; }\n"},
     ],
 )
-def test_a_renaming_that_could_change_the_meaning_says_where(code, instruction, harm):
-    found = Edit.of(code, instruction, "a.py").renamed.harm
-    assert harm in found if harm else found is None
+def test_what_scopes_cannot_prove_goes_to_the_model(files):
+    assert renamed(files) is None
+
+
+@pytest.mark.parametrize(
+    ("code", "instruction", "reason"),
+    [
+        ("def f(a, b):\n    return a - b\n", "Rename a to b.", "what b refers to at line 1"),
+        ("def add(a):\n    pass\ndef g():\n    sum([])\n", "Rename add to sum.", "line 4"),
+        ("a = 1\ndef f(b):\n    return a\n", "Rename a to b.", "what a refers to at line 3"),
+        ("n0 = 0\ndef bump():\n    global n0\n    n0 += 1\n", "In bump, rename n0 to n.", "n0"),
+        ("a = 1\n", "Rename a to class.", "is not valid Python"),
+    ],
+)
+def test_a_renaming_that_changes_the_meaning_is_held_back(code, instruction, reason):
+    assert reason in renamed(code, instruction).held_back[0]
 
 
 @pytest.mark.parametrize(
@@ -96,14 +126,20 @@ def test_a_renaming_that_could_change_the_meaning_says_where(code, instruction, 
         "Rename total to amount in comments.",
         "Rename total to amount and add a docstring.",
         "Rename the function to average.",
+        "Rename the field total to amount.",
         "Rename price to cost.",
     ],
 )
 def test_any_other_instruction_is_the_models(instruction):
-    assert Edit.of('# total\ntotal = a["price"]\n', instruction, "a.py").renamed is None
+    assert renamed('# total\ntotal = a["price"]\n', instruction) is None
 
 
-def test_a_namesake_of_another_type_is_not_renamed_unasked():
-    code = "impl S {\n  fn new() -> S { S { v: Vec::new() } }\n}\nfn f() { S::new(); }\n"
-    assert "line 2" in Edit.of(code, "Rename new to make.", "a.rs").renamed.harm
-    assert not Edit.of(code.replace("Vec::new()", "1"), "Rename new to make.", "a.rs").renamed.harm
+def test_a_model_that_renames_can_change_nothing_but_that_word(tiny):
+    code = "class A {\n  int out;\n  void f() { System.out.print(out + outer); }\n}"
+    with specchat.load(tiny(), draft="lookup") as llm:
+        texts = {
+            llm.edit(code, "Rename out to text.", name="A.java", temp=2, seed=seed).new_text
+            for seed in range(4)
+        }
+    assert len(texts) > 1
+    assert {re.sub(r"\b(out|text)(( as|:) (out|text))?\b", "out", t) for t in texts} == {code}

@@ -22,8 +22,7 @@ from specchat.api.resident.wire import BROKEN, Wire
 from specchat.errors import ResidentLostError, UserError
 from specchat.reporting import Reporter
 from specchat.settings.options import LoadSettings
-from specchat.storage.cache import read_checked, write_checked
-from specchat.storage.home import cache_dir
+from specchat.storage.cache import is_first_time
 
 _ATTEMPTS = 4  # A stale process may step down, and its successor be about to end.
 _CUT = "The resident process has ended, so the reply was cut. Ask again."
@@ -176,8 +175,7 @@ class Remote:
 
 def announce(keep_s: float, reporter: Reporter) -> None:
     """Once, for a user who has not asked for it."""
-    if not read_checked(path := cache_dir() / "advised" / "resident.json"):
-        write_checked(path, {"advice": "resident"})
+    if is_first_time("resident"):
         reporter.notice(
             f"The model stays loaded for {keep_s / 60:.0f} minutes, so that the next command "
             "starts at once. `specchat stop` frees it, and --keep-alive 0 turns this off."

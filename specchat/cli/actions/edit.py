@@ -1,24 +1,27 @@
 """`specchat edit`. Input is checked before any model is loaded."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from specchat.api import edits
+from specchat.api.edits import Edit, EditStream, Proposal
 from specchat.api.events import Request, Tally
-from specchat.api.files import Edit, Rewrite, patch, refuse_harm, renaming_round, select
+from specchat.api.llm import LLM
 from specchat.cli.actions.steps import read, reply, report_written
 from specchat.errors import UserError
 from specchat.settings.options import Settings
-from specchat.storage.files import TextFile
-from specchat.terminal.hunks import chosen_text, print_diff
-from specchat.terminal.loading import load
-from specchat.terminal.output import print_json, say
+from specchat.storage.files import TextFile, files_to_edit
+from specchat.terminal.hunks import chosen, print_diffs
+from specchat.terminal.loading import with_room
+from specchat.terminal.output import TerminalReporter, print_json, say
 from specchat.terminal.stdin import can_ask
 
 
 def edit(
     settings: Settings,
-    path: Path,
+    paths: Sequence[Path],
     instruction: str,
     lines: str | None,
     write: bool,
@@ -27,65 +30,82 @@ def edit(
     force: bool = False,
     save: bool = True,
 ) -> None:
-    file = read(path, settings)
+    files = files_to_edit(paths, settings.encoding, TerminalReporter().notice)
     context = [read(other, settings) for other in context_paths]
-    plan = Edit.of(file.text, instruction, path.name, lines)
-    if (named := plan.named) and sys.stderr.isatty() and plan.selection != select(file.text):
-        say(f"Editing {named.name}, lines {named.first} to {named.last}. --lines : takes all.")
-    if rewrite := plan.renamed:
-        count = len(rewrite.hunks)
+    plan = Edit.of({name: file.text for name, file in files.items()}, instruction, lines)
+
+    def rewritten(llm: LLM) -> tuple[Edit, Tally]:
+        llm.keep_prompts(save)
+        stream = EditStream(llm, llm.settings, plan, files, context)
+        reply(stream, "hidden", as_json=False)
+        return stream.edit, stream.tally
+
+    if plan.renamed:
+        count = sum(len(hunk.old) for each in plan.renamed.changed for hunk in each.hunks)
         say(f"A renaming needs no model. It changes {count} line{'s' * (count != 1)}.")
-        if as_json:
-            (tally := Tally(Request(()))).add(renaming_round(plan))
-            _print_json(plan, tally)
+        done, tally = plan, Tally(Request(()))
+        tally.add(edits.renaming_round(plan))
     else:
-        with load(settings, one_reply=True, private=not save) as llm:
-            llm.keep_prompts(save)
-            stream = llm.rewrite(plan, file, context, llm.settings)
-            reply(stream, "hidden", as_json=False)
-            if as_json:
-                _print_json(plan, stream.tally)
-            rewrite = stream.rewrite
-
-    if not rewrite.hunks:
-        raise UserError(f"The edit changed nothing in {path}. Reword the instruction.")
-    if force:
-        rewrite = rewrite.whole()
-    harm = " and ".join(filter(None, (rewrite.harm, rewrite.syntax_broken)))
-    asking = not (write or as_json) and can_ask()
-    if asking and (force or not rewrite.syntax_broken):
-        text = chosen_text(rewrite, str(path), force)
-    else:
-        _show(rewrite, file, as_json)
-        if write and not force:
-            refuse_harm(rewrite, file)
-        if harm:
-            say(f"The rewrite {harm}.{' To apply it even so, add --force.' * asking}", "yellow")
-        text = rewrite.new_text if write else file.text
-    if text != file.text:
-        file.rewrite(text)
-        report_written(path)
-
-
-def _print_json(plan: Edit, tally: Tally) -> None:
-    """Its text stands for all that the user named, whatever the model was shown."""
-    whole = plan.selection.replaced_by(tally.text)
-    text = {"text": select(whole).body} if plan.named and whole.strip() else {}
-    print_json(tally.as_json() | text)
-
-
-def _show(rewrite: Rewrite, file: TextFile, as_json: bool) -> None:
-    if sys.stdout.isatty() and not as_json:
-        print_diff(str(file.path), file.text, rewrite.new_text)
-    elif not as_json:
-        sys.stdout.buffer.write(patch(file, rewrite.new_text))
-        sys.stdout.flush()
-    for sentence in rewrite.held_back:
-        say(sentence, "yellow")
-    if rewrite.new_text == file.text:
+        _announce(plan, files)
+        done, tally = with_room(_with_model(settings), rewritten, private=not save)
+    proposal = done.proposal
+    if as_json:
+        listed = [{"path": each.name, "text": each.new} for each in proposal.rewrites]
+        own = {"text": done.text, "files": listed, "held_back": proposal.held_back}
+        print_json(tally.as_json() | own)
+    if not (proposal.changed or proposal.held_back):
+        wider = ", or show the model all of the file with --lines :" * bool(_narrowed(plan))
         raise UserError(
-            f"That leaves no change to {file.path}. Reword the instruction, or add --force "
-            "for all that the model wrote."
+            f"The edit changed nothing in {' or '.join(files)}. Reword the instruction{wider}."
         )
-    if rewrite.held_back:
-        say("--force takes all that the model wrote.")
+    if proposal.changed and not (write or as_json) and sys.stdout.isatty() and can_ask():
+        proposal = chosen(proposal, force)
+    else:
+        _show(proposal, files, as_json, force)
+        if not write:
+            return
+    if proposal.changed:
+        edits.write(proposal, files)
+        report_written(*(files[each.name].path for each in proposal.changed))
+
+
+def _announce(plan: Edit, files: Mapping[str, TextFile]) -> None:
+    for name, file in files.items():
+        if not file.path.exists():
+            say(f"There is no {name} yet, so the model writes it.", "")
+    if sys.stderr.isatty() and (places := _narrowed(plan)):
+        say(f"Editing lines {places}.{' --lines : takes all.' * (len(files) == 1)}")
+
+
+def _narrowed(plan: Edit) -> str:
+    """The lines that the instruction has picked, if it has."""
+    parts = [p for p in plan.parts if p.body.strip() != plan.texts[p.name].strip()]
+    return ", ".join(
+        f"{part.rows.start + 1} to {part.rows.stop} of {part.name}"
+        for part in (() if plan.lines else parts)
+    )
+
+
+def _with_model(settings: Settings) -> Settings:
+    if settings.model:
+        return settings
+    from specchat.api.models import pair_for_edits
+
+    return replace(settings, model=pair_for_edits(settings, TerminalReporter()))
+
+
+def _show(proposal: Proposal, files: Mapping[str, TextFile], as_json: bool, force: bool) -> None:
+    """A patch that is held back stays out of a pipe, whose reader may be about to apply it."""
+    refused = bool(proposal.held_back) and not (force and proposal.changed)
+    if not as_json and (refused or sys.stdout.isatty()):
+        print_diffs(proposal.changed, sys.stdout if sys.stdout.isatty() else sys.stderr)
+    elif not as_json:
+        sys.stdout.buffer.write(edits.patch(proposal, files))
+        sys.stdout.flush()
+    if refused:
+        raise UserError(
+            f"{' '.join(proposal.held_back)} Nothing was written. "
+            "Reword the instruction, or add --force to take it all."
+        )
+    for sentence in proposal.held_back:
+        say(sentence, "yellow")

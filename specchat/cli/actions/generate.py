@@ -9,9 +9,10 @@ from specchat.api.llm import LLM, ChatRequest
 from specchat.cli.actions.steps import read, recall, reply
 from specchat.errors import UsageError
 from specchat.settings.options import Settings
-from specchat.storage.conversation import Conversation, latest_conversation
-from specchat.terminal.loading import load
+from specchat.storage.conversation import Conversation
+from specchat.terminal.loading import check_room, with_room
 from specchat.terminal.output import print_text, say
+from specchat.terminal.resuming import taken_up
 from specchat.terminal.stdin import input_was_meant, piped_text
 from specchat.text.code_block import fenced
 from specchat.text.messages import Message
@@ -44,13 +45,14 @@ def generate(
             'The prompt is empty. Give one, as in: specchat generate "Why is the sky blue?"'
         )
     predicted = read(predict, settings).text if predict else ""
-    conversation = latest_conversation() if latest else Conversation("") if save else None
+    conversation = taken_up() if latest else Conversation("") if save else None
     if conversation and latest and settings.model is None:
         settings = replace(settings, model=conversation.model)
 
     settings = replace(settings, draft="none") if show_prompt else settings
-    with load(settings, one_reply=True, private=save is False) as llm:
-        chat = conversation and _with_turn(llm, conversation, prompt)
+
+    def answer(llm: LLM) -> None:
+        chat = conversation and _with_turn(llm, replace(conversation), prompt)
         asked = ChatRequest([Message("user", prompt)], llm.settings)
         if show_prompt:
             asked = chat.asked(chat.conversation.messages) if chat else asked
@@ -65,6 +67,7 @@ def generate(
         else:
             asked = replace(asked, predicted=predicted, first_block=extract)
             stream = llm.continuation(prompt, asked) if raw else llm.reply(asked)
+        check_room(llm, settings, len(stream.request.prompt))
         if not (piped.strip() or attached) and input_was_meant():
             say("The piped input is empty, so the model sees only the prompt.", "")
         try:
@@ -72,6 +75,8 @@ def generate(
         finally:
             if chat and save is not False:
                 _save(chat, stream.tally.text, extract)
+
+    with_room(settings, answer, private=save is False)
 
 
 def _with_turn(llm: LLM, conversation: Conversation, prompt: str) -> Chat:

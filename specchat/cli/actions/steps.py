@@ -32,5 +32,5 @@ def reply(stream: Stream, kind: Kind, as_json: bool) -> None:
         raise UserError(cut_short(tally))
 
 
-def report_written(path: Path) -> None:
-    say(f"Wrote {path}. `specchat undo` takes it back.")
+def report_written(*paths: Path) -> None:
+    say(f"Wrote {', '.join(map(str, paths))}. `specchat undo` takes it back.")

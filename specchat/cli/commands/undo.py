@@ -11,12 +11,12 @@ def undo(
         Path | None, typer.Argument(metavar="[FILE]", help="Default: the file written last.")
     ] = None,
 ) -> None:
-    """Take back the last write by `edit` or `complete`."""
+    """Take back the last write by `edit` or `complete`, with all of its files."""
     from specchat.storage.undo import undo
     from specchat.terminal.output import say
 
-    write, needed = undo(file)
-    if needed:
-        say(f"{'Removed' if write.created else 'Restored'} {write.path}.", "")
-    else:
-        say(f"Nothing was changed: {write.path} is as it was before that write.", "")
+    for written, needed in undo(file):
+        if needed:
+            say(f"{'Removed' if written.created else 'Restored'} {written.path}.", "")
+        else:
+            say(f"{written.path} is already as it was before that write.", "")

@@ -46,6 +46,8 @@ def check_size(llm: LLM, field: str, *texts: str) -> None:
     """Refuse text that cannot fit, without the wait for its tokens."""
     least = sum(map(len, texts)) // llm.tokenizer.longest_piece
     if least > llm.capacity:
-        refusal = RefusalError.of(PromptTooLongError(least, llm.capacity, counted_all=False))
+        refusal = RefusalError.of(
+            PromptTooLongError(least, llm.capacity, llm.longest_context, False)
+        )
         refusal.param = field
         raise refusal

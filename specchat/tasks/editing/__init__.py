@@ -1,1 +1,1 @@
-"""What an edit may change: reading its instruction, renaming, and judging a model's rewrite."""
+"""What an edit adds to the model's work: guards on a rewrite, and renaming by scopes."""

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tree_sitter import Node
 
@@ -14,6 +15,7 @@ from specchat.tasks.syntax.parsing import (
     parse,
     rows_of,
     text_of,
+    walk,
 )
 
 FUNCTION = re.compile(r"(?:^|_)(?:function|method|constructor|lambda|func)(?:_|$)")
@@ -35,9 +37,15 @@ class Definition:
     first: int
     last: int
     """Lines count from 1, and include the comments and decorators just above."""
+    head: int
+    """The last line before its body, or the one with its opening brace."""
+    path: tuple[str, ...]
+    """Its name, after those of the definitions round it."""
+    parameters: tuple[str, ...]
 
 
-def definitions(file_name: str, text: str) -> list[Definition]:
+@lru_cache(8)
+def definitions(file_name: str, text: str) -> tuple[Definition, ...]:
     """None in a language that has no parser."""
     root, rows, found = parse(file_name, text), encoded(text).split(b"\n"), []
     pattern = (
@@ -47,8 +55,24 @@ def definitions(file_name: str, text: str) -> list[Definition]:
         node = inner.parent if inner.parent and inner.parent.type in _BINDINGS else inner
         if root and (name := defined_name(node)):
             own = rows_of(node.parent if node.parent and node.parent.type in _WRAPPERS else node)
-            found.append(Definition(name, _with_preamble(root, rows, own[0]) + 1, own.stop))
-    return found
+            body = inner.child_by_field_name("body")
+            head = (body.prev_sibling if body else None) or inner
+            while head.type in COMMENTS and head.prev_sibling:
+                head = head.prev_sibling
+            path = (*filter(None, map(defined_name, reversed([*ancestors(node)]))), name)
+            lines = _with_preamble(root, rows, own[0]) + 1, own.stop, head.end_point[0] + 1
+            found.append(Definition(name, *lines, path, _parameters(inner)))
+    return tuple(found)
+
+
+def _parameters(function: Node) -> tuple[str, ...]:
+    head = (n for part in function.children if part != function.children[-1] for n in walk(part))
+    lists = (node for node in head if node.type.endswith(("parameters", "parameter_list")))
+    return tuple(
+        text_of(next((n for n in walk(parameter) if n.type == "identifier"), parameter))
+        for each in lists
+        for parameter in each.named_children
+    )
 
 
 def defined_name(node: Node) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 from specchat.errors import first_line
+from specchat.tasks.syntax.brackets import PROSE
 
 COMMENTS = ("comment", "line_comment", "block_comment")
 _SUFFIXES = {
@@ -49,7 +50,7 @@ def language_of(name: str, text: str) -> str:
     return next((language for language, own in _SUFFIXES.items() if suffix in own.split()), "")
 
 
-@lru_cache(4)
+@lru_cache(8)
 def parse(name: str, text: str) -> Node | None:
     """The root of the syntax tree, whose offsets are into `encoded(text)`."""
     grammar = _grammar(language_of(name, text))
@@ -114,10 +115,38 @@ def is_comment(node: Node) -> bool:
     return first == statement and statement.parent.type in ("module", "block")
 
 
+def is_comment_row(name: str, text: str, row: int) -> bool:
+    """Whether that row, counted from 0, begins in a comment. Prose has none."""
+    line = _rows(text)[row]
+    if not (root := parse(name, text)):
+        is_prose = Path(name).suffix.lower() in PROSE
+        return not is_prose and line.lstrip().startswith(("#", "//"))
+    column = len(encoded(line)) - len(encoded(line.lstrip()))
+    leaf = root.descendant_for_point_range((row, column), (row, column + 1)) or root
+    return any(map(is_comment, (leaf, *ancestors(leaf))))
+
+
+@lru_cache(2)
+def _rows(text: str) -> list[str]:
+    return text.split("\n")
+
+
+def is_keyword(name: str, text: str, word: str) -> bool:
+    """tree-sitter takes most keywords for names where a name must stand, so it cannot tell."""
+    from pygments.lexers import get_lexer_by_name
+    from pygments.token import Keyword, is_token_subtype
+
+    grammar = _grammar(language := language_of(name, text))
+    if not (grammar and grammar.id_for_node_kind(word, False)):
+        return False
+    kind, _ = next(iter(get_lexer_by_name(language).get_tokens(f"{word} ")))
+    return is_token_subtype(kind, Keyword)
+
+
 def syntax_broken(name: str, old: str, new: str) -> str | None:
     """Why `new` does not parse, if it has more errors than `old`."""
     errors = _errors(name, new)
-    if len(errors) <= len(_errors(name, old)):
+    if len(errors) <= len(_errors(name, old) if old.strip() else ()):
         return None
     return f"is not valid {language_of(name, old)} ({errors[0]})"
 

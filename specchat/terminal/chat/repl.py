@@ -14,6 +14,7 @@ from specchat.terminal.chat.prompt import Prompt
 from specchat.terminal.chat.session import Session
 from specchat.terminal.chat.slash import COMMANDS, Leave, is_command, run_command
 from specchat.terminal.output import TerminalReporter, complain, say, screen
+from specchat.terminal.resuming import taken_up
 from specchat.terminal.stdin import piped_text
 from specchat.text.visible import visible
 
@@ -36,8 +37,10 @@ def chat(
     attached = [read_file(path, settings.encoding, TerminalReporter().notice) for path in files]
     if resume:
         conversation = find_conversation(resume)
+    elif latest:
+        conversation = latest_conversation() if piped is None else taken_up()
     else:
-        conversation = latest_conversation() if latest else Conversation("")
+        conversation = Conversation("")
     if (resume or latest) and settings.model is None:
         settings = replace(settings, model=conversation.model)
     if settings.system_prompt is not None:
@@ -48,7 +51,7 @@ def chat(
         if piped is None:
             _converse(session, message)
         else:
-            session.send(message)
+            session.send_with_room(message)
             if session.last and session.last.finish_reason is None:
                 raise KeyboardInterrupt
     finally:

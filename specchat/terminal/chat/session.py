@@ -6,12 +6,12 @@ from dataclasses import replace
 from specchat.api.chat import Chat, next_turn
 from specchat.api.events import Tally
 from specchat.api.llm import LLM
-from specchat.errors import UserError
+from specchat.errors import PromptTooLongError, UserError
 from specchat.settings.options import Settings
 from specchat.storage.conversation import Conversation
 from specchat.storage.recall import remembered_texts
 from specchat.terminal.display import cut_short, show
-from specchat.terminal.loading import load
+from specchat.terminal.loading import load, load_longer
 from specchat.terminal.output import complain, print_json, say, screen
 from specchat.text.messages import Message
 from specchat.text.visible import visible
@@ -58,6 +58,18 @@ class Session:
     def send(self, text: str) -> None:
         messages, text = self._next_turn(text)
         self.reply_to([*messages, Message("user", text)])
+
+    def send_with_room(self, text: str) -> None:
+        """For a chat of one reply, whose context grows to hold the message."""
+        settings = self._chat.settings
+        while True:
+            try:
+                return self.send(text)
+            except PromptTooLongError as error:
+                self.close()
+                llm = load_longer(settings, error, not self.saving)
+                llm.keep_prompts(saving=False)
+                self._chat.llm, self._loaded = llm, True
 
     def read_ahead(self, typed: str) -> Iterator[None]:
         """Read what the next prompt will begin with. It pauses after each pass."""

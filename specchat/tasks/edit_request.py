@@ -1,0 +1,134 @@
+"""Asks the model for an edit's next part, with the original as the draft, and reads its reply."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from specchat.decoding.events import Request
+from specchat.decoding.tally import Tally
+from specchat.errors import EditTooLongError
+from specchat.settings.defaults import CODE_TEMP
+from specchat.settings.options import Settings
+from specchat.storage.files import TextFile
+from specchat.tasks.edit_parts import Part
+from specchat.tasks.edit_prompt import fences, turns
+from specchat.tasks.editing.rename import Renaming
+from specchat.tasks.requests import ChatRequest
+from specchat.text.grammar import Grammar, compile_grammar
+from specchat.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # A command that uses the resident process imports no model's code.
+    from specchat.runtime.pair import Pair
+
+_ROOM_TO_GROW = 256  # Tokens that a rewrite may add, beyond any share of the original.
+_LONGEST_NEW_FILE = 2048  # Tokens. It stops a model that loops.
+
+
+def edit_request(
+    pair: "Pair",
+    settings: Settings,
+    parts: Sequence[Part],
+    written: Sequence[str],
+    instruction: str,
+    context: Sequence[TextFile] = (),
+) -> Request:
+    from specchat.tasks.chat import chat_request
+
+    part, capacity = parts[len(written)], pair.context.capacity
+    body, closing = part.body, fences(part.name, part.body)[1]
+    every = "".join([*(part.body for part in parts), *(file.text for file in context)])
+    if tokens := pair.tokenizer.far_over(every, capacity):
+        raise EditTooLongError(tokens, capacity, pair.longest_context, counted_all=False)
+    if settings.temp is None:
+        settings = replace(settings, temp=CODE_TEMP)
+    settings = replace(settings, schema=None, regex=None, format="text")
+    settings = replace(settings, think="off", model_sampling=False)
+    reference = pair.tokenizer.encode_inner(f"{body}\n{closing}")
+    for examples in (True, False):  # Where room is short, the user's text comes first.
+        messages, opening = turns(parts, written, instruction, context, examples)
+        request = chat_request(pair, ChatRequest(messages, settings, opening))
+        needed = len(request.prompt) + len(reference)
+        if needed + _ROOM_TO_GROW <= capacity:
+            break
+    if needed >= capacity:
+        raise EditTooLongError(needed, capacity, pair.longest_context)
+    longest = 3 * len(reference) + _ROOM_TO_GROW if body else _LONGEST_NEW_FILE
+    if (renaming := Renaming.of(instruction)) and not respelled_lines(pair.tokenizer, body):
+        grammar = _only_renaming(body, closing, renaming, pair.tokenizer)
+        request = replace(request, grammar=grammar, parser=None, spelled=())
+    return replace(
+        request,
+        reference=reference,
+        rules=[partial(_ClosingFence, closing)],
+        max_tokens=settings.max_tokens or longest,
+    )
+
+
+def _only_renaming(body: str, closing: str, asked: Renaming, tokenizer: Tokenizer) -> Grammar:
+    """The model decides which uses of the word are meant, and can change nothing else.
+
+    An import or a shorthand, as JavaScript's `{ old }` is, may need both names.
+    """
+    old, new = asked.old, asked.new
+    forms = (old, new, f"{old} as {new}", f"{old}: {new}", f"{new}: {old}")
+    word = f" ({' | '.join(map(json.dumps, forms))}) "
+    between = re.split(rf"(?<!\w){old}(?!\w)", f"{body}\n{closing}".lstrip("\n"), flags=re.ASCII)
+    text = word.join(json.dumps(each, ensure_ascii=False) for each in between)
+    return compile_grammar(f"start: TEXT\nTEXT: {text}", "The renaming", tokenizer)
+
+
+def respelled_lines(tokenizer: Tokenizer, text: str) -> dict[str, str]:
+    """Lines that the tokenizer changes, even where the model only copies them: new to old."""
+    rows = set(text.split("\n"))
+    odd = sorted(row for row in rows if not (row.isascii() and row.isprintable()))
+    spelled = {tokenizer.decode(tokenizer.encode_inner(row)): row for row in odd}
+    return {new: old for new, old in spelled.items() if new not in rows}
+
+
+def written_body(tally: Tally, originals: Mapping[str, str]) -> str:
+    """`originals` are the part's `respelled_lines`."""
+    return "\n".join(originals.get(row, row) for row in tally.text.split("\n"))
+
+
+def cut_short(tally: Tally, spelled: str, capacity: int, settings: Settings) -> str | None:
+    """Only a closing fence shows that a reply is complete. `spelled` is all its tokens' text."""
+    unshown = spelled.removeprefix(tally.text)
+    if re.match(r"\n?(```+|</file>)[ \t]*(\n|$)", unshown):
+        return None
+    if tally.finish_reason != "length":
+        why = "the model ended with no closing fence"
+        why = "it met a --stop string" if unshown.strip() else why
+    elif len(tally.request.prompt) + len(tally.tokens) >= capacity:
+        why = "the context is full, so raise --ctx-size"
+    else:
+        grown = "" if settings.max_tokens else "it had grown very long; if that is right, "
+        why = f"{grown}raise --max-tokens"
+    return f"was cut short after {len(tally.tokens)} tokens: {why}"
+
+
+class _ClosingFence:
+    """Ends before the fence that closes the rewrite. Blocks that open inside it close first."""
+
+    def __init__(self, fence: str) -> None:
+        self._fence, self._held, self._inner_blocks = fence, "", 0
+
+    def feed(self, text: str) -> tuple[str, bool]:
+        shown = ""
+        for char in text:
+            if char == "\n":  # Each line is held until it is whole.
+                if self._closes() and not self._inner_blocks:
+                    return shown, True
+                if self._held.lstrip("\n").startswith(self._fence):
+                    self._inner_blocks += -1 if self._closes() else 1
+                shown, self._held = shown + self._held, ""
+            self._held += char
+        return shown, False
+
+    def flush(self) -> str:
+        return "" if self._closes() and not self._inner_blocks else self._held
+
+    def _closes(self) -> bool:
+        return bool(re.fullmatch(rf"\n?{self._fence}`*[ \t]*", self._held))
