@@ -45,8 +45,12 @@ def bound_names(tree: ast.AST) -> set[str]:
 
 
 def differences(old: str, new: str) -> list[str]:
-    """Of two programs that should differ only in that some names end in `_MARK`."""
-    before, after = (compile(text, "<module>", "exec", optimize=2) for text in (old, new))
+    """Of two programs that should differ only in that some names end in `_MARK`.
+
+    Annotations are compiled as code, so that the names in them are checked too.
+    """
+    eager = (text.replace("from __future__ import annotations", "") for text in (old, new))
+    before, after = (compile(text, "<module>", "exec", optimize=2) for text in eager)
     spellings: dict[tuple[int, str], set[str]] = defaultdict(set)
     found = [*_compare(before, after, spellings, _texts_that_name(ast.parse(new)))]
     found += [f"{name} is half renamed" for (_, name), each in spellings.items() if len(each) > 1]

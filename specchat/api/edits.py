@@ -109,9 +109,9 @@ class EditStream(Stream):
         if not isinstance(event := super()._next_event(), Round):
             return event
         self._part.add(event)
-        if event.finish_reason:
+        if event.finish_reason and (part := self._edit.next_part):
             spelled = self.llm.host.decode(self._part.tokens)
-            self._end_part(cut_short(self._part, spelled, self.llm.capacity, self.settings))
+            self._end_part(cut_short(part, self._part, spelled, self.llm.capacity, self.settings))
             if self._edit.next_part:
                 event = replace(event, spans=(*event.spans, _span("\n\n")), finish_reason=None)
         return replace(event, elapsed_s=event.elapsed_s + self._earlier_s)

@@ -23,6 +23,7 @@ from specchat.tasks import completion
 from specchat.tasks.chat import chat_request, format_of, prompt_for, text_request
 from specchat.tasks.edit_parts import Part
 from specchat.tasks.edit_request import edit_request, respelled_lines
+from specchat.tasks.editing.rename import Renaming
 from specchat.tasks.requests import ChatRequest, refuse_if_huge
 
 
@@ -130,7 +131,8 @@ class Host:
         context: Sequence[TextFile],
     ) -> tuple[Request, dict[str, str]]:
         """For the first part that is not written, with the lines that the tokenizer respells."""
-        request = edit_request(self.pair, settings, parts, written, instruction, context)
+        renaming = Renaming.of(instruction, (part.body for part in parts))
+        request = edit_request(self.pair, settings, parts, written, instruction, context, renaming)
         return request, respelled_lines(self.pair.tokenizer, parts[len(written)].body)
 
     # Decoding.

@@ -79,7 +79,7 @@ class Edit:
             )
         if lines and len(texts) > 1:
             raise UsageError("--lines is for one file. Leave it out, or edit each file by itself.")
-        renaming, parts, asked = Renaming.of(instruction), [], {}
+        renaming, parts, asked = Renaming.of(instruction, texts.values()), [], {}
         for name, text in texts.items():
             pointed = [chosen_rows(text, lines)] if lines else named_rows(name, text, instruction)
             if renaming and not (lines or (renaming.place and pointed)):
@@ -159,7 +159,7 @@ class Edit:
         return replace(self, renamed=Proposal(rewrites, self.instruction, done[1], is_proven=True))
 
     def _keywords(self, rewrites: Sequence[Rewrite]) -> list[str]:
-        renaming = Renaming.of(self.instruction)
+        renaming = Renaming.of(self.instruction, self.texts.values())
         return [
             f"uses {renaming.new} as a name in {r.name}, where it is a keyword"
             for r in rewrites

@@ -34,6 +34,7 @@ def edit_request(
     written: Sequence[str],
     instruction: str,
     context: Sequence[TextFile] = (),
+    renaming: Renaming | None = None,
 ) -> Request:
     from specchat.tasks.chat import chat_request
 
@@ -56,7 +57,7 @@ def edit_request(
     if needed >= capacity:
         raise EditTooLongError(needed, capacity, pair.longest_context)
     longest = 3 * len(reference) + _ROOM_TO_GROW if body else _LONGEST_NEW_FILE
-    if (renaming := Renaming.of(instruction)) and not respelled_lines(pair.tokenizer, body):
+    if renaming and not respelled_lines(pair.tokenizer, body):
         grammar = _only_renaming(body, closing, renaming, pair.tokenizer)
         request = replace(request, grammar=grammar, parser=None, spelled=())
     return replace(
@@ -93,10 +94,16 @@ def written_body(tally: Tally, originals: Mapping[str, str]) -> str:
     return "\n".join(originals.get(row, row) for row in tally.text.split("\n"))
 
 
-def cut_short(tally: Tally, spelled: str, capacity: int, settings: Settings) -> str | None:
-    """Only a closing fence shows that a reply is complete. `spelled` is all its tokens' text."""
+def cut_short(
+    part: Part, tally: Tally, spelled: str, capacity: int, settings: Settings
+) -> str | None:
+    """A closing fence shows that a reply is complete. `spelled` is all its tokens' text.
+
+    After a text's own fences, models often leave the closing tag out, and just end their turn.
+    """
     unshown = spelled.removeprefix(tally.text)
-    if re.match(r"\n?(```+|</file>)[ \t]*(\n|$)", unshown):
+    is_over = tally.finish_reason == "stop" and not unshown.strip()
+    if re.match(r"\n?(```+|</file>)[ \t]*(\n|$)", unshown) or (is_over and "```" in part.body):
         return None
     if tally.finish_reason != "length":
         why = "the model ended with no closing fence"

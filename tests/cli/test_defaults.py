@@ -30,7 +30,8 @@ def test_the_thinking_shows_on_a_terminal_s_stderr(terminal, parrot, options):
     screen = terminal("-c", f"{command} {options} | tee out", command=["sh"])
     assert screen.finish() == 0 and Path("out").read_text() == "Four.\nSurely."
     thoughts = ["First this.", "Then that."] * (options != "--no-thinking")
-    assert screen.lines[: len(thoughts) + 2] == [*thoughts, "Four.", "Surely."]
+    # The reply's last line is ended on stderr, which may overtake `tee`.
+    assert [*filter(None, screen.lines)][: len(thoughts) + 1] == [*thoughts, "Four."]
 
 
 def test_stop_strings_apply_to_the_answer_and_to_all_of_a_raw_reply(parrot):

@@ -29,7 +29,8 @@ def listed():
 
 
 @pytest.mark.parametrize(
-    "command", [["generate", "Why?"], ["complete", "a.py"], ["edit", "a.py", "Improve it."]]
+    "command",
+    [["generate", "Why?"], ["complete", "a.py"], ["edit", "a.py", "Improve it.", "--force"]],
 )
 def test_each_command_restores_its_prompt_unless_told_not_to(command, parrot):
     def cached(*flags):

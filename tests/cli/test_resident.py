@@ -180,7 +180,7 @@ def test_a_kill_of_either_side_leaves_no_hang_and_loses_no_conversation(parrot):
             process.kill()
         said = command.communicate(timeout=60)[1].decode()
         if command.returncode == 1:
-            assert said.count("\n") == 1 and "the reply was cut" in said
+            assert said.count("\n") == 2 and "the reply was cut" in said.splitlines()[-1]
         else:
             assert command.returncode == (-9 if turn % 2 else 0) or not command.returncode
         now = latest_conversation().messages

@@ -196,7 +196,8 @@ def test_the_copies_are_private_and_bounded(cart, monkeypatch):
 
 def test_nothing_is_written_if_no_copy_can_be_kept(parrot, cart, home):
     (home / "undo").write_text("in the way")
-    assert "no copy" in refusal("edit", cart, "Raise.", "--write", "-m", parrot(GOOD + "```"))
+    result = specchat("edit", cart, "Raise.", "--write", "-m", parrot(GOOD + "```"))
+    assert result.returncode == 1 and b"no copy" in result.stderr
     assert cart.read_text() == CART
 
 

@@ -75,7 +75,7 @@ def test_a_reply_ends_where_the_context_does():
     engine = Timed(chain(capacity=40)).engine(TOKENIZER, [LookupDrafter()])
     tally = run(engine, Request([1, 2, 3]))
     assert (len(tally.tokens), tally.finish_reason) == (37, "length")
-    with pytest.raises(PromptTooLongError, match=r"41 tokens.*holds 40"):
+    with pytest.raises(PromptTooLongError, match=r"41 tokens.*hold 40"):
         run(engine, Request([1] * 41))
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import specchat
 from specchat.tasks.edit import Edit
+from specchat.tasks.editing.rename import Renaming
 
 # In each text, «old|new» marks what must change. A lone «» stands for «total|amount».
 CASES = [
@@ -39,6 +40,15 @@ def test_a_renaming_is_exact(opening, marked):
     old, new = sides(marked)
     done = renamed(old, f"{opening or 'Rename'} total to amount.")
     assert (done.rewrites[0].new, done.held_back) == (new, [])
+
+
+@pytest.mark.parametrize("instruction", ["Rename the function to mean.", "Rename it to mean."])
+def test_a_word_that_is_no_name_makes_no_short_form(instruction):
+    assert not Renaming.of(instruction, ["function average(list) {}"])
+
+
+def test_a_class_with_private_members_is_left_to_the_model():
+    assert not renamed("class total:\n    __a = 1\nprint(total._total__a)\n")
 
 
 @pytest.mark.parametrize("word", ["f", "b", "n", "r", "_compile_pattern"])

@@ -3,7 +3,7 @@
 import ast
 import builtins
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -16,7 +16,7 @@ from specchat.tasks.syntax.scopes import FUNCTIONS, Scope, Use, uses_in
 _PLACE = r"in (?:the )?(?:function |method |class )?`?(?P<{}>[\w.]+?)(?:\(\))?`?"
 _NAME = r"""[`'"]?(?P<{}>[^\W\d]\w*)(?:\(\))?[`'"]?"""
 _SHORT_FORM = re.compile(
-    rf"(?:{_PLACE.format('first')},? )?(?:please )?rename (?:the )?(?:(?P<sort>\w+) )?"
+    rf"(?:{_PLACE.format('first')},? )?(?:please )?rename (?:(?:the )?(?!the )(?P<sort>\w+) )?"
     rf"{_NAME.format('old')} (?:{_PLACE.format('middle')} )?to {_NAME.format('new')}"
     rf"(?:,? {_PLACE.format('last')}| everywhere)?\.?",
     re.IGNORECASE,
@@ -29,6 +29,7 @@ _BINDERS: dict[str | None, type | tuple[type, ...]] = {
 }
 # Ways to reach a variable by its name in a string.
 _REFLECTION = re.compile(r"(?:eval|exec|locals|globals)(?:\(\))?|(?:vars|dir)\(\)")
+_PRIVATE = re.compile(r"\b__\w+\b(?<!__)")
 _OWN_MODULE = re.compile(r"modules(?:\[|\.get\()__name__|import __main__|\.f_globals")
 
 
@@ -40,9 +41,10 @@ class Renaming:
     place: str | None
 
     @classmethod
-    def of(cls, instruction: str) -> "Renaming | None":
-        """If the instruction is the short form, "Rename X to Y"."""
-        if not (match := _SHORT_FORM.fullmatch(" ".join(instruction.split()))):
+    def of(cls, instruction: str, texts: Iterable[str]) -> "Renaming | None":
+        """If the instruction is the short form, "Rename X to Y", and X is a word of the texts."""
+        match = _SHORT_FORM.fullmatch(" ".join(instruction.split()))
+        if not (match and any(re.search(rf"\b{match['old']}\b", text) for text in texts)):
             return None
         place = match["first"] or match["middle"] or match["last"]
         return cls(match["old"], match["new"], match["sort"], place and place.rpartition(".")[2])
@@ -126,7 +128,10 @@ class _Renamer:
             # Until a class has bound a name, it reads the one further out.
             in_class = isinstance(use.scope.node, ast.ClassDef) and use.home is use.scope
             is_dotted = isinstance(node, ast.alias) and "." in node.name and not node.asname
-            if use.name == asked.old and ((is_near and in_class and not use.binds) or is_dotted):
+            # A class's name is part of its private members' names.
+            mangles = isinstance(node, ast.ClassDef) and _PRIVATE.search(module.text)
+            is_unsafe = (is_near and in_class and not use.binds) or is_dotted or mangles
+            if use.name == asked.old and is_unsafe:
                 return False
         starred = any(use.name == "*" for each in self._modules for use in each.uses)
         is_shared = hasattr(builtins, asked.old) or (starred and asked.old[0] != "_")
