@@ -101,7 +101,7 @@ class Edit:
     def with_reply(self, body: str, cut_short: str | None = None) -> "Edit":
         """If the reply changes how a definition is called, its callers become further parts."""
         assert self.next_part is not None
-        written = [*self.written, _with_tabs_of(self.next_part.body, body)]
+        written = [*self.written, _with_indents_of(self.next_part.body, body)]
         edit = replace(self, written=written, faults=[cut_short] if cut_short else [])
         if edit.next_part or edit.faults or self.lines:
             return edit
@@ -167,15 +167,23 @@ class Edit:
         ]
 
 
-def _with_tabs_of(old: str, new: str) -> str:
-    """A file keeps its tabs as it keeps its line ends, unless they are all that has changed.
+def _with_indents_of(old: str, new: str) -> str:
+    """A file keeps its tabs or its width of indent, as it keeps its line ends.
 
-    Models tend to indent with spaces.
+    Models tend to indent in their own way. That stands only if it is all that has changed.
     """
-    indents = re.findall(r"(?m)^ +(?=[^\s*])", new)
-    had_only_tabs = set(re.findall(r"(?m)^(\t|  )", old)) == {"\t"}
-    if not (had_only_tabs and indents) or re.search(r"(?m)^\t", new):
+    own, unit = _indent_unit(old), _indent_unit(new)
+    if not (own and unit):
         return new
-    unit = min(indents)
-    tabbed = re.sub(rf"(?m)^(?:{unit})+", lambda indent: indent[0].replace(unit, "\t"), new)
-    return new if tabbed == old else tabbed
+    restored = re.sub(rf"(?m)^(?:{unit})+", lambda indent: indent[0].replace(unit, own), new)
+    is_closer = _kept_lines(old, restored) > _kept_lines(old, new)
+    return restored if is_closer and restored != old else new
+
+
+def _indent_unit(text: str) -> str:
+    """The stars of a block comment stand one space further in, and do not count."""
+    return min(re.findall(r"(?m)^[ \t]+(?=[^\s*])", text), key=len, default="")
+
+
+def _kept_lines(old: str, new: str) -> int:
+    return len({*old.split("\n")} & {*new.split("\n")})

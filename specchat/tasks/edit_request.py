@@ -17,6 +17,7 @@ from specchat.tasks.edit_parts import Part
 from specchat.tasks.edit_prompt import fences, turns
 from specchat.tasks.editing.rename import Renaming
 from specchat.tasks.requests import ChatRequest
+from specchat.tasks.syntax.names import declarations
 from specchat.text.grammar import Grammar, compile_grammar
 from specchat.text.tokenizer import Tokenizer
 
@@ -58,7 +59,7 @@ def edit_request(
         raise EditTooLongError(needed, capacity, pair.longest_context)
     longest = 3 * len(reference) + _ROOM_TO_GROW if body else _LONGEST_NEW_FILE
     if renaming and not respelled_lines(pair.tokenizer, body):
-        grammar = _only_renaming(body, closing, renaming, pair.tokenizer)
+        grammar = _only_renaming(part, closing, renaming, pair.tokenizer)
         request = replace(request, grammar=grammar, parser=None, spelled=())
     return replace(
         request,
@@ -68,17 +69,25 @@ def edit_request(
     )
 
 
-def _only_renaming(body: str, closing: str, asked: Renaming, tokenizer: Tokenizer) -> Grammar:
+def _only_renaming(part: Part, closing: str, asked: Renaming, tokenizer: Tokenizer) -> Grammar:
     """The model decides which uses of the word are meant, and can change nothing else.
 
-    An import or a shorthand, as JavaScript's `{ old }` is, may need both names.
+    A lone declaration is meant for certain. An import or a shorthand, as JavaScript's `{ old }`
+    is, may need both names.
     """
-    old, new = asked.old, asked.new
-    forms = (old, new, f"{old} as {new}", f"{old}: {new}", f"{new}: {old}")
-    word = f" ({' | '.join(map(json.dumps, forms))}) "
-    between = re.split(rf"(?<!\w){old}(?!\w)", f"{body}\n{closing}".lstrip("\n"), flags=re.ASCII)
-    text = word.join(json.dumps(each, ensure_ascii=False) for each in between)
+    old, new, whole = asked.old, asked.new, f"{part.body}\n{closing}".lstrip("\n")
+    either = [old, new, f"{old} as {new}", f"{old}: {new}", f"{new}: {old}"]
+    declared, rule, done = declarations(part.name, part.body, old), [], 0
+    for word in re.finditer(rf"(?<!\w){old}(?!\w)", whole, re.ASCII):
+        forms = [new] if declared == [word.start()] else either
+        rule += [_quoted(whole[done : word.start()]), f"({' | '.join(map(_quoted, forms))})"]
+        done = word.end()
+    text = " ".join([*rule, _quoted(whole[done:])])
     return compile_grammar(f"start: TEXT\nTEXT: {text}", "The renaming", tokenizer)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def respelled_lines(tokenizer: Tokenizer, text: str) -> dict[str, str]:

@@ -280,3 +280,18 @@ def test_at_a_terminal_each_hunk_is_taken_or_left(terminal, parrot, tmp_path, an
         edit.press(answer + "\r")
     assert edit.finish() == 0 and path.read_text() == code(left)
     assert "drops text from line 5" in edit.text
+
+
+def test_a_file_keeps_its_width_of_indent(parrot, tmp_path):
+    (path := tmp_path / "a.js").write_text(
+        old := "if (a) {\n    if (b) {\n        n = 1;\n    }\n}\n"
+    )
+    new = old.replace("1", "2")
+    output("edit", path, "Change it.", "--write", "-m", parrot(new.replace("    ", "  ") + "```"))
+    assert path.read_text() == new
+
+
+def test_a_model_that_would_copy_must_still_rename_the_declaration(parrot, tmp_path):
+    (path := tmp_path / "a.js").write_text(old := "// é\nfunction total() {}\n")
+    output("edit", path, "Rename total to total2.", "--write", "-m", parrot(old + "```"))
+    assert path.read_text() == old.replace("total", "total2")

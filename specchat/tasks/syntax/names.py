@@ -51,6 +51,17 @@ def names_in(file_name: str, text: str, modules: Collection[str]) -> Names:
     return names
 
 
+def declarations(file_name: str, text: str, name: str) -> list[int]:
+    """Where the text declares `name`, in characters, but for an import or a shorthand."""
+    root = parse(file_name, text)
+    return [
+        len(text.encode(errors="replace")[: node.start_byte].decode())
+        for node in (walk(root) if root else ())
+        if not node.child_count and text_of(node) == name and _declares(node, False)
+        if not (_is_imported(node) or "shorthand" in node.type)
+    ]
+
+
 def _is_imported(node: Node) -> bool:
     """JavaScript's `const { a } = require("b")` is an import too."""
     return any(
