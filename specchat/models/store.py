@@ -40,6 +40,8 @@ _READY_TYPES = ("q4_k_m", "q4_0", "q8_0")
 _ANY_READY_TYPE = (*_READY_TYPES[:-1], r"(?:i?q4|mxfp4)\w*", _READY_TYPES[-1])  # Patterns.
 _TARGET_TYPE, _DRAFT_TYPE = "q8_0", "q4_0"
 _DRAFT_HEAD_TYPE = "q5_0"  # Its output head loses more to four bits than all of its layers do.
+# An importance matrix helps this type most. For more weights, it would add over a minute.
+_WEIGHED_TYPE, _MOST_WEIGHED = "q4_0", 2e9
 _LARGE = 1e9  # Bytes.
 _ESSENTIAL = ("config.json", "tokenizer.json")
 _OPTIONAL = (
@@ -84,7 +86,7 @@ class Store:
             return self.downloaded(source)
         if source.path and not source.path.exists():
             return None
-        if is_current(converted := _converted_path(source, draft), _converter()):
+        if is_current(converted := _converted_path(source, draft), _recipe(source, draft)):
             return converted
         for folder in self._repository(source.gguf).snapshots() if source.gguf else ():
             cached = files_in(folder)
@@ -229,16 +231,15 @@ class Store:
                     convert(folder, unquantised, kind != "f32", report)
                 if not direct:
                     with self.reporter.progress(f"Quantising {source.name}"):
-                        if _is_lean(source, draft):
-                            importance = measure_importance(unquantised)
-                            quantise(unquantised, result, kind, _DRAFT_HEAD_TYPE, importance)
-                        else:
-                            quantise(unquantised, result, kind)
+                        is_weighed = kind == _WEIGHED_TYPE and weights < _MOST_WEIGHED
+                        importance = measure_importance(unquantised) if is_weighed else None
+                        head = _DRAFT_HEAD_TYPE if _is_lean(source, draft) else None
+                        quantise(unquantised, result, kind, head, importance)
             finally:
                 if not direct:
                     unquantised.unlink(missing_ok=True)
 
-        return build_cached(_converted_path(source, draft), _converter(), build)
+        return build_cached(_converted_path(source, draft), _recipe(source, draft), build)
 
     def _repository(self, name: str) -> Repository:
         return Repository(name, self.offline, self.reporter)
@@ -274,6 +275,10 @@ def _is_whole(folder: Path) -> bool:
 
 def _is_lean(source: Source, draft: bool) -> bool:
     return draft and not source.type
+
+
+def _recipe(source: Source, draft: bool) -> str:
+    return _converter() + " with importance" * (file_type(source, draft) == _WEIGHED_TYPE)
 
 
 @cache

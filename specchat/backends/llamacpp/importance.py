@@ -76,5 +76,5 @@ def measure_importance(path: Path) -> dict[bytes, NDArray[np.float32]]:
 
 def _checked(result: int | None) -> int:
     if not result:
-        raise UserError(f"llama.cpp cannot run the draft: {failure_reason()}. Use --draft lookup.")
+        raise UserError(f"llama.cpp cannot run the model: {failure_reason()}. Put :q8_0 after its name.")
     return result
