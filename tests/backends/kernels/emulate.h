@@ -20,9 +20,22 @@ BY_HAND Vector add_dots(Vector sums, Vector unsigned_bytes, Vector signed_bytes)
     return sums;
 }
 
+template <class Vector>
+BY_HAND Vector add_pair_dots(Vector sums, Vector one, Vector other) {
+    int32_t result[sizeof sums / 4];
+    int16_t a[sizeof sums / 2], b[sizeof sums / 2];
+    memcpy(result, &sums, sizeof sums);
+    memcpy(a, &one, sizeof a);
+    memcpy(b, &other, sizeof b);
+    for (size_t n = 0; n < sizeof a / 2; n++) result[n / 2] += a[n] * b[n];
+    memcpy(&sums, result, sizeof sums);
+    return sums;
+}
+
 #ifdef EMULATE_256
 #define __AVXVNNI__ 1
 #define _mm256_dpbusd_avx_epi32 add_dots
+#define _mm256_dpwssd_avx_epi32 add_pair_dots
 #else
 #define __AVX512VNNI__ 1
 #define KEEP_IN_REGISTER(vector)
@@ -58,6 +71,7 @@ BY_HAND __m512i shuffle(__m512i table, __m512i indices) {
 #define FROM_BYTES(name, x) joined<__m512i>(name(x), name(_mm_srli_si128(x, 8)))
 
 #define _mm512_dpbusd_epi32 add_dots
+#define _mm512_dpwssd_epi32 add_pair_dots
 #define _mm512_fmadd_ps fmadd
 #define _mm512_shuffle_epi8 shuffle
 #define _mm512_set1_ps(x) TWICE(__m512, _mm256_set1_ps, x)

@@ -53,10 +53,10 @@ def random_inputs(luck, *shape):
 
 
 def rounded(inputs, kind):
-    """Quantised weights meet inputs that are rounded to 255 levels in blocks of 32."""
+    """Quantised weights meet inputs that are rounded to 255 levels in blocks of 32, or of 256."""
     if kind in FLOAT_TYPES:
         return inputs.astype(np.float64)
-    blocks = inputs.reshape(-1, 32)
+    blocks = inputs.reshape(-1, 256 if kind.endswith("_K") else 32)
     largest = np.abs(blocks).max(axis=1, keepdims=True)
     levels = np.rint(blocks * (np.float32(127) / np.where(largest > 0, largest, np.float32(1))))
     return (levels * largest.astype(np.float64) / 127).reshape(inputs.shape)

@@ -106,7 +106,8 @@ inline Tensor custom_node(CustomOperation operation) {
 struct Graph {
     int room, count, leaves;
     Tensor **nodes;
-    void *rest[9];
+    void *rest[8];
+    uint64_t id;  // The same for as long as llama.cpp runs it again unchanged. Zero if unknown.
 };
 
 struct Plan {

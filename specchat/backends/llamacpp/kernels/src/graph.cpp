@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "attention/visibility.h"
 #include "nodes.h"
-#include "products/products.h"
+#include "steps.h"
 
 using ggml::library;
 using ggml::Op;
@@ -11,55 +12,56 @@ using ggml::Tensor;
 
 namespace {
 
-// One thread goes through this many numbers sooner than several could share them out.
-constexpr int64_t SMALL = 4096;
-
-struct Step {
-    Tensor *node;
-    alignas(64) std::atomic<int> tasks_taken;  // In a line of the cache that only its writers read.
+// Each lies in a line of the cache that only its writers read.
+struct alignas(64) Counter {
+    std::atomic<int> tasks_taken{0};
 };
 
 struct Pass {
-    std::vector<Step> steps;
+    const Steps &steps;
+    std::vector<Counter> counters;
     uint8_t *shared;
-    size_t shared_size;
     Team team;
 };
 
-bool is_small(const Tensor &node) {
-    if (node.op == Op::FLASH_ATTN_EXT) return false;
-    const bool by_input = node.op == Op::MUL_MAT || node.op == Op::SET_ROWS;
-    const Tensor &numbers = by_input ? *node.sources[node.op == Op::MUL_MAT] : node;
-    return numbers.shape[0] * numbers.rows() <= SMALL;
-}
-
-void compute(const Thread &thread, Tensor &node) {
-    if (!compute_node(thread, node)) library.row_operations[int(node.op)](&thread, &node);
-}
-
 void run_pass(Tensor *, int index, int count, void *data) {
     Pass &pass = *static_cast<Pass *>(data);
-    Thread thread{{index, count, pass.shared_size, pass.shared, nullptr, false}};
-    const auto meet = [&] { pass.team.wait(index, count); };
+    const std::vector<Step> &steps = pass.steps.all;
+    Thread thread{{index, count, pass.steps.shared_size, pass.shared, nullptr, false}};
+    const auto meet = [&] { pass.team.wait(index, count, thread.coming); };
     bool alone = true;  // Whether only the first thread has worked since all last met.
     // Small work is the first thread's, so that the threads need not meet between its parts.
-    const auto share = [&](Tensor &node, auto work) {
-        const bool small = is_small(node);
-        if (!(small && alone)) meet();
-        if (!small || index == 0) work(small ? thread.alone() : thread, node);
-        alone = small;
+    const auto share = [&](const Step &step, auto work) {
+        if (!(step.is_small && alone)) meet();
+        if (!step.is_small || index == 0) work(step.is_small ? thread.alone() : thread);
+        alone = step.is_small;
     };
-    for (Step &step : pass.steps) {
-        Tensor &node = *step.node;
-        thread.tasks_taken = &step.tasks_taken;
-        if (node.op == Op::MUL_MAT) {
-            share(node, prepare_input);
-            meet();
-            compute_node(thread, node, true);
-            alone = false;
-        } else {
-            share(node, compute);
+    const auto look_ahead = [&](size_t n) {
+        while (n < steps.size() && steps[n].products.empty()) n++;
+        thread.coming = n == steps.size() ? Coming{}
+                                          : first_run(steps[n].products.data(),
+                                                      steps[n].products.size(), index, count);
+    };
+    look_ahead(0);
+    for (size_t n = 0; n < steps.size(); n++) {
+        const Step &step = steps[n];
+        thread.tasks_taken = &pass.counters[n].tasks_taken;
+        if (step.products.empty()) {
+            share(step, [&](const Thread &own) {
+                if (!compute_node(own, *step.node))
+                    library.row_operations[int(step.node->op)](&own, step.node);
+            });
+            continue;
         }
+        share(step, [&](const Thread &own) {
+            for (size_t each = 0, prepared = 0; each < step.products.size(); each++)
+                if (const Product &product = step.products[each]; product.input_at >= prepared)
+                    prepare_input(own, product), prepared = product.input_at + 1;
+        });
+        meet();
+        look_ahead(n + 1);
+        compute_products(thread, step.products.data(), step.products.size());
+        alone = false;
     }
     meet();
 }
@@ -68,22 +70,38 @@ bool can_run(Tensor *node) {
     return library.row_operations[int(node->op)] || (node->op != Op::MUL_MAT_ID && is_ours(*node));
 }
 
+// Null if ggml must run the graph. A target and its draft take turns, so two graphs are remembered.
+const Steps *steps_of(const ggml::Graph &graph, int threads) {
+    struct Known {
+        uint64_t id;
+        int threads;
+        Steps steps;
+    };
+    static thread_local Known latest, earlier;
+    const auto is_known = [&] { return graph.id && latest.id == graph.id && latest.threads == threads; };
+    if (!is_known()) std::swap(latest, earlier);
+    if (is_known()) return &latest.steps;
+    std::vector<Tensor *> nodes;
+    std::copy_if(graph.nodes, graph.nodes + graph.count, std::back_inserter(nodes),
+                 [](const Tensor *node) { return node->needs_computing(); });
+    const auto suits = [&] { return std::all_of(nodes.begin(), nodes.end(), can_run); };
+    if (!suits()) return nullptr;
+    const size_t shared_size = library.plan(&graph, threads, nullptr).shared_size;
+    if (!suits()) return nullptr;  // Planning may have given a matrix back to ggml.
+    latest = {graph.id, threads, steps_for(nodes, shared_size)};
+    return &latest.steps;
+}
+
 std::atomic<int (*)(ggml::Backend *, ggml::Graph *)> compute_as_ggml;
 
 int compute_graph(ggml::Backend *backend, ggml::Graph *graph) {
     const int threads = *backend->threads;
-    std::vector<Tensor *> nodes;
-    std::copy_if(graph->nodes, graph->nodes + graph->count, std::back_inserter(nodes),
-                 [](const Tensor *node) { return node->needs_computing(); });
-    const auto suits = [&] { return std::all_of(nodes.begin(), nodes.end(), can_run); };
-    if (!suits()) return compute_as_ggml.load()(backend, graph);
-    const size_t shared_size = library.plan(graph, threads, nullptr).shared_size;
-    // Planning may have given a matrix back to ggml.
-    if (!suits()) return compute_as_ggml.load()(backend, graph);
+    const Steps *steps = steps_of(*graph, threads);
+    if (!steps) return compute_as_ggml.load()(backend, graph);
+    forget_groups();
     static thread_local std::vector<uint8_t> shared;
-    shared.resize(std::max(shared.size(), shared_size));
-    Pass pass{std::vector<Step>(nodes.size()), shared.data(), shared_size, Team(threads)};
-    for (size_t n = 0; n < nodes.size(); n++) pass.steps[n].node = nodes[n];
+    shared.resize(std::max(shared.size(), steps->shared_size));
+    Pass pass{*steps, std::vector<Counter>(steps->all.size()), shared.data(), Team(threads)};
 
     // ggml supplies the threads, by running a graph of one node that calls `run_pass`.
     Tensor whole = ggml::custom_node({run_pass, threads, &pass}), *only = &whole;

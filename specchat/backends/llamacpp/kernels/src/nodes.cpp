@@ -4,7 +4,6 @@
 #include <string_view>
 
 #include "attention/attention.h"
-#include "products/products.h"
 
 using ggml::Op;
 using ggml::Tensor;
@@ -13,20 +12,13 @@ thread_local Profile *profile;
 
 namespace {
 
-bool run(const Thread &thread, Tensor &node, bool prepared) {
-    if (Cache *cache = cache_written_by(node)) {
-        cache->store_cells(thread, node);
-    } else if (can_attend(node)) {
-        attend(thread, node);
-    } else if (const Panels *panels = panels_for(node); !panels) {
-        return false;
-    } else if (node.op == Op::GET_ROWS) {
-        look_up_rows(thread, node, panels->data);
-    } else {
-        if (!prepared) prepare_input(thread, node);
-        multiply(thread, node, panels->data);
-    }
-    return true;
+// The first thread keeps the times.
+template <class Work, class Note>
+void timed(const Thread &thread, Work work, Note note) {
+    if (thread.index != 0 || !profile) return work();
+    const auto started = std::chrono::steady_clock::now();
+    work();
+    note(std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count());
 }
 
 }  // namespace
@@ -45,17 +37,29 @@ bool is_ours(Tensor &node) {
     return cache_written_by(node) || can_attend(node) || panels_for(node);
 }
 
-bool compute_node(const Thread &thread, Tensor &node, bool prepared) {
-    if (thread.index != 0 || !profile) return run(thread, node, prepared);
-    const auto started = std::chrono::steady_clock::now();
-    if (!run(thread, node, prepared)) return false;
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - started;
-    if (node.op == Op::FLASH_ATTN_EXT) {
-        profile->attention += took.count(), profile->attentions++;
-    } else if (is_product(node.op)) {
-        const std::string_view weights = node.sources[0]->name;
-        (weights.find("blk.") == 0 ? profile->layers : profile->head) += took.count();
-        profile->products++;
+bool compute_node(const Thread &thread, Tensor &node) {
+    if (Cache *cache = cache_written_by(node)) {
+        cache->store_cells(thread, node);
+    } else if (can_attend(node)) {
+        const auto note = [](double took) { profile->attention += took, profile->attentions++; };
+        timed(thread, [&] { attend(thread, node); }, note);
+    } else if (const Panels *panels = panels_for(node); !panels) {
+        return false;
+    } else if (node.op == Op::GET_ROWS) {
+        look_up_rows(thread, node, panels->data);
+    } else {
+        const Product product{&node, panels->data};
+        prepare_input(thread, product);
+        compute_products(thread, &product, 1);
     }
     return true;
+}
+
+void compute_products(const Thread &thread, const Product *products, int count) {
+    const auto note = [&](double took) {
+        const std::string_view weights = products->node->sources[0]->name;
+        (weights.find("blk.") == 0 ? profile->layers : profile->head) += took;
+        profile->products += count;
+    };
+    timed(thread, [&] { multiply(thread, products, count); }, note);
 }

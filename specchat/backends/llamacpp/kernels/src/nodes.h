@@ -2,7 +2,7 @@
 #pragma once
 
 #include "buffers.h"
-#include "team.h"
+#include "products/products.h"
 
 // Null unless this is a product or a look-up that the kernels run.
 Panels *panels_for(const ggml::Tensor &node);
@@ -12,8 +12,11 @@ Cache *cache_written_by(ggml::Tensor &node);
 
 bool is_ours(ggml::Tensor &node);
 
-// Call on every thread. False if the node is ggml's. A product's input may be `prepared` already.
-bool compute_node(const Thread &thread, ggml::Tensor &node, bool prepared = false);
+// Call on every thread. False if the node is ggml's.
+bool compute_node(const Thread &thread, ggml::Tensor &node);
+
+// Call on every thread, once their inputs are prepared.
+void compute_products(const Thread &thread, const Product *products, int count);
 
 // Seconds, and how many nodes they were spent on.
 struct Profile {

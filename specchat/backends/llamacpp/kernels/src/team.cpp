@@ -10,11 +10,11 @@ namespace {
 // A longer wait means that a thread has lost its processor. Sleeping lets it have this one. Waking
 // takes up to a fifth of this in a virtual machine, and must not send the other thread to sleep.
 constexpr std::chrono::microseconds LONGEST_SPIN(1000);
-constexpr int SPINS_BETWEEN_CHECKS = 128;
+constexpr int SPINS_BETWEEN_CHECKS = 128, LINES_BETWEEN_CHECKS = 8;
 
 }  // namespace
 
-void Team::wait(int index, int count) {
+void Team::wait(int index, int count, Coming &coming) {
     if (count == 1) return;
     if (const int here = current_processor() + 1; processors[index] != here)
         processors[index] = here;
@@ -25,6 +25,9 @@ void Team::wait(int index, int count) {
         if (sleepers) wake_all(round);
         return;
     }
+    while (coming.at < coming.end && round == this_round)
+        for (int line = 0; line < LINES_BETWEEN_CHECKS; line++, coming.at += CACHE_LINE)
+            prefetch(coming.at);
     using Clock = std::chrono::steady_clock;
     for (Clock::time_point since;;) {
         for (int spin = 0; spin < SPINS_BETWEEN_CHECKS; spin++, relax())

@@ -6,13 +6,18 @@
 
 #include "ggml.h"
 
+// Weights that a thread will soon read, and so may fetch while it waits.
+struct Coming {
+    const uint8_t *at = nullptr, *end = nullptr;
+};
+
 // The barrier of a graph that the kernels run themselves.
 class Team {
   public:
     explicit Team(int most_threads) : processors(most_threads) {}
 
     // Returns once all `count` threads have called it.
-    void wait(int index, int count);
+    void wait(int index, int count, Coming &coming);
 
   private:
     bool shares_a_processor(int index, int count) const;
@@ -25,6 +30,7 @@ class Team {
 struct Thread : ggml::Thread {
     // In a graph that the kernels run, each node has a counter, and threads meet between nodes.
     std::atomic<int> *tasks_taken = nullptr;
+    Coming coming = {};
 
     // This thread, for work that it does without the others.
     Thread alone() const { return {{0, 1, shared_size, shared, nullptr, false}}; }

@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
-#define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))
+#define INLINE inline INLINED
 #define UNROLLED_FOR _Pragma("GCC unroll 16") for
 
 #ifdef __aarch64__
@@ -28,12 +29,14 @@ using Halves = __m256i;
 #if defined(__AVX512VNNI__)
 #define WIDE(name) _mm512_##name
 #define ADD_DOTS _mm512_dpbusd_epi32
+#define ADD_PAIRS _mm512_dpwssd_epi32
 using Register = __m512i;
 using HalfRegister = __m256i;
 #else
 #define WIDE(name) _mm256_##name
 #if defined(__AVXVNNI__)
 #define ADD_DOTS _mm256_dpbusd_avx_epi32
+#define ADD_PAIRS _mm256_dpwssd_avx_epi32
 #endif
 using Register = __m256i;
 using HalfRegister = __m128i;
@@ -108,15 +111,18 @@ INLINE Words repeated(Table table);
 // take all eight bits. This is the rest of both, where a lane holds one sum.
 struct WholeSums {
     static INLINE Ints total(Ints sums) { return sums; }
-    // The total times a whole number of up to eight bits. It is exact, even as a float.
-    using Factor = Floats;
-    static INLINE Factor factor(Ints values) { return to_floats(values); }
-    static INLINE Floats total(Ints sums, Factor factor) { return to_floats(sums) * factor; }
+    // The total times a whole number of up to eight bits.
+    static INLINE Ints factor(Ints values) { return values; }
+    static INLINE Ints total(Ints sums, Ints factor) { return sums * factor; }
     // The start of a sum whose first and last two bytes of each lane should add these amounts.
     static INLINE int32_t start(int first, int last) { return first + last; }
 };
 
-// Of 32 floats. They are compared as integers, so that a NaN wins.
+// Adds to each lane's sum the dot product of its two signed halves with those of `pair`.
+INLINE Ints add_pairs(Ints sums, Words halves, int32_t pair);
+
+// They are compared as integers, so that a NaN wins.
+template <int COUNT>
 INLINE float largest_size(const float *values);
 // For each 16 bytes, the sums of the first two and of the last two of every four.
 struct PairSums {
@@ -177,9 +183,16 @@ struct Full : Narrow {
     static constexpr int BIAS = 0;  // Both sides are signed.
 };
 
+INLINE Ints add_pairs(Ints sums, Words halves, int32_t pair) {
+    const int16x8_t own = int16x8_t(halves), other = int16x8_t(splat(pair));
+    const int32x4_t low = vmull_s16(vget_low_s16(own), vget_low_s16(other));
+    return sums + Ints(vpaddq_s32(low, vmull_high_s16(own, other)));
+}
+
+template <int COUNT>
 INLINE float largest_size(const float *values) {
     int32x4_t largest = vdupq_n_s32(0);
-    UNROLLED_FOR (int i = 0; i < 8; i++)
+    UNROLLED_FOR (int i = 0; i < COUNT / 4; i++)
         largest = vmaxq_s32(largest, load<int32x4_t>(values + 4 * i) & vdupq_n_s32(INT32_MAX));
     const int32_t bits = vmaxvq_s32(largest);
     return load<float>(&bits);
@@ -275,6 +288,14 @@ INLINE Words repeated(Table table) {
 #endif
 }
 
+INLINE Ints add_pairs(Ints sums, Words halves, int32_t pair) {
+#ifdef ADD_DOTS
+    return Ints(ADD_PAIRS(Register(sums), Register(halves), Register(splat(pair))));
+#else
+    return sums + Ints(_mm256_madd_epi16(__m256i(halves), __m256i(splat(pair))));
+#endif
+}
+
 #ifdef ADD_DOTS
 struct Narrow : WholeSums {
     static INLINE Ints add(Ints sums, Words weights, const int32_t *fours, int n) {
@@ -295,13 +316,12 @@ struct Narrow {
     static INLINE Ints total(Ints sums) {
         return Ints(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1)));
     }
-    using Factor = Words;
-    static INLINE Factor factor(Ints values) {
+    static INLINE Ints factor(Ints values) {
         const Table low_half_twice = {0, 1, 0, 1, 4, 5, 4, 5, 8, 9, 8, 9, 12, 13, 12, 13};
-        return pick_bytes(Words(values), repeated(low_half_twice));
+        return Ints(pick_bytes(Words(values), repeated(low_half_twice)));
     }
-    static INLINE Floats total(Ints sums, Factor factor) {
-        return to_floats(Ints(_mm256_madd_epi16(__m256i(sums), __m256i(factor))));
+    static INLINE Ints total(Ints sums, Ints factor) {
+        return Ints(_mm256_madd_epi16(__m256i(sums), __m256i(factor)));
     }
     static INLINE int32_t start(int first, int last) {
         return int32_t(uint16_t(first) | uint32_t(uint16_t(last)) << 16);
@@ -322,9 +342,10 @@ struct Full {
 
 // The rest uses AVX2 in every form, since it takes a small share of the time.
 
+template <int COUNT>
 INLINE float largest_size(const float *values) {
     __m256i largest = _mm256_setzero_si256();
-    UNROLLED_FOR (int i = 0; i < 4; i++)
+    UNROLLED_FOR (int i = 0; i < COUNT / 8; i++)
         largest = _mm256_max_epi32(largest,
                                    load<__m256i>(values + 8 * i) & _mm256_set1_epi32(INT32_MAX));
     __m128i top =

@@ -59,7 +59,7 @@ INLINE void multiply_part(SmallPanel panel, size_t row, Operands with, CellPrefe
 
 template <bool ADDING>
 INLINE void multiply_panel(SmallPanel panel, int queries, Operands all, CellPrefetcher &ahead) {
-    for_each_tile(queries, [&](auto size, int first) __attribute__((always_inline)) {
+    for_each_tile(queries, [&](auto size, int first) INLINED {
         const Operands with{all.inputs + first, all.first, all.results + first * all.result_stride,
                             all.result_stride};
         size_t row = 0;

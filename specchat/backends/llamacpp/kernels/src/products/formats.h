@@ -72,7 +72,7 @@ struct Q4_1 : Block {
     static constexpr int BIAS = 0;
     static constexpr bool HAS_OFFSET = true;
     INLINE Words codes(size_t, int column) const { return nibbles(4, column); }
-    INLINE Floats offset(size_t) const { return halves(2); }
+    INLINE Floats offset() const { return halves(2); }
 };
 
 // Five-bit codes are centred, which keeps AVX2's sums within 16 bits.
@@ -101,7 +101,7 @@ struct Q5_1 : FiveBits {
     static constexpr Layout LAYOUT{{{2, 2}, {4, 5}}};
     static constexpr bool HAS_OFFSET = true;
     INLINE Words codes(size_t, int column) const { return five_bits(4, column); }
-    INLINE Floats offset(size_t) const { return halves(2) + halves(0) * float(BIAS); }
+    INLINE Floats offset() const { return halves(2) + halves(0) * float(BIAS); }
 };
 
 struct EightBits : Block {
@@ -167,24 +167,25 @@ struct SixBitFactors : Block {
     static constexpr int COLUMNS = 256, SPANS_UNROLLED = 2, BIAS = CENTRE;
     static constexpr bool HAS_OFFSET = true, HAS_FACTORS = true;
 
-    Dots::Factor factors[8];
+    Ints factors[8];
 
     INLINE SixBitFactors(const uint8_t *start, int which_side) : Block(start, which_side) {
         UNROLLED_FOR (int span = 0; span < 8; span++)
-            factors[span] = Dots::factor(six_bits(0, span));
+            factors[span] = Dots::factor(Ints(six_bits(0, span) >> span % 4 * 8 & 63));
     }
-    // The first four are whole. The last four keep their top bits above those.
-    INLINE Ints six_bits(int of_offset, int span) const {
-        Words four = words(4 + 4 * of_offset);
-        if (span >= 4) four = bits(words(12), 4 * of_offset, 4) | bits(four, 6, 2, 4);
-        return Ints(four >> span % 4 * 8 & 63);
+    // The word that has this span's factor, in the low bits of one of its bytes. The first four are
+    // whole in the file. The last four keep their top bits above those.
+    INLINE Words six_bits(int of_offset, int span) const {
+        const Words four = words(4 + 4 * of_offset);
+        return span < 4 ? four : bits(words(12), 4 * of_offset, 4) | bits(four, 6, 2, 4);
+    }
+    // The factors of this span and of the next but one, as the halves of a lane.
+    INLINE Words pair(int of_offset, int span) const {
+        return six_bits(of_offset, span) >> span % 2 * 8 & 0x003F003Fu;
     }
     INLINE Floats unit() const { return halves(0); }
-    INLINE Dots::Factor factor(size_t span) const { return factors[span]; }
-    INLINE Floats offset(int span) const {
-        const Floats own = -halves(2) * to_floats(six_bits(1, span));
-        return BIAS ? multiply_add(unit() * float(BIAS), to_floats(six_bits(0, span)), own) : own;
-    }
+    INLINE Floats offset_unit() const { return -halves(2); }
+    INLINE Ints factor(size_t span) const { return factors[span]; }
     // Two spans share 32 bytes.
     INLINE Words low_bits(size_t at, size_t span, int column) const {
         return nibbles_of(words(at + span / 2 * 32 + column), span % 2);
@@ -229,7 +230,7 @@ struct Q6_K : Block {
         return regrouped_codes(three, column / 4);
     }
     INLINE Floats unit() const { return halves(0); }
-    INLINE Dots::Factor factor(size_t span) const {
+    INLINE Ints factor(size_t span) const {
         return Dots::factor(load_signed_bytes(field(FACTORS + span, 1)));
     }
 

@@ -9,7 +9,17 @@ bool reads_panels(const ggml::Tensor &node);
 // The working memory that the threads of such a node share.
 size_t shared_size_for(const ggml::Tensor &node);
 
+struct Product {
+    const ggml::Tensor *node;
+    const uint8_t *panels;
+    size_t input_at = 0;  // Where its rounded input lies in the shared memory.
+};
+
 // Call before `multiply`, on all threads or on one alone.
-void prepare_input(const Thread &thread, const ggml::Tensor &node);
-void multiply(const Thread &thread, const ggml::Tensor &node, const uint8_t *panels);
+void prepare_input(const Thread &thread, const Product &product);
+// Several products run as one, with no meeting between them.
+void multiply(const Thread &thread, const Product *products, int count);
+// The weights with which a thread will begin those products.
+Coming first_run(const Product *products, int count, int index, int threads);
+
 void look_up_rows(const Thread &thread, const ggml::Tensor &node, const uint8_t *panels);

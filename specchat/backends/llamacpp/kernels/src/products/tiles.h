@@ -37,22 +37,14 @@ struct PanelPrefetcher {
     }
 };
 
-using Totals = Floats[SIDES];  // One token's results for the rows of a panel.
+// One token's results for the rows of a panel.
+using Totals = Floats[SIDES];
+using Sums = Ints[SIDES];
 
-template <class Format>
-INLINE auto multiplier(const Format &weights, size_t span) {
-    if constexpr (Format::HAS_FACTORS)
-        return weights.factor(span);
-    else
-        return weights.scale(span);
-}
-
-// Adds one span of a block. It meets input block number `input`, as its span number `within`.
+// The dot products of one span of a block with `TOKENS` inputs, as their span number `within`.
 template <class Format, int TOKENS>
-INLINE void add_span(const Format (&weights)[SIDES], size_t span, int within,
-                     const InputBlock *const (&inputs)[TOKENS], size_t input, Totals *totals) {
-    using Dots = typename Format::Dots;
-    Ints sums[TOKENS][SIDES];
+INLINE void dot_span(const Format (&weights)[SIDES], size_t span, int within,
+                     const InputBlock *const (&inputs)[TOKENS], size_t input, Sums *sums) {
     UNROLLED_FOR (int t = 0; t < TOKENS; t++)
         sums[t][0] = sums[t][1] = Format::BIAS ? splat(inputs[t][input].starts[within]) : Ints{};
     UNROLLED_FOR (int column = 0; column < Format::SPAN; column += 4) {
@@ -60,73 +52,119 @@ INLINE void add_span(const Format (&weights)[SIDES], size_t span, int within,
         UNROLLED_FOR (int t = 0; t < TOKENS; t++) {
             const int four = (within * Format::SPAN + column) / 4;
             UNROLLED_FOR (int s = 0; s < SIDES; s++) {
-                sums[t][s] = Dots::add(sums[t][s], codes[s], inputs[t][input].fours, four);
+                sums[t][s] = Format::Dots::add(sums[t][s], codes[s], inputs[t][input].fours, four);
                 KEEP_IN_REGISTER(sums[t][s]);
             }
         }
     }
-    const std::array own = {multiplier(weights[0], span), multiplier(weights[1], span)};
-    UNROLLED_FOR (int t = 0; t < TOKENS; t++)
-        UNROLLED_FOR (int s = 0; s < SIDES; s++) {
-            const Floats scale = splat(inputs[t][input].scale);
-            Floats total = totals[t][s];
-            if constexpr (Format::HAS_FACTORS)
-                total = multiply_add(Dots::total(sums[t][s], own[s]), scale, total);
-            else
-                total = multiply_add(to_floats(Dots::total(sums[t][s])), own[s] * scale, total);
-            KEEP_IN_REGISTER(total);
-            totals[t][s] = total;
+}
+
+// Calls `add(span, its input block, its dot products)` for each span of the block at `panel`.
+template <class Format, int TOKENS, class Add>
+INLINE void for_each_span(Format (&weights)[SIDES], const InputBlock *const (&inputs)[TOKENS],
+                          size_t input, PanelPrefetcher &ahead, Add add) {
+    constexpr int SPANS = Format::COLUMNS / Format::SPAN;
+    constexpr int SPANS_IN_INPUT = InputBlock::COLUMNS / Format::SPAN;
+#pragma GCC unroll 1  // Or the loop would outgrow the cache of decoded instructions.
+    for (size_t outer = 0; outer < SPANS / Format::SPANS_UNROLLED; outer++)
+        UNROLLED_FOR (int inner = 0; inner < Format::SPANS_UNROLLED; inner++) {
+            const size_t span = outer * Format::SPANS_UNROLLED + inner;
+            const int within = inner % SPANS_IN_INPUT;
+            if (within == 0) ahead.step();
+            // Spans share bytes. Reading them again is cheaper than the spills of keeping them.
+            __asm__ volatile("" : "+r"(weights[0].block));
+            weights[1].block = weights[0].block;
+            Sums sums[TOKENS];
+            dot_span(weights, span, within, inputs, input, sums);
+            add(span, input, sums);
+            input += within == SPANS_IN_INPUT - 1;
         }
 }
 
-// Adds what the offsets of a block contribute. `input` is the index of its first input block.
+// Adds a block whose spans each have a scale, and so meet as floats.
 template <class Format, int TOKENS>
-INLINE void add_offsets(const Format (&weights)[SIDES], const InputBlock *const (&inputs)[TOKENS],
-                        size_t input, Totals *totals) {
-    UNROLLED_FOR (int span = 0; span < Format::COLUMNS / Format::SPAN; span++) {
-        const Floats offsets[] = {weights[0].offset(span), weights[1].offset(span)};
+INLINE void add_scaled(Format (&weights)[SIDES], const InputBlock *const (&inputs)[TOKENS],
+                       size_t first, PanelPrefetcher &ahead, Totals *totals) {
+    if constexpr (Format::HAS_OFFSET) {
+        const Floats offsets[] = {weights[0].offset(), weights[1].offset()};
         UNROLLED_FOR (int t = 0; t < TOKENS; t++)
             UNROLLED_FOR (int s = 0; s < SIDES; s++) {
-                totals[t][s] =
-                    multiply_add(offsets[s], splat(inputs[t][input + span].sum), totals[t][s]);
+                totals[t][s] = multiply_add(offsets[s], splat(inputs[t][first].sum), totals[t][s]);
                 KEEP_IN_REGISTER(totals[t][s]);
+            }
+    }
+    for_each_span(weights, inputs, first, ahead, [&](size_t span, size_t input, Sums *sums) INLINED {
+        const Floats own[] = {weights[0].scale(span), weights[1].scale(span)};
+        UNROLLED_FOR (int t = 0; t < TOKENS; t++)
+            UNROLLED_FOR (int s = 0; s < SIDES; s++) {
+                Floats total = multiply_add(to_floats(Format::Dots::total(sums[t][s])),
+                                            own[s] * splat(inputs[t][input].scale), totals[t][s]);
+                KEEP_IN_REGISTER(total);
+                totals[t][s] = total;
+            }
+    });
+}
+
+// For Q4_K and Q5_K: each span's factor of one kind, times the sum of its inputs.
+template <class Format, int TOKENS>
+INLINE void dot_factors(const Format (&weights)[SIDES], int of_offset,
+                        const InputBlock *const (&inputs)[TOKENS], size_t first, Sums *sums) {
+    UNROLLED_FOR (const int span : {0, 1, 4, 5}) {
+        const Words pairs[] = {weights[0].pair(of_offset, span), weights[1].pair(of_offset, span)};
+        UNROLLED_FOR (int t = 0; t < TOKENS; t++)
+            UNROLLED_FOR (int s = 0; s < SIDES; s++) {
+                const int32_t pair = load<int32_t>(inputs[t][first + span].sums);
+                sums[t][s] = add_pairs(sums[t][s], pairs[s], pair);
+                KEEP_IN_REGISTER(sums[t][s]);
             }
     }
 }
 
-// Sets `results` for `TOKENS` rows of input blocks. The prefetcher steps once a block.
+// Adds a block of a K type, whose spans each have a factor, and so meet as whole numbers.
+template <class Format, int TOKENS>
+INLINE void add_factored(Format (&weights)[SIDES], const InputBlock *const (&inputs)[TOKENS],
+                         size_t first, PanelPrefetcher &ahead, Totals *totals) {
+    Sums in_units[TOKENS] = {}, offsets[TOKENS] = {};
+    if constexpr (Format::HAS_OFFSET && Format::BIAS) {  // Its codes were centred only to fit.
+        dot_factors(weights, 0, inputs, first, in_units);
+        UNROLLED_FOR (int t = 0; t < TOKENS; t++)
+            in_units[t][0] *= Format::BIAS, in_units[t][1] *= Format::BIAS;
+    }
+    for_each_span(weights, inputs, first, ahead, [&](size_t span, size_t, Sums *sums) INLINED {
+        const Ints own[] = {weights[0].factor(span), weights[1].factor(span)};
+        UNROLLED_FOR (int t = 0; t < TOKENS; t++)
+            UNROLLED_FOR (int s = 0; s < SIDES; s++) {
+                Ints sum = in_units[t][s] + Format::Dots::total(sums[t][s], own[s]);
+                KEEP_IN_REGISTER(sum);
+                in_units[t][s] = sum;
+            }
+    });
+    if constexpr (Format::HAS_OFFSET) dot_factors(weights, 1, inputs, first, offsets);
+    UNROLLED_FOR (int s = 0; s < SIDES; s++)
+        UNROLLED_FOR (int t = 0; t < TOKENS; t++) {
+            Floats block = to_floats(in_units[t][s]) * weights[s].unit();
+            if constexpr (Format::HAS_OFFSET)
+                block = multiply_add(to_floats(offsets[t][s]), weights[s].offset_unit(), block);
+            totals[t][s] = multiply_add(block, splat(inputs[t][first].scale), totals[t][s]);
+        }
+}
+
+// Sets `results` for `TOKENS` rows of input blocks. The prefetcher steps once for each of those.
 template <class Format, int TOKENS>
 __attribute__((noinline)) void quantised_tile(const uint8_t *panel, int columns,
                                               const void *const *rows, Totals *results,
                                               PanelPrefetcher &prefetcher) {
-    constexpr int SPANS = Format::COLUMNS / Format::SPAN;
-    constexpr int SPANS_IN_INPUT = InputBlock::COLUMNS / Format::SPAN;
     const InputBlock *inputs[TOKENS];
     UNROLLED_FOR (int t = 0; t < TOKENS; t++) inputs[t] = static_cast<const InputBlock *>(rows[t]);
     Totals totals[TOKENS] = {};
     PanelPrefetcher ahead = prefetcher;
-    for (size_t input = 0; input < size_t(columns / InputBlock::COLUMNS);) {
+    for (size_t input = 0; input < size_t(columns / InputBlock::COLUMNS);
+         input += Format::COLUMNS / InputBlock::COLUMNS, panel += ROWS * block_bytes<Format>()) {
         Format weights[SIDES] = {{panel, 0}, {panel, 1}};
-        if constexpr (Format::HAS_OFFSET) add_offsets(weights, inputs, input, totals);
-        Totals in_units[TOKENS] = {};  // For the K types: sums that still lack the block's unit.
-#pragma GCC unroll 1  // Or the loop would outgrow the cache of decoded instructions.
-        for (size_t outer = 0; outer < SPANS / Format::SPANS_UNROLLED; outer++) {
-            UNROLLED_FOR (int inner = 0; inner < Format::SPANS_UNROLLED; inner++) {
-                const int within = inner % SPANS_IN_INPUT;
-                if (within == 0) ahead.step();
-                // Spans share bytes. Reading them again is cheaper than the spills of keeping them.
-                __asm__ volatile("" : "+r"(panel));
-                weights[0].block = weights[1].block = panel;
-                add_span(weights, outer * Format::SPANS_UNROLLED + inner, within, inputs, input,
-                         Format::HAS_FACTORS ? in_units : totals);
-                input += within == SPANS_IN_INPUT - 1;
-            }
-        }
         if constexpr (Format::HAS_FACTORS)
-            UNROLLED_FOR (int s = 0; s < SIDES; s++)
-                UNROLLED_FOR (int t = 0; t < TOKENS; t++)
-                    totals[t][s] = multiply_add(in_units[t][s], weights[s].unit(), totals[t][s]);
-        panel += ROWS * block_bytes<Format>();
+            add_factored(weights, inputs, input, ahead, totals);
+        else
+            add_scaled(weights, inputs, input, ahead, totals);
     }
     prefetcher = ahead;
     memcpy(results, totals, sizeof totals);
