@@ -1,19 +1,18 @@
 """Measures the parts of a loaded pair, for the benchmark."""
 
 import statistics
-import time
-from collections import defaultdict
 from collections.abc import Sequence
 
 from specchat.api.llm import LLM
-from specchat.decoding.contracts import Ask, Drafter, Feed, StateDrafter
+from specchat.decoding.contracts import Drafter, Feed
 from specchat.decoding.events import Request
-from specchat.decoding.pacer.costs import WIDTHS
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tally import Tally
 from specchat.decoding.tokens import as_tokens
+from specchat.drafters.grafted import GraftedDrafter
 from specchat.runtime import catalogue, vocabularies
 from specchat.runtime.profiles import record_speedup
+from specchat.runtime.timing import guesses_along, pass_costs
 from specchat.tasks.edit_parts import Part, every_row
 from specchat.tasks.edit_request import edit_request
 
@@ -39,21 +38,13 @@ class Instruments:
         return edit_request(self._pair, self._llm.settings, [whole], (), instruction)
 
     def pass_costs(self, prompt: Sequence[int], repeats: int = 3) -> dict[int, float]:
-        """Seconds for a pass of each width after `prompt`: the median of interleaved runs."""
-        context, tokens = self._pair.context, as_tokens(prompt)
-        widths = [w for w in WIDTHS if w <= min(32, context.capacity - len(tokens) + 1)]
-        self.read(prompt)
-        times = defaultdict(list)
-        for width in widths * repeats:
-            started = time.perf_counter()
-            context.score([Feed(tokens, [prompt[-1]] * (width - 1))])
-            times[width].append(time.perf_counter() - started)
-        return {width: statistics.median(seconds) for width, seconds in times.items()}
+        return pass_costs(self._pair.context, as_tokens(prompt), 32, repeats)
 
     def compare(self, draft: str) -> tuple[str, float]:
         """How its vocabulary stands to the target's, and its share of the target's size."""
         if loaded := self.load_draft(draft):
-            own = loaded.model.tokenizer
+            is_tuned = isinstance(loaded.drafter, GraftedDrafter)
+            own = self._pair.tokenizer if is_tuned else loaded.model.tokenizer
             return vocabularies.describe(self._pair.tokenizer, own), loaded.drafter.weight
         return "the target's own", 0.0
 
@@ -64,13 +55,6 @@ class Instruments:
         request = reply.request
         sequence, origin = as_tokens([*request.prompt, *reply.tokens]), len(request.prompt)
         sampler = Sampler(request.sampling, request.seed, origin)
-        right, times = 0, []
-        for end in range(origin, len(sequence)):
-            if isinstance(drafter, StateDrafter):
-                self._pair.context.score([Feed(sequence[: end - 1], rows=0)])
-            ask = Ask(sequence[:end], (), sampler, reference=request.reference, limit=1)
-            started = time.perf_counter()
-            (proposal,) = drafter.propose([ask])
-            times.append(time.perf_counter() - started)
-            right += any(guess.token == sequence[end] for guess in proposal.chain[:1])
-        return right / len(times), statistics.median(times)
+        guesses = guesses_along(self._pair.context, drafter, sequence, sampler, request.reference)
+        right, times = zip(*guesses, strict=True)
+        return statistics.fmean(right), statistics.median(times)

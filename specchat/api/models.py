@@ -1,6 +1,7 @@
 """The user's library of models: what it has, and how to add to it."""
 
 from specchat.api.resident import control
+from specchat.errors import UserError
 from specchat.models.names import lasting, names_weights, resolve, resolve_pair
 from specchat.models.registry import PairEntry, add_pair, load_registry, user_file
 from specchat.models.store import Store
@@ -70,3 +71,11 @@ def add(name: str, target: str, draft: str | None, about: str) -> None:
     for model in (target, draft) if draft and names_weights(draft) else (target,):
         resolve(model, load_registry())
     add_pair(name, PairEntry(lasting(target), draft and lasting(draft), about))
+
+
+def target_name(name: str) -> str:
+    """That of the model which `name` stands for. One whose files have moved keeps its own."""
+    try:
+        return resolve_pair(name, load_registry())[0].name
+    except UserError:
+        return name

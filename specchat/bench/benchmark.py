@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from specchat.api.instruments import Instruments, record_speedup
 from specchat.api.llm import LLM
 from specchat.api.machine import processor_name
-from specchat.bench.cases import Case
+from specchat.bench.cases import DEFAULT_LENGTH, Case, own_cases
 from specchat.bench.figures import Figures, summarise
 from specchat.bench.runs import Mode, run_trials, warm_up
 from specchat.errors import UserError
@@ -66,7 +66,10 @@ def run_benchmark(
         raise UserError(
             "Every reply was too short to time. Use other prompts, or raise --max-tokens."
         )
-    for figures in results:
+    is_full_run = list(cases) == own_cases() and not (
+        settings.max_tokens and settings.max_tokens < DEFAULT_LENGTH
+    )
+    for figures in results if is_full_run else ():  # Only that stands for the pair in the list.
         if (figures.kind, figures.draft, figures.draft_length) == (results[-1].kind, "auto", None):
             record_speedup(llm.name, figures.speedup.mean)
 

@@ -28,11 +28,11 @@ class Finding:
     acceptance: dict[str, float]
     """By kind: how often the draft's next token was the target's, along the target's reply."""
     speedup: dict[str, float]
-    """The median of the repeats. It is held to the tokens per pass, since more is noise."""
+    """The median of the repeats. Each is held to the tokens per pass, since more is noise."""
     mean_speedup: float
     verdict: str
     speedup_range: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """The lowest and the highest repeat, as timed."""
+    """The lowest and the highest repeat."""
 
 
 def check_drafts(
@@ -41,7 +41,7 @@ def check_drafts(
     drafts: Sequence[str],
     found: Callable[[Finding], None] = lambda _: None,
 ) -> list[Finding]:
-    """Each draft is measured alone, without lookup's help. The best comes first.
+    """Each draft is measured alone, but `auto` with lookup, as it runs. The best comes first.
 
     The likeliest are tried first, and `found` hears of each as soon as it is known.
     """
@@ -49,15 +49,21 @@ def check_drafts(
     cases = usable(llm, list({c.kind: c for c in own_cases() if c.kind in KINDS}.values()))
     requests = [(case.kind, case.request(llm, settings)) for case in cases]
     parts = Instruments(llm)
-    likeliest = [parts.draft_model_name("auto"), "lookup", *parts.drafts_at_hand(), "shallow"]
+    likeliest = [
+        "auto",
+        parts.draft_model_name("auto"),
+        "lookup",
+        *parts.drafts_at_hand(),
+        "shallow",
+    ]
     names = list(dict.fromkeys(drafts or filter(None, likeliest)))
     findings = []
     for name in names:
-        if name != "lookup" and parts.draft_model_name(name) is None:
+        if name not in ("auto", "lookup") and parts.draft_model_name(name) is None:
             raise UserError(
                 f"'{name}' names no draft here. Name a model, a head, lookup or shallow."
             )
-        mode = Mode(name, lookup=False)
+        mode = Mode(name, lookup=name == "auto")
         try:
             parts.load_draft(name)
         except UserError as error:
@@ -73,7 +79,7 @@ def check_drafts(
         found(findings[-1])
         parts.release_drafts()
     for finding in findings:
-        if finding.draft == parts.draft_model_name("auto") and not _noisy(finding.speedup_range):
+        if finding.draft == "auto" and not _noisy(finding.speedup_range):
             record_speedup(llm.name, finding.mean_speedup)
     return sorted(findings, key=lambda finding: -finding.mean_speedup)
 
@@ -105,9 +111,20 @@ def _finding(llm: LLM, mode: Mode, trials: Sequence[Trial]) -> Finding:
 
 def supported_speedup(replies: Sequence[tuple[Tally, Tally]]) -> tuple[float, tuple[float, float]]:
     """From pairs of a plain and a drafted reply: the speed-up, and the range of its timings."""
-    timed = [(drafted.tokens_per_s or 0) / (plain.tokens_per_s or 1) for plain, drafted in replies]
     ceiling = median(drafted.tokens_per_pass or 1 for _, drafted in replies)
-    return min(median(timed), ceiling), (min(timed), max(timed))
+    rates = ((drafted.tokens_per_s or 0, plain.tokens_per_s or 1) for plain, drafted in replies)
+    timed = [min(drafted / plain, ceiling) for drafted, plain in rates]
+    return median(timed), (min(timed), max(timed))
+
+
+def advice(findings: Sequence[Finding]) -> str | None:
+    """What to do, if `auto` is among the findings. They come with the best first."""
+    if not (auto := next((finding for finding in findings if finding.draft == "auto"), None)):
+        return None
+    best = findings[0]
+    if best.mean_speedup >= _CLEAR_GAIN * auto.mean_speedup and not _noisy(best.speedup_range):
+        return f"Use --draft {best.draft}, which beats auto here."
+    return "Keep --draft auto, the default: no other draft is clearly faster."
 
 
 def _noisy(ranges: Mapping[str, tuple[float, float]]) -> list[str]:

@@ -6,6 +6,7 @@ from specchat.bench.figures import ALL, Figures
 from specchat.bench.runs import Mode
 
 _NOISE = 0.05  # Two runs of the same thing differ by about this share.
+_FEWEST_REPLIES = 3
 
 
 def verdict(results: Sequence[Figures]) -> str:
@@ -13,6 +14,11 @@ def verdict(results: Sequence[Figures]) -> str:
     if not drafted:
         return "Only plain decoding was measured, so there is nothing to compare."
     best = max([row for row in drafted if row.kind == ALL] or drafted, key=lambda r: r.speedup.mean)
+    if best.replies < _FEWEST_REPLIES:
+        return (
+            f"None, since {best.replies} timed repl{'y' if best.replies == 1 else 'ies'} cannot "
+            f"tell a gain from noise. Give {_FEWEST_REPLIES} or more prompts, or --repeats."
+        )
     mode, mean = Mode(best.draft, best.draft_length), best.speedup.mean
     if mean > 1 + _NOISE:
         outcome = f"makes replies {mean:.1f} times as fast"

@@ -114,11 +114,11 @@ class Sampler:
 
 
 def logprobs_of(logits: Logits, token: int, count: int) -> Logprobs:
-    shifted = logits.astype(np.float64) - logits.max()
-    shifted -= np.log(np.exp(shifted).sum())
-    best = np.argpartition(-shifted, count)[:count].tolist()
-    top = sorted(((id_, float(shifted[id_])) for id_ in best), key=lambda pair: -pair[1])
-    return Logprobs(token, float(shifted[token]), tuple(top))
+    top = logits.max()
+    whole = float(top) + math.log(np.exp(logits - top).sum(dtype=np.float64))
+    best = np.argpartition(logits, -count)[len(logits) - count :].tolist()
+    pairs = sorted(((id_, float(logits[id_]) - whole) for id_ in best), key=lambda pair: -pair[1])
+    return Logprobs(token, float(logits[token]) - whole, tuple(pairs))
 
 
 def survivors(logits: Logits, sampling: Sampling) -> Ids:

@@ -4,7 +4,7 @@ import glob
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -66,7 +66,7 @@ class Store:
         """The model's files, and the backend that they are for."""
         if source.path and not source.path.exists():
             raise UserError(f"There is no model at {source.path}. Check the path.")
-        backends = backends_for(source, asked)
+        backends = backends_for(source, asked, draft)
         if backends[0] == "llamacpp":
             try:
                 return self._for_llamacpp(source, draft), "llamacpp"
@@ -80,7 +80,8 @@ class Store:
 
     def ready(self, source: Source, backend: Backend | None, draft: bool = False) -> Path | None:
         """What `obtain` would return, if that needs no download and no conversion."""
-        if source.path and (source.path.is_file() or backends_for(source, backend)[0] == "pytorch"):
+        as_it_is = backends_for(source, backend, draft)[0] == "pytorch"
+        if source.path and (source.path.is_file() or as_it_is):
             return source.path if source.path.exists() else None
         if backend == "pytorch":
             return self.downloaded(source)
@@ -210,9 +211,7 @@ class Store:
         return repository.fetch(folders.shard_names(index) if index.exists() else [folders.SINGLE])
 
     def _convert(self, source: Source, draft: bool) -> Path:
-        from specchat.backends.llamacpp.importance import measure_importance
-        from specchat.backends.llamacpp.library import quantise
-        from specchat.models.formats.convert import check_convertible, convert
+        from specchat.models.formats.convert import check_convertible
 
         kind = file_type(source, draft)
         if kind not in BITS:
@@ -221,28 +220,41 @@ class Store:
         check_convertible(folder)
 
         def build(result: Path) -> None:
-            direct = kind in ("f16", "f32")
-            weights = sum(tensor.count for tensor in folders.tensors(folder))
-            check_space(result.parent, weights * (BITS[kind] + (0 if direct else 16)) / 8)
-            self.reporter.notice(_converting(source, kind, weights * BITS[kind] / 8))
-            unquantised = result if direct else result.with_name(result.name + "-f16")
-            try:
-                with self.reporter.progress(f"Converting {source.name}") as report:
-                    convert(folder, unquantised, kind != "f32", report)
-                if not direct:
-                    with self.reporter.progress(f"Quantising {source.name}"):
-                        is_weighed = kind == _WEIGHED_TYPE and weights < _MOST_WEIGHED
-                        importance = measure_importance(unquantised) if is_weighed else None
-                        head = _DRAFT_HEAD_TYPE if _is_lean(source, draft) else None
-                        quantise(unquantised, result, kind, head, importance)
-            finally:
-                if not direct:
-                    unquantised.unlink(missing_ok=True)
+            write_gguf(replace(source, path=folder), result, draft, self.reporter)
 
         return build_cached(_converted_path(source, draft), _recipe(source, draft), build)
 
     def _repository(self, name: str) -> Repository:
         return Repository(name, self.offline, self.reporter)
+
+
+def write_gguf(
+    source: Source, result: Path, draft: bool, reporter: Reporter, sample: Sequence[int] = ()
+) -> None:
+    """Convert the source's folder. `sample` is tokens to measure importance on."""
+    from specchat.backends.llamacpp.importance import measure_importance
+    from specchat.backends.llamacpp.library import quantise
+    from specchat.models.formats.convert import convert
+
+    assert source.path is not None
+    kind = file_type(source, draft)
+    direct = kind in ("f16", "f32")
+    weights = sum(tensor.count for tensor in folders.tensors(source.path))
+    check_space(result.parent, weights * (BITS[kind] + (0 if direct else 16)) / 8)
+    reporter.notice(_converting(source, kind, weights * BITS[kind] / 8))
+    unquantised = result if direct else result.with_name(result.name + "-f16")
+    try:
+        with reporter.progress(f"Converting {source.name}") as report:
+            convert(source.path, unquantised, kind != "f32", report)
+        if not direct:
+            with reporter.progress(f"Quantising {source.name}"):
+                is_weighed = kind == _WEIGHED_TYPE and weights < _MOST_WEIGHED
+                importance = measure_importance(unquantised, sample) if is_weighed else None
+                head = _DRAFT_HEAD_TYPE if _is_lean(source, draft) else None
+                quantise(unquantised, result, kind, head, importance)
+    finally:
+        if not direct:
+            unquantised.unlink(missing_ok=True)
 
 
 def file_type(source: Source, draft: bool) -> str:

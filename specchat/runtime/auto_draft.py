@@ -5,6 +5,7 @@ from specchat.models.drafts import traits_of
 from specchat.reporting import Reporter, size_text
 from specchat.runtime.loading import Loader, Weights
 from specchat.storage.cache import is_first_time
+from specchat.storage.tuned import read_tuned
 
 _TOO_QUICK_TO_MATTER = 50e6  # Bytes in a pass. Such a model outruns any reader with no draft.
 
@@ -29,6 +30,20 @@ def obtain_draft(
         return name, draft
     reporter.notice(f"Lookup drafts alone. {failures[-1]}")
     return None
+
+
+def tuned_draft(target: Weights, loader: Loader, reporter: Reporter) -> Weights | None:
+    """The draft that was tuned for this target, if one has won its trial and is whole."""
+    try:
+        tuned = read_tuned(target.name)
+        if not (tuned and tuned.gain and tuned.vocabulary == traits_of(target.path).vocabulary):
+            return None
+        draft = loader.draft(str(tuned.draft), target)
+        draft.footprint()
+    except UserError as error:
+        reporter.notice(f"The tuned draft is left out. {error}")
+        return None
+    return draft
 
 
 def explain_no_draft(target: Weights, reporter: Reporter) -> None:

@@ -18,6 +18,7 @@ from specchat.runtime.fitting import free_for_a_pair
 from specchat.runtime.loading import Weights
 from specchat.runtime.profiles import measured_speedups
 from specchat.settings.options import Backend
+from specchat.storage.tuned import all_tuned
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Listing:
     speedup: float | None
     target_path: str | None
     draft_path: str | None
+    tuned_gain: float | None
+    """The estimated gain of its tuned draft, if one is in use."""
 
 
 def describe(name: str, registry: Registry, backend: Backend | None = None) -> Listing:
@@ -67,6 +70,7 @@ def describe(name: str, registry: Registry, backend: Backend | None = None) -> L
         speedup=measured_speedups().get(name),
         target_path=str(paths[0]) if paths[0] else None,
         draft_path=str(paths[1]) if paths[1:] and paths[1] else None,
+        tuned_gain=next((one.gain for one in all_tuned() if one.target == target.name), None),
     )
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from specchat.decoding.contracts import Context, Drafter, Head, Model
 from specchat.runtime import memory
 from specchat.runtime.prefill import Prefiller, prefiller_for
-from specchat.runtime.vocabularies import drafter_for
+from specchat.runtime.vocabularies import drafter_for, read_graft
 from specchat.settings.options import LoadSettings
+from specchat.storage.tuned import GRAFT
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ def paired(name: str, path: Path, target: Model, model: Model, context: Context)
     """The model and its context are closed if that fails."""
     weight = model.weight_bytes / target.weight_bytes
     try:
-        drafter = drafter_for(name, context, weight, target.tokenizer, model.tokenizer)
+        graft = read_graft(path.with_name(GRAFT), target.tokenizer) if path.is_file() else None
+        drafter = drafter_for(name, context, weight, target.tokenizer, model.tokenizer, graft)
         prefiller = prefiller_for(name, path, model, context, drafter)
     except BaseException:
         close(model, context)

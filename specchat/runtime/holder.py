@@ -15,6 +15,7 @@ from specchat.reporting import Reporter
 from specchat.runtime.pair import Pair
 from specchat.runtime.scheduler import Scheduler
 from specchat.settings.options import LoadSettings
+from specchat.storage import tuned
 from specchat.storage.cache import file_identity
 
 
@@ -103,7 +104,8 @@ class Holder:
 
         with contextlib.ExitStack() as loading:
             pair = Pair(settings, reporter, make_room)
-            stamps = {path: _stamp(path) for path in (*pair.files, user_file())}
+            files = *pair.files, user_file(), tuned.record_path(pair.weights.name)
+            stamps = {path: _stamp(path) for path in files}
             held = Held(Scheduler(pair), model, options, stamps)
             held.closing.callback(held.scheduler.shut_down)
             self._on_load(held)

@@ -9,7 +9,7 @@ from specchat.models.registry import Registry, Source, load_registry
 from specchat.reporting import Reporter
 from specchat.runtime import memory
 from specchat.runtime.advice import stronger_pair
-from specchat.runtime.auto_draft import explain_no_draft, obtain_draft
+from specchat.runtime.auto_draft import explain_no_draft, obtain_draft, tuned_draft
 from specchat.runtime.fitting import MakeRoom, fit_pair
 from specchat.runtime.heads import check_head
 from specchat.runtime.loading import Loader, Weights
@@ -63,6 +63,8 @@ def obtain_pair(
     optional = chosen == "auto" and own and names_weights(own) and not resolve(own, registry).path
     needed = None if optional else model_behind(chosen, own)
     target, draft = loader.pair(source, split_type(name)[1], needed, fetch_head=own is None)
+    if tuned := tuned_draft(target, loader, reporter):
+        return target, tuned if chosen == "auto" else draft, str(tuned.path)
     names = [own] if own else auto_drafts(target.path, registry)
     if chosen == "auto" and not names:
         explain_no_draft(target, reporter)
@@ -81,8 +83,9 @@ def plan_pair(settings: LoadSettings, reporter: Reporter, make_room: MakeRoom) -
     if is_shipped_default and not settings.offline and loader.is_first_use(source):
         reporter.notice(f"The default model is a small one. {stronger_pair(registry) or ''}")
 
-    found = own_draft is None
+    named = own_draft
     target, draft, own_draft = obtain_pair(name, settings.draft, registry, loader, reporter)
+    found = named is None or own_draft != named
     if draft and draft.head_kind:
         check_head(draft, target)
 

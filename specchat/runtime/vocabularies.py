@@ -1,10 +1,15 @@
 """Compares two vocabularies, and picks the drafter that joins them."""
 
 from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
 
 from specchat.decoding.contracts import Context
 from specchat.drafters.foreign import ForeignDrafter
+from specchat.drafters.grafted import Graft, GraftedDrafter
 from specchat.drafters.model import ModelDrafter
+from specchat.errors import UserError
 from specchat.text.tokenizer import Tokenizer
 
 
@@ -38,9 +43,25 @@ def describe(target: Tokenizer, draft: Tokenizer) -> str:
     return f"{outcome} ({sizes}; {len(found.different)} ids differ, {example})"
 
 
+def read_graft(path: Path, target: Tokenizer) -> Graft | None:
+    try:
+        return Graft(np.load(path), target) if path.exists() else None
+    except (OSError, ValueError, IndexError, EOFError):
+        raise UserError(
+            f"{path} is damaged, or is for another target. Use another draft, or tune again."
+        ) from None
+
+
 def drafter_for(
-    name: str, context: Context, weight: float, target: Tokenizer, draft: Tokenizer
+    name: str,
+    context: Context,
+    weight: float,
+    target: Tokenizer,
+    draft: Tokenizer,
+    graft: Graft | None = None,
 ) -> ModelDrafter | ForeignDrafter:
+    if graft:
+        return GraftedDrafter(name, context, weight, graft)
     found = compare(target, draft)
     if found.match:
         return ModelDrafter(name, context, weight, found.shared)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import stat
 import sys
 import threading
@@ -17,6 +16,7 @@ from specchat.api.stream import Stream
 from specchat.terminal.live import Live
 from specchat.terminal.output import can_redraw, console_for, say
 from specchat.terminal.panel import Panel, source_legend, source_style, summary
+from specchat.terminal.signals import deferred_interrupt
 from specchat.terminal.stats import say_stats
 from specchat.terminal.writers import MarkdownWriter, PlainWriter, Writer
 from specchat.text.messages import Delta, joined_text
@@ -32,8 +32,8 @@ _LONG_PAUSE = 100  # Rounds.
 def show(stream: Stream, kind: Kind) -> Tally:
     """Show a reply as it is read. Ctrl-C ends it after the current pass, with no finish reason."""
     settings, tally = stream.settings, stream.tally
-    display = _Display(stream, kind)
-    with _deferred_interrupt() as interrupted, display.showing():
+    display, interrupted = _Display(stream, kind), threading.Event()
+    with deferred_interrupt(interrupted), display.showing():
         for event in stream.events():
             display.update(event)
             if interrupted.is_set():
@@ -214,14 +214,3 @@ class _Display:
 def _next_frame(started: float) -> float:
     now = time.perf_counter()
     return now + min(max((now - started) / _DRAWING_SHARE, _SHORTEST_FRAME), _LONGEST_FRAME)
-
-
-@contextlib.contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Ctrl-C waits for the round's end, so that no cache is left half written."""
-    interrupted = threading.Event()
-    before = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
-    try:
-        yield interrupted
-    finally:
-        signal.signal(signal.SIGINT, before)

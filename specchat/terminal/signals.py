@@ -70,3 +70,13 @@ def in_foreground() -> bool:
         )
     except OSError:
         return False
+
+
+@contextlib.contextmanager
+def deferred_interrupt(interrupted: threading.Event) -> Iterator[None]:
+    """Ctrl-C only sets `interrupted`, so that no cache or file is left half written."""
+    before = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

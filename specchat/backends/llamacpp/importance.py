@@ -5,6 +5,7 @@ With it, quantising spends its precision on the columns that matter.
 
 import contextlib
 import ctypes
+from collections.abc import Sequence
 from pathlib import Path
 
 import llama_cpp as llama
@@ -37,8 +38,8 @@ _Tensor._fields_ = (
 )
 
 
-def measure_importance(path: Path) -> dict[bytes, NDArray[np.float32]]:
-    """By matrix: the mean square of each input, over a passage of Python's own documentation."""
+def measure_importance(path: Path, sample: Sequence[int] = ()) -> dict[bytes, NDArray[np.float32]]:
+    """By matrix: the mean square of each input, over `sample` or some of Python's documentation."""
     from pydoc_data.topics import topics
 
     squares = {}
@@ -67,6 +68,8 @@ def measure_importance(path: Path) -> dict[bytes, NDArray[np.float32]]:
         text, vocab = topics["exceptions"].encode(), llama.llama_model_get_vocab(model)
         tokens = (llama.llama_token * (len(text) + 1))()
         count = llama.llama_tokenize(vocab, text, len(text), tokens, len(tokens), True, False)
+        if sample:
+            tokens, count = (llama.llama_token * len(sample))(*sample), len(sample)
         count = min(count, _TOKENS, llama.llama_model_n_ctx_train(model))
         batch = llama.llama_batch_get_one(tokens, count)
         batch.logits = (ctypes.c_int8 * count)(*[1] * count)  # Or the last layer sees one token.
@@ -76,5 +79,7 @@ def measure_importance(path: Path) -> dict[bytes, NDArray[np.float32]]:
 
 def _checked(result: int | None) -> int:
     if not result:
-        raise UserError(f"llama.cpp cannot run the model: {failure_reason()}. Put :q8_0 after its name.")
+        raise UserError(
+            f"llama.cpp cannot run the model: {failure_reason()}. Put :q8_0 after its name."
+        )
     return result

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from specchat.api.instruments import Instruments
 from specchat.api.llm import LLM
-from specchat.bench.check import Finding, check_drafts
+from specchat.bench.check import Finding, advice, check_drafts
 from specchat.settings.options import Settings
 from specchat.terminal.output import TerminalReporter, print_json
 from specchat.terminal.tables import print_lines, print_table
@@ -21,7 +21,8 @@ def check(settings: Settings, drafts: Sequence[str], as_json: bool) -> None:
     print_lines(
         "",
         f"{llm.weights_name} ({Instruments(llm).setup}). "
-        "Each draft alone, on one short greedy reply for each kind, timed three times.",
+        "Each draft alone, and auto with lookup, on one short greedy reply for each kind, "
+        "timed three times.",
         "",
     )
     kinds = list(findings[0].speedup)
@@ -38,7 +39,8 @@ def check(settings: Settings, drafts: Sequence[str], as_json: bool) -> None:
         ],
     )
     print_lines(
-        "Size and step time are shares of the target's. Speed is the median, over its range."
+        "Size and step time are shares of the target's. Speed is the median, over its range.",
+        *filter(None, [advice(findings)]),
     )
 
 

@@ -9,6 +9,7 @@ from specchat.api.resident import control
 from specchat.errors import UsageError, UserError
 from specchat.reporting import size_text
 from specchat.settings.options import Settings
+from specchat.storage.tuned import Tuned, all_tuned, delete_tuned, read_tuned, record_path
 from specchat.terminal.output import TerminalReporter, print_json, say
 from specchat.terminal.tables import print_lines, print_table
 
@@ -39,6 +40,8 @@ def list_pairs(settings: Settings, as_json: bool) -> None:
             for pair in listings
         ],
     )
+    for tuned in all_tuned():
+        say(f"{tuned.target} has a tuned draft: {_about(tuned)}.", "")
     say("~ marks an estimate. `specchat bench -m PAIR` measures the speed-up here.")
     if sentence := stronger_pair(registry):
         say(sentence, "")
@@ -56,6 +59,7 @@ def show(settings: Settings, name: str, as_json: bool) -> None:
         "draft": pair.draft or "lookup",
         "draft file": pair.draft_path
         or ("not downloaded" if names_weights(pair.draft) else "none"),
+        **({"tuned draft": _about(tuned)} if (tuned := read_tuned(pair.target)) else {}),
         "backends": ", ".join(pair.backends),
         "size": _size(pair),
         "fits": _YES_NO[pair.fits],
@@ -83,7 +87,7 @@ def add(name: str, target: str, draft: str | None, about: str, replace: bool) ->
 
 
 def remove(name: str) -> None:
-    listed = name in load_registry().pairs
+    listed, target = name in load_registry().pairs, models.target_name(name)
     freed, kept = models.remove(name)
     control.forget()  # It may have the deleted files open.
     if listed and name not in load_registry().pairs:
@@ -99,6 +103,21 @@ def remove(name: str) -> None:
             f"Kept {model}, which another pair uses. To remove it too: specchat models rm {model}",
             "",
         )
+    if record_path(target).exists():
+        say(f"Kept its tuned draft. To remove that too: specchat models rm {target} --tuned", "")
+
+
+def remove_tuned(name: str) -> None:
+    target = name if record_path(name).exists() else models.target_name(name)
+    if not (freed := delete_tuned(target)):
+        raise UserError(f"{target} has no tuned draft. `specchat models list` shows those that do.")
+    control.free(target)
+    say(f"Deleted the tuned draft of {target}, which frees {size_text(freed)}.", "")
+
+
+def _about(tuned: Tuned) -> str:
+    state = f"in use at an estimated {tuned.gain:.2f}×" if tuned.gain else "not in use"
+    return f"{tuned.minutes:.0f} min, {state}{', private' * tuned.is_private}"
 
 
 def _size(pair: Listing) -> str:

@@ -34,8 +34,16 @@ def rm(key: Key) -> None:
     """Delete one."""
     from specchat.api.resident import control
     from specchat.storage.conversation import delete_conversation
+    from specchat.storage.tuned import all_tuned
     from specchat.terminal.output import say
 
     deleted = delete_conversation(key)
     control.forget()
     say(f"Deleted “{deleted.title}”.", "")
+    for tuned in all_tuned():
+        if deleted.id in tuned.conversations:
+            say(
+                f"The tuned draft of {tuned.target} has learned from it, and keeps its prompts. "
+                f"To delete that too: specchat models rm {tuned.target} --tuned",
+                "",
+            )

@@ -1,6 +1,7 @@
 """`specchat models`"""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,7 +10,7 @@ from specchat.cli.help import GroupedCommand
 from specchat.cli.options import AsJson, pair_names, with_settings
 from specchat.settings.options import PAIR, Settings
 
-app = typer.Typer(help="List, fetch, add, remove and compare models.", rich_markup_mode=None)
+app = typer.Typer(help="List, fetch, add, remove, compare and tune models.", rich_markup_mode=None)
 Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=pair_names)]
 
 
@@ -57,11 +58,16 @@ def add(
 
 
 @app.command()
-def rm(name: Name) -> None:
+def rm(
+    name: Name,
+    tuned: Annotated[
+        bool, typer.Option("--tuned", help="Delete its tuned draft, and nothing else.")
+    ] = False,
+) -> None:
     """Delete what specchat made or fetched for a pair or a model."""
-    from specchat.cli.actions.models import remove
+    from specchat.cli.actions.models import remove, remove_tuned
 
-    remove(name)
+    (remove_tuned if tuned else remove)(name)
 
 
 @app.command(cls=GroupedCommand)
@@ -78,3 +84,26 @@ def check(
     from specchat.cli.actions.check import check
 
     check(replace(settings, model=target), drafts or (), as_json)
+
+
+@app.command(cls=GroupedCommand)
+@with_settings("draft", "backend", "device", "dtype", "threads", "offline", "encoding", "verbose")
+def tune(
+    settings: Settings,
+    model: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", autocompletion=pair_names)
+    ] = None,
+    minutes: Annotated[
+        float, typer.Option(metavar="N", min=0.01, max=100_000, help="About how long to run.")
+    ] = 30,
+    prompts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also learn from these prompts of yours.")
+    ] = None,
+    conversations: Annotated[
+        bool, typer.Option("--conversations", help="Also learn from your saved conversations.")
+    ] = False,
+) -> None:
+    """Fit a small draft to a model, to make it faster. A later run goes on from this one."""
+    from specchat.cli.actions.tune import tune
+
+    tune(replace(settings, model=model or settings.model), minutes, prompts, conversations)
