@@ -5,7 +5,8 @@ python scripts/measure/peers.py [--model smollm2:f16] [--backend pytorch] [--pro
 On llama.cpp the peers are llama-server, which must be on the PATH, llama-cpp-python, and
 ik_llama.cpp if `--ik-server` gives the path of its llama-server.
 On PyTorch the peer is transformers' generate. All settings take turns within each reply,
-but transformers' only between replies. `--only nothing` compares specchat with itself.
+but transformers' only between replies. `--only nothing` compares specchat with itself, and
+`--beside DRAFT` adds another draft, such as the untuned one.
 """
 
 import argparse
@@ -154,7 +155,8 @@ def report(rates: dict[str, dict[str, list[float]]]) -> None:
     for name in names:
         line(name, [f"{row[name]:.1f}" for row in table.values()])
     peers = [name for name in names if not name.startswith("specchat")]
-    for label, others in (("none", [NONE]), ("the best peer", peers))[: 1 + bool(peers)]:
+    ours = {name.split(" ", 1)[1]: [name] for name in names if name not in (AUTO, *peers)}
+    for label, others in (ours | ({"the best peer": peers} if peers else {})).items():
         ratios = (row[AUTO] / max(row[name] for name in others) for row in table.values())
         line(f"**auto / {label}**", [f"**{ratio:.2f}×**" for ratio in ratios])
 
@@ -167,6 +169,7 @@ def main() -> None:
     parser.add_argument("--backend", choices=["llamacpp", "pytorch"], default="llamacpp")
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--ik-server", type=Path, metavar="PATH")
+    parser.add_argument("--beside", metavar="DRAFT")
     parser.add_argument("--prompts", type=Path)
     parser.add_argument("--max-tokens", type=int, default=128)
     parser.add_argument("--temp", type=float, default=0)
@@ -186,6 +189,8 @@ def main() -> None:
         pair = llm.pair
         field = {NONE: contenders.beside(llm, "none", written[NONE])}
         field[AUTO] = partial(contenders.from_llm, llm, written=written[AUTO])
+        if options.beside:
+            field[f"specchat {options.beside}"] = contenders.beside(llm, options.beside)
         whole = {}
         if options.backend == "pytorch":
             folder = str(describe(pair.name, load_registry(), "pytorch").draft_path)

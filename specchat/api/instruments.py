@@ -1,10 +1,11 @@
 """Measures the parts of a loaded pair, for the benchmark."""
 
 import statistics
+import time
 from collections.abc import Sequence
 
 from specchat.api.llm import LLM
-from specchat.decoding.contracts import Drafter, Feed
+from specchat.decoding.contracts import Ask, Drafter, Feed, StateDrafter
 from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tally import Tally
@@ -12,7 +13,7 @@ from specchat.decoding.tokens import as_tokens
 from specchat.drafters.grafted import GraftedDrafter
 from specchat.runtime import catalogue, vocabularies
 from specchat.runtime.profiles import record_speedup
-from specchat.runtime.timing import guesses_along, pass_costs
+from specchat.runtime.timing import pass_costs
 from specchat.tasks.edit_parts import Part, every_row
 from specchat.tasks.edit_request import edit_request
 
@@ -55,6 +56,13 @@ class Instruments:
         request = reply.request
         sequence, origin = as_tokens([*request.prompt, *reply.tokens]), len(request.prompt)
         sampler = Sampler(request.sampling, request.seed, origin)
-        guesses = guesses_along(self._pair.context, drafter, sequence, sampler, request.reference)
-        right, times = zip(*guesses, strict=True)
-        return statistics.fmean(right), statistics.median(times)
+        right, times = 0, []
+        for end in range(origin, len(sequence)):
+            if isinstance(drafter, StateDrafter):
+                self._pair.context.score([Feed(sequence[: end - 1], rows=0)])
+            ask = Ask(sequence[:end], (), sampler, reference=request.reference, limit=1)
+            started = time.perf_counter()
+            (proposal,) = drafter.propose([ask])
+            times.append(time.perf_counter() - started)
+            right += any(guess.token == sequence[end] for guess in proposal.chain[:1])
+        return right / len(times), statistics.median(times)

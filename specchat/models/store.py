@@ -228,10 +228,8 @@ class Store:
         return Repository(name, self.offline, self.reporter)
 
 
-def write_gguf(
-    source: Source, result: Path, draft: bool, reporter: Reporter, sample: Sequence[int] = ()
-) -> None:
-    """Convert the source's folder. `sample` is tokens to measure importance on."""
+def write_gguf(source: Source, result: Path, draft: bool, reporter: Reporter) -> None:
+    """Convert the source's folder."""
     from specchat.backends.llamacpp.importance import measure_importance
     from specchat.backends.llamacpp.library import quantise
     from specchat.models.formats.convert import convert
@@ -249,7 +247,7 @@ def write_gguf(
         if not direct:
             with reporter.progress(f"Quantising {source.name}"):
                 is_weighed = kind == _WEIGHED_TYPE and weights < _MOST_WEIGHED
-                importance = measure_importance(unquantised, sample) if is_weighed else None
+                importance = measure_importance(unquantised) if is_weighed else None
                 head = _DRAFT_HEAD_TYPE if _is_lean(source, draft) else None
                 quantise(unquantised, result, kind, head, importance)
     finally:

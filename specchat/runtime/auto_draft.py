@@ -4,8 +4,9 @@ from specchat.errors import UserError
 from specchat.models.drafts import traits_of
 from specchat.reporting import Reporter, size_text
 from specchat.runtime.loading import Loader, Weights
+from specchat.runtime.vocabularies import read_graft
 from specchat.storage.cache import is_first_time
-from specchat.storage.tuned import read_tuned
+from specchat.storage.tuned import GRAFT, read_tuned
 
 _TOO_QUICK_TO_MATTER = 50e6  # Bytes in a pass. Such a model outruns any reader with no draft.
 
@@ -40,6 +41,7 @@ def tuned_draft(target: Weights, loader: Loader, reporter: Reporter) -> Weights 
             return None
         draft = loader.draft(str(tuned.draft), target)
         draft.footprint()
+        read_graft(tuned.draft.with_name(GRAFT))
     except UserError as error:
         reporter.notice(f"The tuned draft is left out. {error}")
         return None

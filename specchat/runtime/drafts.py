@@ -36,7 +36,8 @@ def paired(name: str, path: Path, target: Model, model: Model, context: Context)
     """The model and its context are closed if that fails."""
     weight = model.weight_bytes / target.weight_bytes
     try:
-        graft = read_graft(path.with_name(GRAFT), target.tokenizer) if path.is_file() else None
+        is_tuned = path.with_name(GRAFT).exists()
+        graft = read_graft(path.with_name(GRAFT), target.tokenizer) if is_tuned else None
         drafter = drafter_for(name, context, weight, target.tokenizer, model.tokenizer, graft)
         prefiller = prefiller_for(name, path, model, context, drafter)
     except BaseException:

@@ -1,5 +1,6 @@
 """Compares two vocabularies, and picks the drafter that joins them."""
 
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,13 +44,15 @@ def describe(target: Tokenizer, draft: Tokenizer) -> str:
     return f"{outcome} ({sizes}; {len(found.different)} ids differ, {example})"
 
 
-def read_graft(path: Path, target: Tokenizer) -> Graft | None:
+def read_graft(path: Path, target: Tokenizer | None = None) -> Graft:
     try:
-        return Graft(np.load(path), target) if path.exists() else None
-    except (OSError, ValueError, IndexError, EOFError):
-        raise UserError(
-            f"{path} is damaged, or is for another target. Use another draft, or tune again."
-        ) from None
+        with np.load(path) as file:
+            graft = Graft(file["written"], file["pieces"])
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        raise UserError(f"{path} is damaged or gone. Delete its folder, and tune again.") from None
+    if target and len(graft.pieces) != len(target.pieces):
+        raise UserError(f"{path.parent} was tuned for another target. Use another draft.")
+    return graft
 
 
 def drafter_for(

@@ -13,8 +13,8 @@ from specchat.storage.documents import check_version
 from specchat.storage.home import data_dir
 
 VERSION = 1
-GRAFT = "graft.npy"
-"""Beside a tuned draft's file: the target's id for each of its tokens."""
+GRAFT = "graft.npz"
+"""Beside a tuned draft's file: how its tokens stand to the target's."""
 
 
 @dataclass

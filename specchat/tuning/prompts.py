@@ -8,7 +8,7 @@ import sysconfig
 import textwrap
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from specchat.errors import PromptTooLongError
 from specchat.runtime.pair import Pair
 from specchat.settings.defaults import PROSE_TEMP
 from specchat.settings.options import Settings
-from specchat.tasks.chat import chat_request
+from specchat.tasks.chat import chat_request, format_of
 from specchat.tasks.requests import ChatRequest, make_request
 from specchat.text.messages import Message, Tool
 
@@ -33,19 +33,26 @@ class Lane:
     kind: str
     thinks: bool = False
 
+    @property
+    def work(self) -> str:
+        """What a trial counts it as."""
+        return "thinking" if self.thinks else "chat" if self.kind in _CHAT else self.kind
 
-# Each has its share of the tokens. Models think by default, and drafts are weakest there.
-LANES = (
-    *[Lane("chat", True)] * 11,
-    *[Lane("code", True)] * 4,
-    *[Lane("reasoning", True)] * 2,
-    Lane("languages", True),
-    *[Lane("chat")] * 5,
-    *[Lane("code")] * 4,
-    *[Lane("languages")] * 2,
-    Lane("tools"),
-    *[Lane("completion")] * 2,
-)
+
+# Of 32 lanes: how many write for learning, and how many for a trial, which must judge each kind.
+# Models think by default, and drafts are weakest there.
+LANES = {
+    Lane("chat", True): (9, 6),
+    Lane("code", True): (4, 3),
+    Lane("reasoning", True): (2, 2),
+    Lane("languages", True): (1, 0),
+    Lane("chat"): (5, 5),
+    Lane("code"): (5, 5),
+    Lane("languages"): (2, 5),
+    Lane("tools"): (1, 1),
+    Lane("completion"): (3, 5),
+}
+_CHAT = ("reasoning", "tools")
 _TOOLS: Sequence[Tool] = [
     {
         "type": "function",
@@ -63,11 +70,16 @@ _TOOLS: Sequence[Tool] = [
 ]
 
 
-def lanes_for(pair: Pair, has_own: bool) -> list[Lane]:
+def lanes_for(pair: Pair, for_trial: bool = False, has_own: bool = False) -> list[Lane]:
     """A user's own prompts take every other lane. A base model can only complete code."""
+    lanes = [lane for lane, counts in LANES.items() for _ in range(counts[for_trial])]
     if not pair.tokenizer.chat_template:
-        return [Lane("completion")] * len(LANES)
-    return [replace(one, kind=OWN) if has_own and n % 2 else one for n, one in enumerate(LANES)]
+        return [Lane("completion")] * len(lanes)
+    thinks = format_of(pair).markers.thinks
+    return [
+        Lane(OWN if has_own and n % 2 else lane.kind, lane.thinks and thinks)
+        for n, lane in enumerate(lanes)
+    ]
 
 
 def request_for(

@@ -43,6 +43,11 @@ def set_up(settings: LoadSettings, reporter: Reporter) -> Setup:
     target = loader.pair(source, split_type(settings.model or "")[1], None)[0]
     untuned = own or next(iter(auto_drafts(target.path, registry)), "lookup")
     vocabulary, tuned = traits_of(target.path).vocabulary, read_tuned(target.name)
+    if untuned == "mtp" or (names_weights(untuned) and loader.draft(untuned, target).head_kind):
+        raise UserError(
+            f"{target.name} has a head that was trained to draft for it, so there is nothing to "
+            "gain. `specchat bench` shows what it does."
+        )
     asked = None if settings.draft == "auto" else lasting(settings.draft)
     base = asked or (tuned.base if tuned else _usual_base(untuned, registry))
     tuned = tuned or Tuned(target.name, vocabulary, base)

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.torch
 import torch
 import transformers
+from numpy.typing import NDArray
 from torch.nn.functional import embedding_bag
 
 from specchat.backends.placement import Placement
@@ -20,16 +21,15 @@ from specchat.errors import UserError, first_line
 from specchat.models.formats.folder import SINGLE
 from specchat.storage.atomic import replacing, write_bytes
 from specchat.tuning.examples import Example
-from specchat.tuning.grafting import Beginnings
 from specchat.tuning.lessons import Lesson
 
 _RATE, _WARM_UP_STEPS = 2.5e-4, 8
-_TABLE_EPSILON = 1e-5  # Or Adam would move a rare token's row as far as a common one's.
+_HEAD_EPSILON = 1e-5  # Or Adam would move a rare token's row as far as a common one's.
 _TEMP = 0.7  # Both sides are compared at a usual temperature.
 # The overlap of the two distributions is what gets a first guess accepted. Some cross-entropy
 # keeps the second choices good.
 _CROSS_ENTROPY = 0.2
-_LAST_PIECE, _FIRST_PIECE = 0.5, 0.7  # In a new token's input and output, against the mean of all.
+_FIRST_PIECE = 0.7  # Its weight in a new token's row of the head, against the mean of all pieces.
 _PADDED_TO = 32  # Tokens. A processor's routines are compiled anew for each length.
 
 
@@ -49,38 +49,39 @@ class Student:
             raise UserError(
                 f"Cannot read {folder}: {first_line(error)}. Delete it, and tune again."
             ) from None
-        self._table, self._head = model.get_input_embeddings(), model.get_output_embeddings()
+        self._rows = np.full(len(graft.pieces), -1, np.int32)  # Of the head, by the target's ids.
+        self._rows[graft.written] = np.arange(len(graft.written))
+        self._head = model.get_output_embeddings()
         self._head.weight = torch.nn.Parameter(self._head.weight.detach().clone())
         model.config.tie_word_embeddings = False
+        model.get_input_embeddings().requires_grad_(False)
         self._model = model.to(self._device)
         # Small steps need float32 to add up, and products are twice as fast in bfloat16.
         halved = pick_dtype(Placement(placement.threads, placement.device)) == torch.bfloat16
         self._working = copy.deepcopy(model).bfloat16() if halved else model
         both = zip(model.parameters(), self._working.parameters(), strict=True)
-        self._copies = [*both] if halved else []
-        tables = [self._table.weight, self._head.weight]
-        layers = [w for w in model.parameters() if not any(w is table for table in tables)]
-        groups: list[Any] = [{"params": layers}, {"params": tables, "eps": _TABLE_EPSILON}]
+        self._copies = [pair for pair in both if halved and pair[0].requires_grad]
+        layers = [weight for weight in model.base_model.parameters() if weight.requires_grad]
+        groups: list[Any] = [
+            {"params": layers},
+            {"params": self._head.weight, "eps": _HEAD_EPSILON},
+        ]
         self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
         self._steps = 0
 
     @torch.no_grad()
-    def take_graft(self, beginnings: Beginnings, sample: Tokens) -> None:
-        """Make each token's rows from those of its old pieces. `sample` is of the target's text."""
-        pieces = self._tensor(np.concatenate(beginnings.pieces))
-        sizes = self._tensor(np.array([len(each) for each in beginnings.pieces]))
-        firsts, count = sizes.cumsum(0) - sizes, len(sizes)
-        table, head = self._table.weight, self._head.weight
-        last = table[pieces[firsts + sizes - 1]]
-        table[:count] = embedding_bag(pieces, table, firsts).lerp(last, _LAST_PIECE)
+    def start_head(self, log_shares: NDArray[np.float32], sample: Tokens) -> None:
+        """Make each token's row from those of its pieces. `sample` is of the target's text."""
+        pieces, sizes = map(self._tensor, self._graft.read(self._graft.written))
+        firsts, head = sizes.cumsum(0) - sizes, self._head.weight
         # The head has no bias. In its place is a row whose product with any state is about 1.
         states = self._model.base_model(self._tensor(self._graft.read(sample)[0])[None])[0][0, 1:]
         gram = (states.T @ states / len(states)).cpu()
         ridge = gram.diag().mean() * torch.eye(len(gram))
         one = torch.linalg.solve(gram + ridge, states.mean(0).cpu())
-        bias = torch.outer(torch.from_numpy(beginnings.log_shares), one).to(self._device)
+        bias = torch.outer(torch.from_numpy(log_shares), one).to(self._device)
         rows = embedding_bag(pieces, head, firsts).lerp(head[pieces[firsts]], _FIRST_PIECE)
-        head[:count] = rows + bias
+        head[: len(rows)] = rows + bias
         self._update_copies()
 
     def learn(self, lesson: Lesson, pace: float) -> None:
@@ -108,7 +109,7 @@ class Student:
         write_bytes(folder / "config.json", self._model.config.to_json_string(False).encode())
         weights = {name: w.detach().half().cpu() for name, w in self._model.named_parameters()}
         with replacing(folder / SINGLE) as scratch:
-            scratch.write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
+            safetensors.torch.save_file(weights, scratch, {"format": "pt"})
 
     def _loss(self, example: Example, start: int) -> torch.Tensor:
         tokens, counts = self._graft.read(example.tokens[start:-1])
@@ -118,7 +119,7 @@ class Student:
         )
         states = self._working.base_model(read[None], use_cache=False)[0][0, scored]
         logits = self._working.get_output_embeddings()(states / _TEMP)[: len(places)]
-        own = self._tensor(self._graft.own[example.likeliest])
+        own = self._tensor(self._rows[example.likeliest])
         given = logits.float().log_softmax(1).gather(1, own.clamp(min=0))
         odds = torch.from_numpy(example.logprobs).float().to(self._device) / _TEMP
         wanted = odds.softmax(1) * (own >= 0)

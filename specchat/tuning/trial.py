@@ -1,27 +1,36 @@
-"""Compares a tuned draft with the untuned one, on replies that it has not learned from."""
+"""Compares a tuned draft with the untuned one, on replies that it has not learned from.
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+The replies are replayed through the real rounds, with the real drafts, lookup and pacer. Only the
+target's passes are left out: each gives the recorded tokens, and is charged its measured time.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import mean
+from statistics import geometric_mean
+from typing import cast
 
-from specchat.decoding.pacer.prices import Prices
-from specchat.decoding.sampling import Sampler
+import numpy as np
+
+from specchat.decoding.contracts import Context, Feed
+from specchat.decoding.engine import Engine
+from specchat.decoding.events import Request, Round
+from specchat.decoding.pacer.pacer import Pacer
+from specchat.decoding.tokens import Scores, Tokens, as_tokens
 from specchat.runtime.pair import Pair
-from specchat.runtime.timing import guesses_along, pass_costs
+from specchat.runtime.timing import pass_costs
 from specchat.tuning.examples import Example
 
 WORTH_USING = 1.03
 _CLEARLY_SLOWER = 0.95  # For one kind of work, whose few replies leave about this much to chance.
-_WIDEST, _REPEATS = 8, 3
+_WIDEST, _REPEATS = 16, 3
 
 
 @dataclass(frozen=True)
 class Trial:
-    acceptance: tuple[float, float]
-    """How often the first guess was the target's token: untuned, and tuned."""
     gain: float
-    """Tuned speed over untuned, as the pacer prices their acceptance and their steps."""
+    """The tuned draft's speed over the untuned one's."""
     gains: dict[str, float]
     """By kind of work."""
 
@@ -38,27 +47,54 @@ def hold_trial(
     pair: Pair, drafts: Sequence[str], examples: Sequence[Example], go_on: Callable[[], bool]
 ) -> Trial | None:
     """`drafts` are the untuned and the tuned, which take turns. None if it was stopped."""
-    costs = pass_costs(pair.context, examples[0].tokens, _WIDEST, _REPEATS)
-    prices = Prices([(width, seconds / costs[1]) for width, seconds in costs.items()])
-    right: dict[tuple[str, str], list[bool]] = defaultdict(list)
-    times: dict[str, list[float]] = defaultdict(list)
-    for example in examples:
-        sampler = Sampler(example.sampling, example.seed, example.origin)
-        for draft in drafts:
+    target = _Recording(
+        pair.context, pass_costs(pair.context, examples[0].tokens, _WIDEST, _REPEATS)
+    )
+    engines = [
+        Engine(cast(Context, target), pair.tokenizer, pair.drafters(d), Pacer(), clock=target.clock)
+        for d in drafts
+    ]
+    seconds = [Counter[str]() for _ in drafts]
+    for number, example in enumerate([examples[0], *examples]):  # The first settles the pacers.
+        for engine, spent in zip(engines, seconds, strict=True):
             if not go_on():
                 return None
-            drafter = pair.drafters(draft)[0]
-            guesses = [*guesses_along(pair.context, drafter, example.tokens, sampler, ())]
-            for kind in ("", example.kind.partition(",")[0]):
-                right[draft, kind] += [is_right for is_right, _ in guesses]
-            times[draft] += [seconds for _, seconds in guesses[1:]]  # The first reads the prompt.
+            took = target.replay(engine, example)
+            spent.update({example.kind: took} if number else {})
+    untuned, tuned = seconds
+    gains = {kind: untuned[kind] / tuned[kind] for kind in untuned if untuned[kind] * tuned[kind]}
+    overall = geometric_mean([gains[each.kind] for each in examples if each.kind in gains] or [1])
+    return Trial(overall, gains)
 
-    def gain(kind: str) -> float:
-        untuned, tuned = (
-            prices.model_rate(mean(right[draft, kind]), mean(times[draft] or [0]) / costs[1])
-            for draft in drafts
-        )
-        return tuned / untuned
 
-    acceptance = mean(right[drafts[0], ""]), mean(right[drafts[1], ""])
-    return Trial(acceptance, gain(""), {kind: gain(kind) for _, kind in right if kind})
+class _Recording:
+    """Stands in for the target's context, as far as a round uses one."""
+
+    rewind_s, warming_up, crowded = 0.0, False, False
+
+    def __init__(self, context: Context, pass_s: Mapping[int, float]) -> None:
+        self.capacity, self.prefill_chunk = context.capacity, context.capacity
+        self.max_rivals, self.free_rewind = context.max_rivals, context.free_rewind
+        self._pass_s, self._charged, self._tokens = pass_s, 0.0, as_tokens()
+
+    def clock(self) -> float:
+        return time.perf_counter() + self._charged
+
+    def replay(self, engine: Engine, example: Example) -> float:
+        """Seconds from the reply's first token to its last."""
+        self._tokens, prompt = example.tokens, example.tokens[: example.origin].tolist()
+        request = Request(prompt, example.sampling, example.seed, len(example.likeliest))
+        times = [event.elapsed_s for event in engine.generate(request) if isinstance(event, Round)]
+        return times[-1] - times[0]
+
+    def cached(self, tokens: Tokens, slot: int = 0) -> int:
+        return len(tokens)
+
+    def score(self, feeds: Sequence[Feed]) -> list[Scores]:
+        (feed,) = feeds
+        depths = [*range(len(feed.draft) + 1), *(rival.depth + 1 for rival in feed.rivals)]
+        widths, seconds = zip(*self._pass_s.items(), strict=True)
+        beyond = max(len(depths) / widths[-1], 1)
+        self._charged += float(np.interp(len(depths), widths, seconds)) * beyond
+        places = np.minimum(len(feed.tokens) + np.array(depths), len(self._tokens) - 1)
+        return [[[(token, 1.0)] for token in self._tokens[places].tolist()]]

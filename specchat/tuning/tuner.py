@@ -3,7 +3,6 @@
 Each part stores its work, so that a later run goes on from wherever this one stops.
 """
 
-import logging
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -13,9 +12,6 @@ from itertools import count, islice
 import numpy as np
 
 from specchat.decoding.events import Request
-from specchat.decoding.tokens import Tokens
-from specchat.drafters.grafted import Graft
-from specchat.errors import UserError
 from specchat.models.formats.folder import SINGLE
 from specchat.models.registry import Source
 from specchat.models.store import write_gguf
@@ -26,7 +22,7 @@ from specchat.storage.atomic import replacing
 from specchat.storage.tuned import GRAFT
 from specchat.text.messages import Message
 from specchat.tuning.examples import Example, read_examples, save_examples
-from specchat.tuning.grafting import Beginnings, chosen_tokens
+from specchat.tuning.grafting import graft_for, log_shares
 from specchat.tuning.lessons import lessons_from
 from specchat.tuning.prompts import Lane, lanes_for, request_for
 from specchat.tuning.setup import Setup
@@ -34,7 +30,6 @@ from specchat.tuning.student import Student
 from specchat.tuning.trial import WORTH_USING, Trial, hold_trial
 from specchat.tuning.writing import write_examples
 
-_log = logging.getLogger(__name__)
 _FIRST_SESSION, _LONGEST_SESSION = 300, 900  # Seconds. The first is short, for an early word.
 _WRITING_SHARE = 0.65  # Of a session. The draft learns several times as fast as the target writes.
 _REPLY, _TRIAL_REPLY = 384, 80  # Tokens.
@@ -101,7 +96,7 @@ class Tuner:
         """The trial's replies. They are never the user's, and are written once."""
         if (path := self._tuned.folder / "trial.npz").exists():
             return read_examples(path)
-        lanes, seeds = lanes_for(self._pair, has_own=False), count(_TRIAL_SEEDS)
+        lanes, seeds = lanes_for(self._pair, for_trial=True), count(_TRIAL_SEEDS)
         unasked = [*lanes]
 
         def request(lane: Lane) -> Request | None:
@@ -117,7 +112,7 @@ class Tuner:
         return examples
 
     def _write(self, seconds: float, held_back: Sequence[Example]) -> None:
-        lanes = lanes_for(self._pair, bool(self._own.prompts))
+        lanes = lanes_for(self._pair, has_own=bool(self._own.prompts))
         lanes = lanes[:: max(len(lanes) // self._scheduler.slots, 1)]
         reserved = {tuple(example.tokens[: example.origin].tolist()) for example in held_back}
         seeds = count(self._tuned.tokens)  # No earlier run has used these.
@@ -161,27 +156,19 @@ class Tuner:
     def _take_up(self, examples: Sequence[Example]) -> Student:
         """The draft as the last run left it, or else the base with a new graft."""
         placement, target = self._pair.weights.placement, self._pair.tokenizer
-        if (self._weights / SINGLE).exists():
-            return Student(self._weights, self._graft(), placement)
-        base = self._pair.load_draft(self._setup.base)
-        assert base is not None
-        draft, seen = base.model.tokenizer, np.concatenate([each.tokens for each in examples])
-        if not (path := self._tuned.folder / GRAFT).exists():
+        path, seen = self._tuned.folder / GRAFT, np.concatenate([each.tokens for each in examples])
+        if not path.exists():
+            base = self._pair.load_draft(self._setup.base)
+            assert base is not None
             with replacing(path) as scratch, scratch.open("wb") as file:
-                np.save(file, chosen_tokens(target, draft, seen))
-        student = Student(self._setup.base_folder, graft := self._graft(), placement)
-        student.take_graft(Beginnings.of(graft.tokens, target, draft, seen), self._sample(examples))
+                np.savez(file, **vars(graft_for(target, base.model.tokenizer, seen)))
+        graft = vocabularies.read_graft(path, target)
+        if (self._weights / SINGLE).exists():
+            return Student(self._weights, graft, placement)
+        student = Student(self._setup.base_folder, graft, placement)
+        sample = np.concatenate([each.tokens[each.origin :][:32] for each in examples[:16]])
+        student.start_head(log_shares(graft, seen), sample)
         return student
-
-    def _graft(self) -> Graft:
-        if graft := vocabularies.read_graft(self._tuned.folder / GRAFT, self._pair.tokenizer):
-            return graft
-        raise UserError(f"{self._tuned.folder} has no {GRAFT}. Delete that folder, and tune again.")
-
-    def _sample(self, examples: Sequence[Example]) -> Tokens:
-        """A little of each reply."""
-        starts = [example.tokens[example.origin :][:32] for example in examples]
-        return np.concatenate(starts)[: self._pair.context.capacity // 2]
 
     def _try(self, held_back: Sequence[Example]) -> Trial | None:
         """The new draft takes the last one's place if it beats the untuned one."""
@@ -189,23 +176,21 @@ class Tuner:
         candidate = tuned.folder / "candidate.gguf"
         try:
             with self._reporter.progress("Trying it on replies that it has not learned from"):
-                sample = self._graft().read(self._sample(held_back))[0].tolist()
                 with replacing(candidate) as scratch:
-                    write_gguf(Source(tuned.base, self._weights), scratch, True, Quiet(), sample)
+                    write_gguf(Source(tuned.base, self._weights), scratch, True, Quiet())
                 drafts = self._setup.untuned, str(candidate)
                 trial = hold_trial(self._pair, drafts, held_back, self._go_on)
-                self._pair.release_drafts()
             if trial and trial.is_won:
                 candidate.replace(tuned.draft)
                 tuned.gain = trial.gain
         finally:
+            self._pair.release_drafts()
             candidate.unlink(missing_ok=True)
         self._trial_s = time.monotonic() - started
         return trial
 
     def _report(self, trial: Trial, is_last: bool) -> None:
-        tuned, (before, after) = self._tuned, trial.acceptance
-        _log.info("The estimated gain for each kind of work: %s", trial.gains)
+        tuned, kinds = self._tuned, (f"{kind} {gain:.2f}" for kind, gain in trial.gains.items())
         if trial.is_won:
             outcome = "--draft auto now uses it."
         elif trial.gain >= WORTH_USING:
@@ -214,9 +199,8 @@ class Tuner:
             outcome = "That is too little to use it."
             outcome += " There may be little to gain, and Ctrl-C stops." * (not is_last)
         self._reporter.notice(
-            f"After {tuned.minutes:.0f} min and {tuned.tokens:,} tokens, its first guess is right "
-            f"at {after:.0%}, against {before:.0%} for {self._setup.untuned}: an estimated "
-            f"{trial.gain:.2f}× the speed. {outcome}"
+            f"After {tuned.minutes:.0f} min and {tuned.tokens:,} tokens, it replays at "
+            f"{trial.gain:.2f}× the speed of {self._setup.untuned} ({', '.join(kinds)}). {outcome}"
         )
 
     @property

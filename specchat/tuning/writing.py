@@ -29,8 +29,7 @@ def write_examples(
 
     def finished(job: Job) -> list[Example]:
         lane, places = lane_of.pop(job), job.reply.logprobs if job.reply else ()
-        kind = f"{lane.kind}, thinking" if lane.thinks else lane.kind
-        return [Example.of(kind, job.tally.request, places)] if places else []
+        return [Example.of(lane.work, job.tally.request, places)] if places else []
 
     for thinks in (True, False):  # These share a system prompt, which only the first must read.
         if jobs := [job for lane in lanes if lane.thinks == thinks for job in next_job(lane)]:

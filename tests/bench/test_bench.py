@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +22,10 @@ def test_bench_reports_every_kind_of_work_and_records_the_speedup(parrot):
     assert plain["acceptance"] is None and drafted["tokens_per_pass"] > 1
     ratio = drafted["tokens_per_s"]["mean"] / plain["tokens_per_s"]["mean"]
     assert drafted["speedup"]["mean"] == pytest.approx(ratio)
+    assert as_json("models", "show", model)["speedup"] == pytest.approx(ratio)
+
+    Path("one.txt").write_text("Hello")
+    assert "Verdict: None" in output("bench", "-m", model, *QUICK, "--prompts", "one.txt")
     assert as_json("models", "show", model)["speedup"] == pytest.approx(ratio)
 
 
@@ -55,7 +60,8 @@ def test_check_tells_a_sibling_from_a_stranger(parrot, tmp_path):
 def test_check_with_no_draft_named_tries_lookup_and_the_shallow_target(parrot):
     report = output("models", "check", parrot("la di da ", endless=True), *QUICK)
     verdicts = report.partition("Each draft alone")[0]  # They come before the table.
-    assert re.findall(r"(?m)^(\S+), [\d.]+×: ", verdicts) == ["lookup", "shallow"]
+    assert re.findall(r"(?m)^(\S+), [\d.]+×: ", verdicts) == ["auto", "lookup", "shallow"]
+    assert "--draft" in report.splitlines()[-1]
 
 
 def test_the_verdict_follows_the_figures():
@@ -64,11 +70,11 @@ def test_the_verdict_follows_the_figures():
     from specchat.bench.figures import Spread
     from specchat.bench.verdict import verdict
 
-    def row(kind, speedup, same=2):
-        figures = {"speedup": Spread.of([speedup]), "replies": 2, "same_as_plain": same}
+    def row(kind, speedup, same=3):
+        figures = {"speedup": Spread.of([speedup]), "replies": 3, "same_as_plain": same}
         return SimpleNamespace(kind=kind, draft="auto", draft_length=None, **figures)
 
     said = verdict([row("chat", 1.2), row("edit", 3), row("all", 1.9)])
     assert "1.9 times as fast" in said and "best on edit" in said and "was the same" in said
     assert "no clear difference" in verdict([row("chat", 1.02)])
-    assert "20% slower" in (said := verdict([row("chat", 0.8, same=1)])) and "1 of 2" in said
+    assert "20% slower" in (said := verdict([row("chat", 0.8, same=2)])) and "1 of 3" in said

@@ -38,3 +38,17 @@ def test_the_estimate_rests_on_the_replys_own_plain_passes():
     drafted = [(4, 2.5)] * 10  # The pacer's idea of a plain pass dates from a busy spell.
     assert reply(*drafted, plain_s=2.4).estimated_speedup is None
     assert reply(*[(None, 1)] * 3, *drafted, plain_s=2.4).estimated_speedup == 53 / 28
+
+
+def test_a_median_lies_in_its_range():
+    replies = [(reply((None, seconds)), reply((0, 1))) for seconds in (1.01, 1.1, 1.27)]
+    speedup, (low, high) = check.supported_speedup(replies)
+    assert low <= speedup <= high == 1
+
+
+def test_the_advice_names_a_draft_only_if_it_clearly_beats_auto():
+    def advice(other):
+        speeds = {"other": other, "auto": 1.5}
+        return check.advice([check.Finding(n, "", 0, 0, {}, {}, s, "") for n, s in speeds.items()])
+
+    assert advice(1.55).startswith("Keep --draft auto") and "--draft other" in advice(1.7)

@@ -5,7 +5,6 @@ With it, quantising spends its precision on the columns that matter.
 
 import contextlib
 import ctypes
-from collections.abc import Sequence
 from pathlib import Path
 
 import llama_cpp as llama
@@ -38,8 +37,8 @@ _Tensor._fields_ = (
 )
 
 
-def measure_importance(path: Path, sample: Sequence[int] = ()) -> dict[bytes, NDArray[np.float32]]:
-    """By matrix: the mean square of each input, over `sample` or some of Python's documentation."""
+def measure_importance(path: Path) -> dict[bytes, NDArray[np.float32]]:
+    """By matrix: the mean square of each input, over a passage of Python's own documentation."""
     from pydoc_data.topics import topics
 
     squares = {}
@@ -68,8 +67,6 @@ def measure_importance(path: Path, sample: Sequence[int] = ()) -> dict[bytes, ND
         text, vocab = topics["exceptions"].encode(), llama.llama_model_get_vocab(model)
         tokens = (llama.llama_token * (len(text) + 1))()
         count = llama.llama_tokenize(vocab, text, len(text), tokens, len(tokens), True, False)
-        if sample:
-            tokens, count = (llama.llama_token * len(sample))(*sample), len(sample)
         count = min(count, _TOKENS, llama.llama_model_n_ctx_train(model))
         batch = llama.llama_batch_get_one(tokens, count)
         batch.logits = (ctypes.c_int8 * count)(*[1] * count)  # Or the last layer sees one token.
