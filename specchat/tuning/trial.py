@@ -5,10 +5,10 @@ target's passes are left out: each gives the recorded tokens, and is charged its
 """
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
+from statistics import geometric_mean, pstdev
 from typing import cast
 
 import numpy as np
@@ -23,20 +23,28 @@ from specchat.runtime.timing import pass_costs
 from specchat.tuning.examples import Example
 
 WORTH_USING = 1.03
-_CLEARLY_SLOWER = 0.95  # For one kind of work, whose few replies leave about this much to chance.
+_SLOWER = 0.97
 _WIDEST, _REPEATS = 16, 3
 
 
 @dataclass(frozen=True)
 class Trial:
-    gain: float
-    """The tuned draft's speed over the untuned one's."""
-    gains: dict[str, float]
-    """By kind of work."""
+    ratios: Mapping[str, Sequence[float]]
+    """By kind of work, for each reply: the tuned draft's speed over the untuned one's."""
+
+    @property
+    def gain(self) -> float:
+        return geometric_mean([ratio for own in self.ratios.values() for ratio in own] or [1])
+
+    @property
+    def gains(self) -> dict[str, float]:
+        return {kind: geometric_mean(own) for kind, own in sorted(self.ratios.items())}
 
     @property
     def slower(self) -> list[str]:
-        return [kind for kind, gain in self.gains.items() if gain < _CLEARLY_SLOWER]
+        """The kinds that lose by more than the standard error of their few replies."""
+        errors = {k: pstdev(own) / max(len(own) - 1, 1) ** 0.5 for k, own in self.ratios.items()}
+        return [kind for kind, gain in self.gains.items() if gain + errors[kind] < _SLOWER]
 
     @property
     def is_won(self) -> bool:
@@ -54,17 +62,14 @@ def hold_trial(
         Engine(cast(Context, target), pair.tokenizer, pair.drafters(d), Pacer(), clock=target.clock)
         for d in drafts
     ]
-    seconds = [Counter[str]() for _ in drafts]
+    ratios = defaultdict(list)
     for number, example in enumerate([examples[0], *examples]):  # The first settles the pacers.
-        for engine, spent in zip(engines, seconds, strict=True):
-            if not go_on():
-                return None
-            took = target.replay(engine, example)
-            spent.update({example.kind: took} if number else {})
-    untuned, tuned = seconds
-    gains = {kind: untuned[kind] / tuned[kind] for kind in untuned if untuned[kind] * tuned[kind]}
-    overall = geometric_mean([gains[each.kind] for each in examples if each.kind in gains] or [1])
-    return Trial(overall, gains)
+        if not go_on():
+            return None
+        untuned, tuned = (target.replay(engine, example) for engine in engines)
+        if number and untuned and tuned:
+            ratios[example.kind].append(untuned / tuned)
+    return Trial(ratios)
 
 
 class _Recording:

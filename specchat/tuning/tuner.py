@@ -32,7 +32,7 @@ from specchat.tuning.writing import write_examples
 
 _FIRST_SESSION, _LONGEST_SESSION = 300, 900  # Seconds. The first is short, for an early word.
 _WRITING_SHARE = 0.65  # Of a session. The draft learns several times as fast as the target writes.
-_REPLY, _TRIAL_REPLY = 384, 80  # Tokens.
+_REPLY, _TRIAL_REPLY = 384, 160  # Tokens.
 _TRIAL_SEEDS = 1 << 30  # They start here, beyond any other's.
 _IN_A_FILE = 32  # Replies. A run that is killed loses no more.
 

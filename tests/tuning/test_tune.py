@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import time
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -129,8 +128,10 @@ def test_the_trial_s_prompts_are_never_learned_from(tuned):
 
 
 def test_a_gain_overall_does_not_excuse_a_slower_kind_of_work():
-    result = trial.Trial(1.2, {"chat": 1.3, "code": 1.0})
-    assert result.is_won and not replace(result, gains={"chat": 1.3, "code": 0.9}).is_won
+    def is_won(*code):
+        return trial.Trial({"chat": [1.3] * 6, "code": code}).is_won
+
+    assert is_won(1, 1, 1) and is_won(0.8, 0.95, 1.15) and not is_won(0.88, 0.9, 0.92)
 
 
 def test_it_learns_from_the_user_s_words_only_when_told_to(parrot, base):
