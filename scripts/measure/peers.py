@@ -169,7 +169,7 @@ def main() -> None:
     parser.add_argument("--backend", choices=["llamacpp", "pytorch"], default="llamacpp")
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--ik-server", type=Path, metavar="PATH")
-    parser.add_argument("--beside", metavar="DRAFT")
+    parser.add_argument("--beside", metavar="DRAFT", action="append", default=[])
     parser.add_argument("--prompts", type=Path)
     parser.add_argument("--max-tokens", type=int, default=128)
     parser.add_argument("--temp", type=float, default=0)
@@ -189,8 +189,7 @@ def main() -> None:
         pair = llm.pair
         field = {NONE: contenders.beside(llm, "none", written[NONE])}
         field[AUTO] = partial(contenders.from_llm, llm, written=written[AUTO])
-        if options.beside:
-            field[f"specchat {options.beside}"] = contenders.beside(llm, options.beside)
+        field |= {f"specchat {draft}": contenders.beside(llm, draft) for draft in options.beside}
         whole = {}
         if options.backend == "pytorch":
             folder = str(describe(pair.name, load_registry(), "pytorch").draft_path)

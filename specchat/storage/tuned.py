@@ -30,7 +30,7 @@ class Tuned:
     learned_files: int = 0
     """How many of the files of replies it has learned from."""
     gain: float | None = None
-    """Its estimated speed over the untuned draft's. None until it has won a trial."""
+    """Its speed over the untuned draft's, in replay. None until it has won a trial."""
     is_private: bool = False
     conversations: list[str] = field(default_factory=list)
     """The ids of those that it has learned from."""

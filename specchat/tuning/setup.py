@@ -19,8 +19,9 @@ from specchat.storage.tuned import Tuned, read_tuned
 
 _CONTEXT = 1024  # Tokens, for a prompt and its reply.
 _SLOTS = (32, 16, 8, 4)
-# While it learns, a weight has a gradient, two moments and a working copy.
-_BYTES_FOR_A_WEIGHT, _ACTIVATIONS = 24, 1.2e9
+# Bytes for each weight while it learns: with its gradient, two moments and a working copy; and in
+# the buffers of a step, which grow little beyond the smallest draft's.
+_LEARNING, _BUFFERS, _MOST_BUFFERS = 24, 34, 4.6e9
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,8 @@ def _folder_of(base: str, registry: Registry, store: Store) -> Path:
 
 
 def _slots_for(target: Weights, context: int, draft_weights: int) -> int:
-    learning, apart = draft_weights * _BYTES_FOR_A_WEIGHT + _ACTIVATIONS, target.free_apart()
-    free = apart or machine.free_memory()
+    learning = draft_weights * _LEARNING + min(draft_weights * _BUFFERS, _MOST_BUFFERS)
+    free = target.free_apart() or machine.free_memory()
     for slots in _SLOTS:
         if (needed := target.footprint(slots).needs(context, slots) + learning) <= free:
             return slots

@@ -18,7 +18,7 @@ from specchat.models.store import write_gguf
 from specchat.reporting import Quiet, Reporter
 from specchat.runtime import vocabularies
 from specchat.runtime.scheduler import Scheduler
-from specchat.storage.atomic import replacing
+from specchat.storage.atomic import build_once, replacing
 from specchat.storage.tuned import GRAFT
 from specchat.text.messages import Message
 from specchat.tuning.examples import Example, read_examples, save_examples
@@ -65,7 +65,7 @@ class Tuner:
 
     def run(self, seconds: float) -> None:
         tuned, ends = self._tuned, time.monotonic() + seconds
-        if self._own.prompts:  # Before any of them can reach a file.
+        if self._own.prompts:  # It is marked before any of them can reach a file.
             tuned.is_private = True
             tuned.conversations = sorted({*tuned.conversations, *self._own.conversations})
         tuned.save()
@@ -176,8 +176,10 @@ class Tuner:
         candidate = tuned.folder / "candidate.gguf"
         try:
             with self._reporter.progress("Trying it on replies that it has not learned from"):
-                with replacing(candidate) as scratch:
-                    write_gguf(Source(tuned.base, self._weights), scratch, True, Quiet())
+                weights = Source(tuned.base, self._weights)
+                build_once(
+                    candidate, lambda to: write_gguf(weights, to, True, Quiet()), lambda _: False
+                )
                 drafts = self._setup.untuned, str(candidate)
                 trial = hold_trial(self._pair, drafts, held_back, self._go_on)
             if trial and trial.is_won:

@@ -70,7 +70,8 @@ static void products() {
         for (int n = 0; n < 32; n++) input.row<float>(0)[n] = n ? n - 15.5f : 127;  // Ties.
         node.op = ggml::Op::MUL_MAT, node.sources[0] = &weights, node.sources[1] = &input;
         report("type", int(Format::TYPE), tokens, node, [&](const Thread &thread) {
-            const Product product{&node, weights.data};
+            const Panels panels{weights.data, true};
+            const Product product{&node, &panels};
             prepare_input(thread, product);
             multiply(thread, &product, 1);
         });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/cache.h"
+#include "products/products.h"
 
 // While a thread uses the kernels, they get the models that it loads and the caches that it opens.
 // Other users of llama.cpp in the process are left alone.
@@ -14,12 +15,6 @@ struct KernelUse {
 };
 extern thread_local KernelUse kernel_use;
 extern thread_local Transfer transfer;
-
-// The `extra` of a matrix that is laid out in panels.
-struct Panels {
-    const uint8_t *data;
-    bool in_use;
-};
 
 // Null for a tensor that has none.
 Panels *panels_of(const ggml::Tensor &matrix);

@@ -78,7 +78,9 @@ const Steps *steps_of(const ggml::Graph &graph, int threads) {
         Steps steps;
     };
     static thread_local Known latest, earlier;
-    const auto is_known = [&] { return graph.id && latest.id == graph.id && latest.threads == threads; };
+    const auto is_known = [&] {
+        return graph.id && latest.id == graph.id && latest.threads == threads;
+    };
     if (!is_known()) std::swap(latest, earlier);
     if (is_known()) return &latest.steps;
     std::vector<Tensor *> nodes;

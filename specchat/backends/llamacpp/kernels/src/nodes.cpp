@@ -48,7 +48,7 @@ bool compute_node(const Thread &thread, Tensor &node) {
     } else if (node.op == Op::GET_ROWS) {
         look_up_rows(thread, node, panels->data);
     } else {
-        const Product product{&node, panels->data};
+        const Product product{&node, panels};
         prepare_input(thread, product);
         compute_products(thread, &product, 1);
     }

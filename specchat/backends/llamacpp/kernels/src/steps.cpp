@@ -52,7 +52,7 @@ std::vector<Product> take_products(std::vector<Tensor *> &nodes, size_t first, s
             });
             const size_t at = alike == products.end() ? used : alike->input_at;
             used = std::max(used, at + shared_size_for(*node));
-            products.push_back({node, panels_for(*node)->data, at});
+            products.push_back({node, panels_for(*node), at});
             nodes[n] = nullptr;
         }
         passed.push_back(node);

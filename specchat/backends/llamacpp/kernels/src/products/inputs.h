@@ -8,9 +8,9 @@ struct InputBlock {
 
     int32_t fours[COLUMNS / 4];  // Signed bytes, within 127 of zero.
     float scale;
-    union {                 // For weights that have an offset:
-        float sum;          // of the rounded values;
-        int16_t sums[2];    // in the K types, of the bytes here and in the next block but one.
+    union {               // For weights that have an offset, the sum
+        float sum;        // of the rounded values; or,
+        int16_t sums[2];  // in the K types, of the bytes here and in the next block but one.
     };
     int32_t starts[2];  // For each span of weights: the start of a sum, which cancels their bias.
 };

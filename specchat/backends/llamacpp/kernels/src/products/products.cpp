@@ -102,7 +102,7 @@ int deal_tokens(const Thread &thread, const Product &product, Share *shares) {
     const InputBlock *blocks = input_blocks(thread, product);
     for (int n = 0; n < stacked; n++) {
         shares[n].weights = &weights, shares[n].sweep = sweep_panel<Format>;
-        shares[n].panels = product.panels + n * panels_in_one(weights) * panel_bytes(weights);
+        shares[n].panels = product.panels->data + n * panels_in_one(weights) * panel_bytes(weights);
         shares[n].inputs.clear(), shares[n].outputs.clear();
     }
     for (int64_t outer = 0; outer < node.shape[2]; outer++)
@@ -170,9 +170,8 @@ void sweep_all(const Thread &thread, const Share *shares, int count) {
             run = run_of(thread.next_task(), panels, thread.count, *shares->weights);
             next = run.first;
         }
-        const uint8_t *fetched = next < panels       ? ahead.start_of(next)
-                                 : thread.coming.at ? thread.coming.at
-                                                     : ahead.start_of(panel);
+        const uint8_t *fetched = next < panels ? ahead.start_of(next) : thread.coming.at;
+        fetched = fetched ? fetched : ahead.start_of(panel);
         const int64_t index = here.index_of(panel);
         here.share->sweep(*here.share, index, fetched);
     }
@@ -223,7 +222,7 @@ Coming first_run(const Product *products, int count, int index, int threads) {
     for (int n = 0; n < count; run.first -= panels_of(n), run.end -= panels_of(n), n++)
         if (run.first < panels_of(n)) {
             const size_t bytes = panel_bytes(*products[n].node->sources[0]);
-            const uint8_t *start = products[n].panels + run.first * bytes;
+            const uint8_t *start = products[n].panels->data + run.first * bytes;
             const size_t size = (std::min(run.end, panels_of(n)) - run.first) * bytes;
             return {start, start + std::min(size, MOST_FETCHED)};
         }

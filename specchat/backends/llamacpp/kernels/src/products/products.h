@@ -9,9 +9,15 @@ bool reads_panels(const ggml::Tensor &node);
 // The working memory that the threads of such a node share.
 size_t shared_size_for(const ggml::Tensor &node);
 
+// The `extra` of a matrix that is laid out in panels. They may move between two runs of a graph.
+struct Panels {
+    const uint8_t *data;
+    bool in_use;
+};
+
 struct Product {
     const ggml::Tensor *node;
-    const uint8_t *panels;
+    const Panels *panels;
     size_t input_at = 0;  // Where its rounded input lies in the shared memory.
 };
 

@@ -93,12 +93,12 @@ INLINE void add_scaled(Format (&weights)[SIDES], const InputBlock *const (&input
                 KEEP_IN_REGISTER(totals[t][s]);
             }
     }
-    for_each_span(weights, inputs, first, ahead, [&](size_t span, size_t input, Sums *sums) INLINED {
+    for_each_span(weights, inputs, first, ahead, [&](size_t span, size_t at, Sums *sums) INLINED {
         const Floats own[] = {weights[0].scale(span), weights[1].scale(span)};
         UNROLLED_FOR (int t = 0; t < TOKENS; t++)
             UNROLLED_FOR (int s = 0; s < SIDES; s++) {
                 Floats total = multiply_add(to_floats(Format::Dots::total(sums[t][s])),
-                                            own[s] * splat(inputs[t][input].scale), totals[t][s]);
+                                            own[s] * splat(inputs[t][at].scale), totals[t][s]);
                 KEEP_IN_REGISTER(total);
                 totals[t][s] = total;
             }
