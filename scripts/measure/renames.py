@@ -12,6 +12,7 @@ import ast
 import dis
 import importlib.util
 import inspect
+import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ def differences(old: str, new: str) -> list[str]:
 
     Annotations are compiled as code, so that the names in them are checked too.
     """
-    eager = (text.replace("from __future__ import annotations", "") for text in (old, new))
+    eager = (re.sub("from __future__ import annotations.*", "", text) for text in (old, new))
     before, after = (compile(text, "<module>", "exec", optimize=2) for text in eager)
     spellings: dict[tuple[int, str], set[str]] = defaultdict(set)
     found = [*_compare(before, after, spellings, _texts_that_name(ast.parse(new)))]

@@ -37,7 +37,7 @@ class Listing:
     target_path: str | None
     draft_path: str | None
     tuned_gain: float | None
-    """The estimated gain of its tuned draft, if one is in use."""
+    """Its tuned draft's gain in its trial, if one is in use."""
 
 
 def describe(name: str, registry: Registry, backend: Backend | None = None) -> Listing:

@@ -27,11 +27,10 @@ def test_a_pipe_gets_the_answer_and_the_thinking_only_if_it_asks(parrot, command
 @pytest.mark.parametrize("options", ["", "--no-panel", "--no-thinking"])
 def test_the_thinking_shows_on_a_terminal_s_stderr(terminal, parrot, options):
     command = shlex.join([*SPECCHAT, "2+2?", "-m", str(parrot(THOUGHT))])
-    screen = terminal("-c", f"{command} {options} | tee out", command=["sh"])
+    screen = terminal("-c", f"{command} {options} | cat >out", command=["sh"])
     assert screen.finish() == 0 and Path("out").read_text() == "Four.\nSurely."
     thoughts = ["First this.", "Then that."] * (options != "--no-thinking")
-    # The reply's last line is ended on stderr, which may overtake `tee`.
-    assert [*filter(None, screen.lines)][: len(thoughts) + 1] == [*thoughts, "Four."]
+    assert [line for line in screen.lines if line and "tok/s" not in line] == thoughts
 
 
 def test_stop_strings_apply_to_the_answer_and_to_all_of_a_raw_reply(parrot):

@@ -22,7 +22,7 @@ TEXT = "one two one two one two and so on"
 def test_wrong_values_in_measured_costs_are_dropped(parrot, home, key, wrong):
     command = ("hi", "-m", parrot(TEXT), "--draft", parrot(TEXT))
     output(*command)
-    output("bench", "-m", parrot(TEXT), "--max-tokens", 8)
+    output("bench", "-m", parrot(TEXT))
     records = list(home.glob("cache/**/*.json"))
     for path in records:
         path.write_text(re.sub(key + r"-?\d+\.\d+(e-?\d+)?", key + wrong, path.read_text()))

@@ -116,7 +116,7 @@ def remove_tuned(name: str) -> None:
 
 
 def _about(tuned: Tuned) -> str:
-    state = f"in use at an estimated {tuned.gain:.2f}×" if tuned.gain else "not in use"
+    state = f"in use at {tuned.gain:.2f}× in its trial" if tuned.gain else "not in use"
     return f"{tuned.minutes:.0f} min, {state}{', private' * tuned.is_private}"
 
 
