@@ -1,4 +1,4 @@
-"""A run of tuning, in sessions: the target writes, the draft learns, and a trial decides.
+"""A run of tuning, in cycles: the target writes, the draft learns, and a trial decides.
 
 Each part stores its work, so that a later run goes on from wherever this one stops.
 """
@@ -30,8 +30,8 @@ from specchat.tuning.student import Student
 from specchat.tuning.trial import WORTH_USING, Trial, hold_trial
 from specchat.tuning.writing import write_examples
 
-_FIRST_SESSION, _LONGEST_SESSION = 300, 900  # Seconds. The first is short, for an early word.
-_WRITING_SHARE = 0.65  # Of a session. The draft learns several times as fast as the target writes.
+_FIRST_CYCLE, _LONGEST_CYCLE = 300, 900  # Seconds. The first is short, for an early word.
+_WRITING_SHARE = 0.65  # Of a cycle. The draft learns several times as fast as the target writes.
 _REPLY, _TRIAL_REPLY = 384, 160  # Tokens.
 _TRIAL_SEEDS = 1 << 30  # They start here, beyond any other's.
 _IN_A_FILE = 32  # Replies. A run that is killed loses no more.
@@ -78,7 +78,7 @@ class Tuner:
         started, held_back = time.monotonic(), self._held_back()
         while True:
             left = ends - time.monotonic()
-            usual = _LONGEST_SESSION if tuned.learned_files else _FIRST_SESSION
+            usual = _LONGEST_CYCLE if tuned.learned_files else _FIRST_CYCLE
             is_last = left < 1.5 * usual
             length = max((left if is_last else usual) - self._trial_s, left / 2 * is_last)
             self._write(_WRITING_SHARE * length, held_back)

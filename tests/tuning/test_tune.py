@@ -149,7 +149,7 @@ def test_it_learns_from_the_user_s_words_only_when_told_to(parrot, base):
     output(*command)
     assert not has_read_it()
     assert b"tuned" not in specchat("conversations", "rm", 1).stderr
-    output(*command, "--conversations")
+    output(*command, "--conversations", "--minutes", 0.15)
     assert has_read_it() and "private" in specchat("models", "list").stderr.decode()
     assert b"models rm parrot --tuned" in specchat("conversations", "rm", 1).stderr
 
