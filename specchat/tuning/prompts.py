@@ -42,17 +42,18 @@ class Lane:
 # Of 32 lanes: how many write for learning, and how many for a trial, which must judge each kind.
 # Models think by default, and drafts are weakest there.
 LANES = {
-    Lane("chat", True): (9, 6),
+    Lane("chat", True): (8, 6),
     Lane("code", True): (4, 3),
     Lane("reasoning", True): (2, 2),
     Lane("languages", True): (1, 0),
     Lane("chat"): (5, 5),
     Lane("code"): (5, 5),
-    Lane("languages"): (2, 5),
+    Lane("languages"): (1, 1),
+    Lane("translation"): (2, 4),
     Lane("tools"): (1, 1),
     Lane("completion"): (3, 5),
 }
-_CHAT = ("reasoning", "tools")
+_CHAT = ("reasoning", "languages", "tools")
 _TOOLS: Sequence[Tool] = [
     {
         "type": "function",
