@@ -1,4 +1,4 @@
-"""Measure llama.cpp on a GPU, on the models of `seeded.py`. The peer is llama-server, on the PATH."""
+"""Measure llama.cpp on a GPU, on the models of `seeded.py`, beside any llama-server on the PATH."""
 
 import argparse
 import contextlib
@@ -101,7 +101,7 @@ def benchmark(target: str, draft: str, given: argparse.Namespace) -> None:
         settings = LoadSettings(target, draft, ctx_size=seeded.CONTEXT)
         llm = stack.enter_context(contenders.loaded(settings))
         print(llm.pair.target.setup)
-        field = {
+        field: dict[str, contenders.Contender] = {
             peers.NONE: contenders.beside(llm, "none"),
             peers.AUTO: partial(contenders.from_llm, llm),
         }

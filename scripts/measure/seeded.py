@@ -56,7 +56,7 @@ def tables(size: int, acceptance: float) -> tuple[Table, Table]:
     """A signal of s² under noise of s makes the draft's softmax its true chance of being right."""
     right = np.roll(np.eye(size, dtype=np.float32), 1, axis=0)
     noise = np.random.default_rng(0).standard_normal((size, size), np.float32)
-    guessed = (s * s * right + s * noise for s in np.arange(0, 10, 0.02, np.float32))
+    guessed = (s * s * right + s * noise for s in np.arange(0, 10, 0.02, dtype=np.float32))
     draft = next(t for t in guessed if np.mean(t.argmax(0) == right.argmax(0)) >= acceptance)
     return _LEAD * (1 + right), _LEAD + draft
 

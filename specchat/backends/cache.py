@@ -60,7 +60,9 @@ class PrefixCache(ABC):
     """All that decides the bits of an exported state, but for the weights and the model's setup."""
     budget: ThreadBudget | None = None
     """None off the processor, where other programs' load does not matter."""
-    warming_up = False
+    warming_up, reshape_s = False, 0.0
+    least_width = 0
+    """A narrower pass reads earlier tokens again, so that a draft's steps all have one width."""
 
     def __init__(
         self, capacity: int, slots: int, piece: int, recurrent: bool, max_rivals: int = 0
@@ -199,7 +201,7 @@ class PrefixCache(ABC):
             raise ValueError(f"{len(whole)} tokens do not fit a context of {self.capacity}")
         rows = len(feed.draft) + 1 if feed.rows is None else feed.rows
         unscored = whole[: len(whole) - rows]
-        matched = self._match(feed.slot, unscored)
+        matched = self._match(feed.slot, unscored[: max(len(whole) - self.least_width, 0)])
         if self.takes_checkpoints:
             matched = self._take_checkpoints(feed.slot, unscored, matched)
         if self.recurrent:

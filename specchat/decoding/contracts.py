@@ -66,6 +66,8 @@ class Context(Protocol):
     """How many drafted tokens a recurrent model takes back at no cost."""
     rewind_s: float
     """Time that the latest `score` spent on getting back to an earlier state."""
+    reshape_s: float
+    """About what it costs to change from passes of one width to another."""
     warming_up: bool
     """Whether the latest pass had one-off costs, so that its time says nothing of later ones."""
 
@@ -136,6 +138,8 @@ class Proposal:
     chain: Sequence[Guess] = ()
     rivals: Sequence[Guess] = ()
     """Other candidates for the chain's first position."""
+    warming_up: bool = False
+    """Whether it had one-off costs, so that its time says nothing of later steps."""
 
 
 class Head(Protocol):

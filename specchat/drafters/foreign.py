@@ -53,7 +53,7 @@ class ForeignDrafter:
         """All asks share each pass of the draft model, until each has its guess."""
         steps = [self._step(ask, len(asks)) for ask in asks]
         feeds = {number: next(step) for number, step in enumerate(steps)}
-        proposals = [Proposal()] * len(asks)
+        proposals, warming_up = [Proposal()] * len(asks), False
         while feeds:
             for number, rows in zip([*feeds], self._context.score([*feeds.values()]), strict=True):
                 try:
@@ -61,7 +61,8 @@ class ForeignDrafter:
                 except StopIteration as done:
                     proposals[number] = done.value
                     del feeds[number]
-        return proposals
+            warming_up |= self._context.warming_up
+        return [replace(p, warming_up=True) for p in proposals] if warming_up else proposals
 
     def translate(self, tokens: Tokens, path: Sequence[int], slot: int) -> Tokens:
         """The target's `tokens` and then `path`, as the draft model reads them."""

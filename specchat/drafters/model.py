@@ -22,7 +22,8 @@ class ModelDrafter:
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
         scores = self._context.score([self._feed(ask, len(asks)) for ask in asks])
-        return [self._proposal(ask, rows[0]) for ask, rows in zip(asks, scores, strict=True)]
+        found = [self._proposal(ask, rows[0]) for ask, rows in zip(asks, scores, strict=True)]
+        return [replace(p, warming_up=True) for p in found] if self._context.warming_up else found
 
     def translate(self, tokens: Tokens, path: Sequence[int], slot: int) -> Tokens:
         """The target's `tokens` and then `path`, as the draft model reads them."""

@@ -43,7 +43,7 @@ class Student:
         attention = "eager" if self._device.type == "cpu" else "sdpa"
         try:
             model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                folder, dtype=torch.float32, attn_implementation=attention
+                folder, dtype=torch.float32, attn_implementation=attention, use_kernels=False
             )
         except (OSError, ValueError, safetensors.SafetensorError) as error:
             raise UserError(

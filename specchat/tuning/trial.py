@@ -75,7 +75,7 @@ def hold_trial(
 class _Recording:
     """Stands in for the target's context, as far as a round uses one."""
 
-    rewind_s, warming_up, crowded = 0.0, False, False
+    rewind_s, reshape_s, warming_up, crowded = 0.0, 0.0, False, False
 
     def __init__(self, context: Context, pass_s: Mapping[int, float]) -> None:
         self.capacity, self.prefill_chunk = context.capacity, context.capacity

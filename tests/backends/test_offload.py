@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from specchat.settings.options import LoadSettings, Settings
 from tests.support.command import specchat
 from tests.support.models.head_models import pair_files
 from tests.support.pairs import engine_of, one_reply, worst_shortfall
-from tests.support.simulation import run
+from tests.support.simulation import Guesser, Timed, run
 
 pytestmark = pytest.mark.skipif(not devices.uses_gpu("auto"), reason="llama.cpp has no GPU.")
 
@@ -47,9 +48,36 @@ def test_a_drafted_reply_is_the_targets_own_within_rounding(layers, place, real_
 @pytest.mark.parametrize("length", [2, 11])
 def test_so_is_a_quantised_hybrids_with_its_head(length, tmp_path):
     with Pair(LoadSettings(*pair_files(tmp_path, "mtp", weights="Q8_0"), length)) as pair:
+        pair.tokenizer = replace(pair.tokenizer, ends=frozenset())
         drafted = run(engine_of(pair), Request([*b"It was a dark night. " * 6], max_tokens=40))
         assert drafted.drafted > len(drafted.tokens) > 20
         assert_own_within_rounding(pair, drafted)
+
+
+@pytest.mark.parametrize("kind", ["full", "sliding", "recurrent", "hybrid"])
+def test_so_is_one_with_second_choices_and_filler(tiny, kind):
+    request = Request([*b"It was a dark night. " * 6], max_tokens=80)
+    with Pair(LoadSettings(str(tiny(kind)), "none")) as pair:
+        pair.tokenizer = replace(pair.tokenizer, ends=frozenset())
+        plain, target = run(engine_of(pair), request).tokens, Timed(pair.context)
+        target.reshape_s = 1
+        guesser = Guesser([*request.prompt, *plain], 0.6, target.clock, step=0.1)
+        drafted = run(target.engine(pair.tokenizer, [guesser]), request)
+        assert drafted.accepted
+        assert_own_within_rounding(pair, drafted)
+
+
+@pytest.mark.skipif(not devices.is_cuda(), reason="Only CUDA replays graphs.")
+def test_a_drafts_steps_all_have_one_width_on_cuda(tiny, monkeypatch):
+    with Pair(LoadSettings(str(tiny()), str(tiny(weights="Q8_0")), 3, lookup=False)) as pair:
+        pair.tokenizer = replace(pair.tokenizer, ends=frozenset())
+        context, widths = pair.load_draft(pair.draft).context, []
+        decode = context._decode
+        monkeypatch.setattr(
+            context, "_decode", lambda runs: widths.append(len(runs[0].tokens)) or decode(runs)
+        )
+        assert run(engine_of(pair), Request([*b"It was dark."], max_tokens=40)).accepted > 10
+        assert {*widths[1:]} == {context.least_width} and pair.context.reshape_s
 
 
 @pytest.mark.parametrize("context", [1024, 8192])

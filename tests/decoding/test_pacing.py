@@ -1,6 +1,7 @@
 """The pacer on simulated machines. Time is in plain passes, so a rate is also a speed-up."""
 
 import random
+from dataclasses import replace
 from statistics import mean
 
 import pytest
@@ -77,6 +78,40 @@ def test_a_useless_draft_costs_next_to_nothing_even_on_a_first_run(cost, accepta
     tally = decode(cost, acceptance, step, tokens=256)
     assert tally.tokens_per_s > 0.97
     assert Status.RESTING in {round_.status for round_ in tally.rounds}
+
+
+class Moody(Guesser):
+    """It knows when it is unsure, so the best width differs from round to round."""
+
+    def _propose(self, position):
+        (guess,), chance = super()._propose(position).chain, self._acceptance(position)
+        return Proposal([replace(guess, evidence=str(chance), prior=max(chance, 0.1))])
+
+
+def on_cuda(cost, chances, step, reshape_s=0.9, slower=0.45):
+    """The first two passes of a width are slower, as measured on an H100."""
+    widths = [0, 0]
+
+    def reshaping(width):
+        widths.append(width)
+        return cost(width) + slower * (len({*widths[-3:]}) > 1)
+
+    target = Timed(reciting(TEXT), reshaping)
+    target.reshape_s = reshape_s
+    guesser = Moody(TEXT, lambda at: random.Random(-at - 9999).choice(chances), target.clock, step)
+    return run(target.engine(TOKENIZER, [guesser]), Request([1], max_tokens=1000)).tokens_per_s
+
+
+@pytest.mark.parametrize("step", [0.1, 0.3])
+def test_where_a_change_of_width_costs_it_holds_one_and_loses_little(step):
+    held = on_cuda(flat, (0.3, 0.95, 0.99), step)
+    assert held > 0.9 * on_cuda(flat, (0.3, 0.95, 0.99), step, reshape_s=0, slower=0)
+    assert held > 1.08 * on_cuda(flat, (0.3, 0.95, 0.99), step, reshape_s=0)
+
+
+@pytest.mark.parametrize(("cost", "chance"), [(flat, 0), (linear, 0.2), (proportional, 0.9)])
+def test_and_there_too_a_useless_draft_costs_little(cost, chance):
+    assert on_cuda(cost, [chance], 0.2) > 0.97
 
 
 def catch_up(opening, backlog, read, tokens=300, cost=linear):

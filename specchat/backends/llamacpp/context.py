@@ -29,6 +29,8 @@ from specchat.decoding.limits import (
 from specchat.decoding.tokens import Logits
 from specchat.errors import UserError, WorkerLostError
 
+_CUDA_WIDTHS = 9  # Each narrower pass has kernels of its own.
+
 
 class Listener(Protocol):
     """Hears what goes into the cache."""
@@ -160,8 +162,10 @@ class LlamaContext(PrefixCache):
         self.handle = llama.llama_context_p(0)
 
     def _run(self, runs: Sequence[Run]) -> list[Logits]:
-        if self.workers:  # The first pass of each width asks them for its tensors' sizes.
+        # The first pass of a width asks workers for its tensors' sizes, or loads CUDA's kernels.
+        if self.workers or self.reshape_s:
             width = sum(len(run.tokens) + len(run.rivals) for run in runs)
+            width = width if self.workers else min(width, _CUDA_WIDTHS)
             self.warming_up = width not in self._widths
             self._widths.add(width)
         if sum(run.rows + len(run.rivals) for run in runs) <= self.params.n_outputs_max:

@@ -3,6 +3,8 @@
 import ctypes
 import logging
 
+import llama_cpp as llama
+
 from specchat.backends.llamacpp import ggml
 from specchat.backends.llamacpp.remote import Workers
 from specchat.backends.placement import Placement
@@ -21,6 +23,10 @@ def uses_gpu(device: str) -> bool:
             "Run scripts/rebuild (see docs/machines.md), or use --device cpu."
         )
     return available and device != "cpu"
+
+
+def is_cuda() -> bool:
+    return b"CUDA :" in llama.llama_print_system_info()
 
 
 def on_gpu(placement: Placement) -> bool:

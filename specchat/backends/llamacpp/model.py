@@ -11,7 +11,7 @@ import llama_cpp as llama
 
 from specchat.backends.llamacpp import INSTALLED, ggml, library
 from specchat.backends.llamacpp.context import LlamaContext
-from specchat.backends.llamacpp.devices import on_gpu, workers_of
+from specchat.backends.llamacpp.devices import is_cuda, on_gpu, workers_of
 from specchat.backends.llamacpp.kernels.library import HEAD_MULTIPLE, Coverage
 from specchat.backends.llamacpp.remote import directly
 from specchat.backends.llamacpp.spreading import keep_experts_here, spread
@@ -25,6 +25,8 @@ from specchat.storage.cache import build_cached
 from specchat.storage.home import cache_dir
 
 _NO_DEVICES = ggml.device_list([])
+_RESHAPE_S = 1.3e-4  # For each layer, on CUDA. It is the host's work, so the GPU matters little.
+_STEP_WIDTH = 2  # A draft's step follows one new token, or two if all its guesses were right.
 
 
 class LlamaModel:
@@ -115,6 +117,9 @@ class LlamaModel:
 
         context = self._call(opened)
         context.budget = self._budget
+        if self._on_gpu and is_cuda():
+            context.reshape_s = _RESHAPE_S * self.layers
+            context.least_width = _STEP_WIDTH * (self._placement.draft and not context.recurrent)
         return context
 
     def open_head(self, kind: str, target: Context) -> Head:

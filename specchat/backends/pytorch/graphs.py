@@ -10,7 +10,7 @@ from torch import Tensor
 
 from specchat.errors import first_line
 
-WIDTHS = (1, 2, 4, 8, 16, 32, 64)
+WIDTHS = (1, 4, 16, 64)  # Few, since a capture takes several passes, and a wider pass hardly more.
 _SHORTEST_SPAN = 256
 _CHECKED = 2  # Replays of each graph that are compared with an eager pass.
 _TOLERANCE = 0.02  # Of the largest logit.
@@ -42,11 +42,14 @@ class Graphs:
         self._device, self._cells = device, cells
         self._graphs: dict[tuple[int, int, int], _Graph] = {}
         self._working = True
+        self.warming_up = False
+        """Whether the latest `run` captured or checked a graph."""
 
     def run(self, inputs: Tensor, slot: int, span: int) -> Tensor | None:
         """The logits, or None if this pass must be eager."""
         count = inputs.shape[1]
         width = next((width for width in WIDTHS if width >= count), None)
+        self.warming_up = False
         if width is None or not self._working:
             return None
         # Padding stands at position 0 in the cells that follow, where no token sees it.
@@ -72,6 +75,7 @@ class Graphs:
         logits = graph.replay()
         graph.replays += 1
         if graph.replays <= _CHECKED:  # The second has other inputs than those captured.
+            self.warming_up = True
             eager = self._forward(graph.inputs, slot, span)
             if not (logits - eager).abs().max() <= _TOLERANCE * eager.abs().max():
                 raise RuntimeError("a graph's logits differ from the eager pass's")

@@ -115,6 +115,7 @@ def load_model(folder: Path, placement: Placement, notice: Notice = lambda _: No
                 dtype=torch.bfloat16 if placement.dtype == "int8" else dtype,
                 device_map=device_map(placement) if direct else None,
                 use_safetensors=True,
+                use_kernels=False,  # On a GPU, it would fetch code from the hub and run it.
                 output_loading_info=True,
                 **source,
             )

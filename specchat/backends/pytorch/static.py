@@ -77,8 +77,10 @@ class StaticContext(PrefixCache):
                 self._rivals_at = run.start + len(run.tokens)
 
         packed = torch.from_numpy(np.concatenate(layouts, axis=1))
+        self.warming_up = False
         if self._graphs and len(runs) == 1 and wanted:
             logits = self._graphs.run(packed, runs[0].slot, spans[0])
+            self.warming_up = self._graphs.warming_up
             if logits is not None:
                 return logits[wanted[0] :]
         packed = upload(packed, self._device)

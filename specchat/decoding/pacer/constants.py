@@ -50,6 +50,10 @@ class PacerConstants:
     """Rounds after which a plain pass is timed again, since all prices are relative to it."""
     rewind_gain: float = 0.1
     """The weight of each new timing of a recurrent model's rollback."""
+    reshaping_passes: int = 2
+    """After a change of width on CUDA: one builds the graph, and the next captures it."""
+    least_reshaping: float = 0.15
+    """A change of width that costs less is made freely, and counts as part of the pass."""
 
     # The cost of a draft model.
 

@@ -3,11 +3,13 @@
 Time is counted in plain passes of the target, so plain decoding makes one token per unit.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from specchat.decoding.pacer.acceptance import Chances, DraftModelHealth, ReplyCalibration
 from specchat.decoding.pacer.constants import PACER
 from specchat.decoding.pacer.costs import Costs, DraftCosts
+from specchat.decoding.pacer.holding import Holder
 from specchat.decoding.pacer.prices import Prices, Stepping
 
 
@@ -84,15 +86,27 @@ class Pacer:
         self._costs = Costs()
         self._base = 1
         self._since_plain = 0
+        self._holder, self._reshaping = Holder(), 0.0
 
-    def begin_round(self, sequences: int, context: int, crowded: bool = False) -> None:
+    def begin_round(
+        self, sequences: int, context: int, crowded: bool = False, reshape_s: float = 0
+    ) -> None:
         self._costs, self._base = self._band(context, crowded), sequences
+        reshaping = reshape_s and reshape_s / (self.plain_s or reshape_s)
+        self._reshaping = reshaping if reshaping >= PACER.least_reshaping else 0
 
     def prices(self, widest: int, free_rewind: int = 0) -> Prices | None:
         """This round's costs, or None if it should be plain so that the baseline gets measured."""
         if not self._costs.settled(self._base) or self._since_plain >= PACER.baseline_rounds:
             return None
         return Prices(self._costs.curve(self._base, widest), self.profile.rewind, free_rewind)
+
+    def width(self, prices: Prices, reaches: Sequence[float], rate: float) -> int:
+        """Of this round's pass, when a unit of time is worth `rate` tokens."""
+        if not self._reshaping:
+            return prices.best(reaches, rate)[0]
+        values = {width: tokens - rate * cost for width, tokens, cost in prices.offers(reaches)}
+        return self._holder.choose(values, rate * self._reshaping)
 
     def draft_step(self, name: str, weight: float, sequences: int = 1) -> float:
         costs = self._draft_costs(name, weight)
@@ -143,6 +157,8 @@ class Pacer:
 
     def observe_pass(self, width: int, seconds: float, rewind_s: float = 0) -> None:
         """`seconds` includes `rewind_s`."""
+        if not self._holder.is_steady(width) and self._reshaping:
+            return
         self._costs.observe(width, seconds - rewind_s)
         self._since_plain = 0 if width == self._base else self._since_plain + 1
         if rewind_s and (plain := self.plain_s):

@@ -32,11 +32,12 @@ class Planner:
 
     def plan(self, drafts: Sequence[Draft]) -> None:
         lengths = [len(draft.reply.tokens) for draft in drafts]
-        self._pacer.begin_round(len(drafts), sum(lengths), self._context.crowded)
+        context = self._context
+        self._pacer.begin_round(len(drafts), sum(lengths), context.crowded, context.reshape_s)
         if not (self._free or self._model):
             return
-        spare = [min(self._context.capacity - length, MAX_DRAFT) for length in lengths]
-        prices = self._pacer.prices(len(drafts) + sum(spare), self._context.free_rewind)
+        spare = [min(context.capacity - length, MAX_DRAFT) for length in lengths]
+        prices = self._pacer.prices(len(drafts) + sum(spare), context.free_rewind)
         if self._model:
             for draft in drafts:
                 draft.reply.pacing.use(self._model.name)
@@ -135,7 +136,7 @@ class Planner:
         read = sum(min(model.backlog(ask), ask.allowance) for ask in asks)
         started = self._clock()
         proposals = model.propose(asks)
-        if guesses := sum(len(proposal.chain) for proposal in proposals):
+        if guesses := sum(len(p.chain) for p in proposals if not p.warming_up):
             seconds = self._clock() - started
             if self._block > 1:
                 read += guesses
@@ -158,7 +159,7 @@ class Planner:
             pool += [(node, draft, False) for node in draft.chain if node.reach]
             pool += [(node, draft, True) for node in rivals if node.reach]
         pool.sort(key=lambda entry: -entry[0].reach)  # Stable, so the chain stays in order.
-        places = prices.best([node.reach for node, _, _ in pool], rate)[0] - len(drafts)
+        places = self._pacer.width(prices, [node.reach for node, _, _ in pool], rate) - len(drafts)
         for node, draft, is_rival in pool[:places]:
             if is_rival:
                 draft.kept_rivals.append(node)

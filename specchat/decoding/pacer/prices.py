@@ -1,7 +1,7 @@
 """The pacer's objective: the most expected tokens for the time that a round takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -32,19 +32,26 @@ class Prices:
     free_rewind: int = 0
     """Rejecting a draft costs `rewind` if it is longer than this."""
 
-    def best(self, reaches: Sequence[float], rate: float) -> tuple[int, float, float]:
-        """The best width when a unit of time is worth `rate` tokens, its tokens and its cost."""
+    def offers(self, reaches: Sequence[float]) -> Iterator[tuple[int, float, float]]:
+        """Each width, with the tokens that it is expected to give and its cost."""
         base = self.curve[0][0]
         ranked = sorted(reaches, reverse=True)
         gains = [0.0, *accumulate(ranked)]
-        best, best_value = (base, float(base), 1.0), base - rate
-        for width, cost in self.curve[1:]:
+        for width, cost in self.curve:
             kept = min(width - base, len(ranked))
             if self.rewind and width - base > base * self.free_rewind:
                 cost += self.rewind * (1 - ranked[kept - 1] if kept == width - base else 1)
-            if (value := base + gains[kept] - rate * cost) > best_value:
-                best, best_value = (width, base + gains[kept], cost), value
-            if width - base >= len(ranked) + PACER.tile:  # Padding never needs more.
+            yield width, base + gains[kept], cost
+
+    def best(self, reaches: Sequence[float], rate: float) -> tuple[int, float, float]:
+        """The best offer when a unit of time is worth `rate` tokens."""
+        offers = self.offers(reaches)
+        best = next(offers)
+        widest = best[0] + len(reaches) + PACER.tile  # Padding never needs more.
+        for offer in offers:
+            if offer[1] - best[1] > rate * (offer[2] - best[2]):
+                best = offer
+            if offer[0] >= widest:
                 break
         return best
 
