@@ -36,7 +36,13 @@ def test_the_gpu_benchmark_rehearses_on_a_processor(monkeypatch):
     rates = {name: float(n) for name, n in re.findall(r"(?m)^(.*): (\S+) tokens/s", result.stdout)}
     best = max(rate for name, rate in rates.items() if "assistant" in name)
     ratio = float(re.search(r"best assisted generation: (\S+)×", result.stdout)[1])
-    assert len(rates) == 6 and ratio == pytest.approx(rates["specchat auto"] / best, abs=0.02)
+    assert len(rates) == 5 and ratio == pytest.approx(rates["specchat auto"] / best, abs=0.02)
+
+
+def test_so_does_that_of_llama_cpp():
+    result = script("measure/gpu_gguf.py", "--rehearse", "--max-tokens", 12)
+    assert result.returncode == 0, result.stderr
+    assert "specchat auto: " in result.stdout and "target pass of 32: " in result.stdout
 
 
 def test_the_peer_script_races_llama_cpp_python(parrot):

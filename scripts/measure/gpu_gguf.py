@@ -45,10 +45,12 @@ def write_model(path: Path, shape: seeded.Shape, table: seeded.Table, kind: Type
     writer.add_head_count_kv(shared_heads)
     writer.add_layer_norm_rms_eps(1e-6)
     writer.add_context_length(32768)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{kind.name}".replace("_K", "_K_S")])
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("qwen2")
-    writer.add_token_list([f"t{n}" for n in range(vocabulary - 256)] + _byte_tokens())
+    spelled = gguf.vocab.bytes_to_unicode()
+    words = (f"t{n}" + spelled[10] * (n % seeded.LINE == 0) for n in range(vocabulary - 256))
+    writer.add_token_list([*words, *spelled.values()])
     writer.add_token_merges(["t 1"])
     writer.add_bos_token_id(vocabulary - 257)
     writer.add_eos_token_id(vocabulary - 257)
@@ -80,10 +82,6 @@ def write_model(path: Path, shape: seeded.Shape, table: seeded.Table, kind: Type
     writer.write_tensors_to_file()
     writer.close()
     return str(path)
-
-
-def _byte_tokens() -> list[str]:
-    return [*gguf.vocab.bytes_to_unicode().values()]
 
 
 def write_pair(folder: Path, given: argparse.Namespace) -> tuple[str, str]:

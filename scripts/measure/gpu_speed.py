@@ -47,7 +47,8 @@ def benchmark(placement: Placement, given: argparse.Namespace) -> None:
     size, vocabulary = shapes[1].hidden_size, shapes[1].vocab_size
     both = [*zip(shapes, seeded.tables(size, given.acceptance), strict=True)]
     theirs, ours = ([module_for(*each, placement) for each in both] for _ in range(2))
-    tokenizer = Tokenizer(lambda *_: [], [b"x"] * vocabulary, {}, frozenset())
+    pieces = [b"x" if n % seeded.LINE else b"\n" for n in range(vocabulary)]
+    tokenizer = Tokenizer(lambda *_: [], pieces, {}, frozenset())
     target, draft = (prepare(module, tokenizer, placement, print) for module in ours)
     contexts = [target.open(seeded.CONTEXT), draft.open(seeded.CONTEXT)]
     speed = bandwidth(placement.device)

@@ -40,6 +40,7 @@ REAL = (Shape(28, 3584, 18944, 28, 4, 151936), Shape(24, 896, 4864, 14, 2, 15193
 TINY = (Shape(8, 256, 2048, 4, 2, 2048), Shape(1, 128, 128, 2, 2, 2048))
 PROMPT, CONTEXT = list(range(1000, 1200)), 1024
 TURNS = 6
+LINE = 20  # Tokens. The pacer spends little on a reply before its first line or sentence ends.
 _LEAD = 30  # Of the table's logits, over those of the rest of the vocabulary.
 
 
