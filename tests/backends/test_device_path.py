@@ -157,3 +157,16 @@ def test_only_a_target_with_no_gpu_named_spreads_over_several(monkeypatch):
     assert list(map(devices.device_map, placements)) == ["sequential", "cuda:1", "cuda"]
     with pytest.raises(UserError, match="no device cuda:2"):
         devices.device_map(Placement(2, "cuda:2"))
+
+
+def test_transformers_fetches_no_kernels_from_the_hub(tiny):
+    """It would on a GPU, even offline, and run their code."""
+    assert not load_model(tiny("full", "pytorch"), Placement(2, "cpu")).module.use_kernels
+
+
+def test_the_passes_that_capture_or_check_a_graph_are_not_timed(model):
+    context, timed = opened(model), []
+    for width in (1, 1, 1, 3, 4, 2, 1):
+        context.score([Feed(as_tokens(PROMPT[:1]), [7] * (width - 1))])
+        timed.append(not context.warming_up)
+    assert timed == [False, False, True, False, False, True, True]
