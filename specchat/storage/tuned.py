@@ -44,6 +44,10 @@ class Tuned:
         """It exists once it has won a trial."""
         return self.folder / f"{_safe(Path(self.base).name)}-tuned.gguf"
 
+    @property
+    def state(self) -> str:
+        return f"in use, at {self.gain:.2f}× in its trial" if self.gain else "not in use"
+
     def save(self) -> None:
         content = json.dumps({"version": VERSION, **asdict(self)}, indent=1)
         write_bytes(record_path(self.target), content.encode())

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -107,6 +108,7 @@ def test_a_tuned_draft_that_cannot_be_used_costs_no_reply(tuned, damage):
         files = {"record": path, "draft": tuned.draft, "graft": tuned.folder / records.GRAFT}
         files[damage].write_bytes(b"half")
     assert "tuned" not in str(drafters())
+    assert "target file" in output("models", "show", os.environ["SPECCHAT_MODEL"])
 
 
 def test_a_later_run_goes_on_and_one_that_loses_keeps_the_last_winner(tuned, parrot, base):

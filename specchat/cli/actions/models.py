@@ -9,7 +9,7 @@ from specchat.api.resident import control
 from specchat.errors import UsageError, UserError
 from specchat.reporting import size_text
 from specchat.settings.options import Settings
-from specchat.storage.tuned import Tuned, all_tuned, delete_tuned, read_tuned, record_path
+from specchat.storage.tuned import Tuned, all_tuned, delete_tuned, record_path
 from specchat.terminal.output import TerminalReporter, print_json, say
 from specchat.terminal.tables import print_lines, print_table
 
@@ -52,6 +52,7 @@ def show(settings: Settings, name: str, as_json: bool) -> None:
     if as_json:
         print_json(asdict(pair))
         return
+    tuned = {one.target: _about(one) for one in all_tuned()}
     rows = {
         "pair": f"{pair.name}: {pair.about}" if pair.about else pair.name,
         "target": f"{pair.target} ({pair.type})" if pair.type else pair.target,
@@ -59,7 +60,7 @@ def show(settings: Settings, name: str, as_json: bool) -> None:
         "draft": pair.draft or "lookup",
         "draft file": pair.draft_path
         or ("not downloaded" if names_weights(pair.draft) else "none"),
-        **({"tuned draft": _about(tuned)} if (tuned := read_tuned(pair.target)) else {}),
+        **({"tuned draft": tuned[pair.target]} if pair.target in tuned else {}),
         "backends": ", ".join(pair.backends),
         "size": _size(pair),
         "fits": _YES_NO[pair.fits],
@@ -116,8 +117,7 @@ def remove_tuned(name: str) -> None:
 
 
 def _about(tuned: Tuned) -> str:
-    state = f"in use at {tuned.gain:.2f}× in its trial" if tuned.gain else "not in use"
-    return f"{tuned.minutes:.0f} min, {state}{', private' * tuned.is_private}"
+    return f"{tuned.minutes:.0f} min, {tuned.state}{', private' * tuned.is_private}"
 
 
 def _size(pair: Listing) -> str:

@@ -26,7 +26,6 @@ def tune(settings: Settings, minutes: float, prompts: Path | None, from_chats: b
     tuned = tuning.tune(
         settings, minutes, texts, conversations, reporter, go_on, deferred_interrupt(interrupted)
     )
-    state = f"is in use, at {tuned.gain:.2f}× in its trial" if tuned.gain else "is not in use"
-    say(f"The tuned draft {state}. Run this again to go on from here.", "")
+    say(f"The tuned draft is {tuned.state}. Run this again to go on from here.", "")
     if interrupted.is_set():
         raise KeyboardInterrupt
