@@ -65,6 +65,8 @@ class Request:
     """Text beside the prompt that the reply may copy from, for lookup."""
     checkpoints: Sequence[int] = ()
     """Lengths of the prompt at which the next one may part from it."""
+    is_code: bool = False
+    """Whether it completes a file."""
 
 
 class Status(Enum):

@@ -79,6 +79,15 @@ class Pair:
         """What the target was trained on."""
         return self.weights.footprint().max_context
 
+    @cached_property
+    def code_draft(self) -> str:
+        """What `auto` is for bare code, which a draft guesses worse once it is tuned to a chat."""
+        if self._plan.untuned and self.tokenizer.chat_template:
+            with contextlib.suppress(UserError):
+                self.load_draft(self._plan.untuned)
+                return self._plan.untuned
+        return "auto"
+
     @property
     def description(self) -> str:
         return self.described(self.settings)

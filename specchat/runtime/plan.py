@@ -1,6 +1,7 @@
 """Settles what a pair is made of, fetching its files if need be, before any of them loads."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from specchat.errors import UserError
 from specchat.models.drafts import auto_drafts
@@ -14,6 +15,7 @@ from specchat.runtime.fitting import MakeRoom, fit_pair
 from specchat.runtime.heads import check_head
 from specchat.runtime.loading import Loader, Weights
 from specchat.settings.options import LoadSettings
+from specchat.storage.tuned import GRAFT
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Plan:
     """The chosen draft model, if it can load while the target does."""
     short_of_memory: bool
     """Whether the chosen draft is left out."""
+    untuned: str | None
+    """What `auto` would stand for, where a tuned draft has taken its place."""
 
     def later_draft(self, name: str) -> Weights:
         """A draft model or a head for the loaded target, if there is memory for it."""
@@ -101,9 +105,10 @@ def plan_pair(settings: LoadSettings, reporter: Reporter, make_room: MakeRoom) -
     # A head needs the open target.
     early = draft if draft and fit.with_draft and not draft.head_kind else None
     left_out = bool(draft) and not fit.with_draft
-    return Plan(
-        settings, name, source, loader, target, fit.context, own_draft, found, early, left_out
-    )
+    is_tuned = own_draft and Path(own_draft).with_name(GRAFT).exists()
+    untuned = named or next(iter(auto_drafts(target.path, registry)), None) if is_tuned else None
+    drafts = own_draft, found, early, left_out, untuned
+    return Plan(settings, name, source, loader, target, fit.context, *drafts)
 
 
 def _has_cheap_slots(target: Weights) -> bool:

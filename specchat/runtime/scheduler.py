@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from specchat.decoding.engine import Engine
 from specchat.decoding.events import Event, Reading, Round
@@ -109,7 +110,7 @@ class Scheduler:
             self._rounds += 1
             batches = defaultdict(list)
             for job in due:
-                batches[job.drafting].append(job)
+                batches[self._drafting_of(job)].append(job)
             for drafting, batch in batches.items():
                 self._guarded(drafting, batch, [job for job in new if job in batch])
 
@@ -174,6 +175,13 @@ class Scheduler:
                 self.pair.release_weights()
                 prompts.store()
 
+    def _drafting_of(self, job: Job) -> Drafting:
+        own = self.pair.settings
+        drafting = job.drafting or Drafting(own.draft, own.draft_length)
+        if job.tally.request.is_code and drafting.draft == "auto" and self.pair.draft != "lookup":
+            return replace(drafting, draft=self.pair.code_draft)
+        return drafting
+
     def _wait(self) -> bool:
         if self.prompts and self.prompts.has_news and not self._wait_for_work(_IDLE):
             try:
@@ -209,7 +217,7 @@ class Scheduler:
             admitted.append(job)
         return admitted
 
-    def _guarded(self, drafting: Drafting | None, jobs: Sequence[Job], new: Sequence[Job]) -> None:
+    def _guarded(self, drafting: Drafting, jobs: Sequence[Job], new: Sequence[Job]) -> None:
         """If a round fails, each job takes one alone, so that only the culprit is lost."""
         try:
             self._round(self.engine(drafting), jobs, new)

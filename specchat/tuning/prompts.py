@@ -46,12 +46,15 @@ LANES = {
     Lane("code", True): (4, 3),
     Lane("reasoning", True): (2, 2),
     Lane("languages", True): (1, 0),
-    Lane("chat"): (5, 5),
-    Lane("code"): (5, 5),
+    Lane("chat"): (5, 7),
+    Lane("code"): (5, 8),
     Lane("languages"): (1, 1),
     Lane("translation"): (2, 4),
     Lane("tools"): (1, 1),
-    Lane("completion"): (3, 5),
+    Lane("completion"): (
+        3,
+        0,
+    ),  # It keeps the draft's knowledge of code, but is left to the untuned.
 }
 _CHAT = ("reasoning", "languages", "tools")
 _TOOLS: Sequence[Tool] = [

@@ -196,7 +196,7 @@ class Tuner:
         if trial.is_won:
             outcome = "--draft auto now uses it."
         elif trial.gain >= WORTH_USING:
-            outcome = f"It is slower on {' and '.join(trial.slower)}, so it is not used yet."
+            outcome = f"It is slower on {' and '.join(trial.slower)}, so it is passed over."
         else:
             outcome = "That is too little to use it."
             outcome += " There may be little to gain, and Ctrl-C stops." * (not is_last)

@@ -85,6 +85,16 @@ def test_a_draft_that_wins_is_what_auto_uses_and_it_guesses_well(won, tuned):
             assert drafted.tokens == plain.tokens and drafted.tokens_per_pass > 3
 
 
+def test_a_file_is_completed_with_the_draft_that_it_replaced(tuned, base, parrot, home):
+    (home / "models.toml").write_text(
+        f'version = 1\n[pairs.mine]\ntarget = "{parrot(REPLY)}"\ndraft = "{base}"\n'
+    )
+    with package.load("mine", draft_length=4, lookup=False) as llm:
+        streams = llm.generate("Why?"), llm.complete("x = 1\n")
+        used = [{round_.drafter for round_ in s.result().rounds} - {None} for s in streams]
+    assert used == [{tuned.draft.stem}, {base.name}]
+
+
 def test_it_outlives_the_cache_and_the_model_s_removal_and_goes_alone(tuned, parrot, home):
     model = parrot(REPLY)
     shutil.rmtree(home / "cache")
