@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from specchat.decoding.events import Event, Request
+from specchat.decoding.events import Event, Logprobs, Request
 from specchat.decoding.reply import check_prompt
 from specchat.decoding.tokens import as_tokens
 from specchat.errors import UsageError
@@ -19,7 +19,7 @@ from specchat.runtime.scheduler import Scheduler
 from specchat.settings.options import LoadSettings, Settings
 from specchat.storage.cache import is_first_time
 from specchat.storage.files import TextFile
-from specchat.tasks import completion
+from specchat.tasks import completion, tries
 from specchat.tasks.chat import chat_request, format_of, prompt_for, text_request
 from specchat.tasks.edit_parts import Part
 from specchat.tasks.edit_request import edit_request, respelled_lines
@@ -118,9 +118,11 @@ class Host:
         around: tuple[str, str],
         name: str,
         context: Sequence[TextFile],
-        whole_block: bool,
     ) -> completion.Completion:
-        return completion.complete(self.pair, settings, *around, name, context, whole_block)
+        return completion.complete(self.pair, settings, *around, name, context)
+
+    def beginnings(self, request: Request, places: Sequence[Logprobs]) -> list[tries.Beginning]:
+        return tries.beginnings(request, places, self.pair.tokenizer)
 
     def edit_request(
         self,

@@ -162,13 +162,11 @@ class LLM:
         suffix: str = "",
         name: str = "",
         context: Files = (),
-        whole_block: bool = True,
         **options: Unpack[ReplyOptions],
     ) -> "CompletionStream":
         """Continue `code` at its end, or at a line and column, which count from 1.
 
         `suffix` is further text that follows it, and `name` a file name that tells its language.
-        With `whole_block` off, the completion does not stop at the end of its block.
         """
         from specchat.api.files import CompletionStream, cursor_offset
 
@@ -178,8 +176,8 @@ class LLM:
         around = text[:cursor], text[cursor:] + suffix
         name = name or (file.path.name if file else "")
         others = self._files(context, settings)
-        job = self.host.completion(settings, around, name, others, whole_block)
-        return CompletionStream(self, settings, job, around, file)
+        job = self.host.completion(settings, around, name, others)
+        return CompletionStream(self, settings, job, file)
 
     def edit(
         self,

@@ -37,6 +37,8 @@ class ReplyOptions(DraftOptions, total=False):
     schema: Mapping[str, Any] | FilePath | type | None
     format: str
     regex: str | None
+    extent: Literal["auto", "definition", "any"]
+    window: int
 
 
 class LoadOptions(ReplyOptions, total=False):

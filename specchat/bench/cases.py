@@ -31,7 +31,7 @@ class Case:
         )
         llm = LLM(llm.host, settings)
         if self.task == "complete":  # A block can be too short to time.
-            return llm.complete(self.text, whole_block=False).request
+            return llm.complete(self.text, extent="any").request
         if self.task == "edit":
             return Instruments(llm).edit_request(self.text, self.instruction)
         return llm.generate(self.text).request

@@ -46,13 +46,13 @@ class Healing:
     def mask(self, path: Sequence[int]) -> Mask | None:
         rest = self._rest and self._rest[len(self._tokenizer.spell(path)) :]
         if rest and rest not in self._masks:
-            self._masks[rest] = np.array([_agree(piece, rest) for piece in self._tokenizer.pieces])
+            self._masks[rest] = np.array([agree(piece, rest) for piece in self._tokenizer.pieces])
         return self._masks[rest] if rest else None
 
     def admitted(self, path: Sequence[int]) -> int:
         rest = self._rest
         for count, token in enumerate(path if rest else ()):
-            if rest and not _agree(piece := self._tokenizer.pieces[token], rest):
+            if rest and not agree(piece := self._tokenizer.pieces[token], rest):
                 return count
             rest = rest and rest[len(piece) :]
         return len(path)
@@ -145,5 +145,5 @@ class Guided:
         return shared == len(tokens)
 
 
-def _agree(piece: bytes, text: bytes) -> bool:
+def agree(piece: bytes, text: bytes) -> bool:
     return piece.startswith(text) or (bool(piece) and text.startswith(piece))

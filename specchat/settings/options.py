@@ -16,7 +16,7 @@ DataType: TypeAlias = Literal["auto", "float32", "float16", "bfloat16", "int8"]
 
 PAIR, SAMPLING, DISPLAY, INPUT = "pair", "sampling", "display", "input"
 LOG, RECALL, CACHE = "log", "drafting from earlier runs", "prompt cache"
-SHAPE = "the reply's shape"
+SHAPE, COMPLETION = "the reply's shape", "completion"
 RANGES = {
     "temp": (0, 100),
     "top_p": (0, 1),
@@ -257,6 +257,21 @@ class Settings(PairSettings):
     )
     regex: str | None = _option(
         SHAPE, None, v.regex, "PATTERN", "Reply with text that matches this from start to end."
+    )
+
+    extent: str = _option(
+        COMPLETION,
+        "auto",
+        v.one_of("auto", "definition", "any"),
+        "KIND",
+        "auto, for what the cursor's place needs; definition, for the rest of that; or any.",
+    )
+    window: int = _option(
+        COMPLETION,
+        1024,
+        v.whole(16, 1 << 24),
+        "N",
+        "About how many tokens around the cursor the model sees. Default: {}.",
     )
 
     model_sampling: bool = _option(

@@ -1,31 +1,52 @@
 """Completes a file at a cursor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from specchat.decoding.events import Request
+from specchat.decoding.stopping import StopRule
 from specchat.errors import UsageError, UserError
 from specchat.settings.defaults import CODE_TEMP, COMPLETION_LENGTH
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
 from specchat.tasks.requests import heal, make_request
-from specchat.tasks.syntax.blocks import BlockEnd
+from specchat.tasks.syntax import excerpts
+from specchat.tasks.syntax.blocks import BlockEnd, LoopEnd, StatementEnd, is_looping
 from specchat.tasks.syntax.brackets import PROSE, comment_marker
-from specchat.text.tokenizer import Tokenizer
+from specchat.tasks.syntax.parsing import language_of, syntax_error
+from specchat.text.tokenizer import Infill, Tokenizer
 
 if TYPE_CHECKING:  # A command that uses the resident process imports no model's code.
     from specchat.runtime.pair import Pair
 
 DEFAULT_LENGTH = COMPLETION_LENGTH
 _MOST_PER_TOKEN = 16  # Characters. Text further from the cursor is not even tokenised.
+_LOOKED_UP = 1 << 18  # Characters on each side of the window.
+_CHOICES = 12  # At each token, for further tries.
 
 
 @dataclass(frozen=True)
 class Completion:
     request: Request
+    name: str
+    before: str
+    after: str
+    is_fitted: bool
+    """Whether a reply that does not fit the code below gives way to another."""
     notices: tuple[str, ...] = ()
+
+    def fits(self, text: str) -> bool:
+        """A line may be whole already, but it may not stay empty, or copy the next."""
+        rest, _, below = self.after.partition("\n")
+        line = (self.before.rpartition("\n")[2] + text + rest).strip()
+        is_copy = text.strip() and line == below.lstrip().partition("\n")[0].strip()
+        if is_looping(text) or is_copy or not line:
+            return False
+        error = syntax_error(self.name, self.before, text, self.after)
+        return error is None or error[1]
 
 
 def cursor_offset(text: str, line: int | None, column: int | None) -> int:
@@ -50,19 +71,35 @@ def complete(
     suffix: str = "",
     name: str = "",
     context: Sequence[TextFile] = (),
-    whole_block: bool = True,
 ) -> Completion:
     """No chat template is used, so even a chat-tuned model continues the code itself."""
     tokenizer, capacity = pair.tokenizer, pair.context.capacity
     length = settings.max_tokens or DEFAULT_LENGTH
     budget = capacity - min(length, capacity // 4) - 4
-    infill = tokenizer.infill if suffix.strip() else None
+    has_suffix = bool(suffix.strip())
+    infill = tokenizer.infill if has_suffix else None
+    if not (prefix or has_suffix or context):
+        raise UserError(
+            "There is nothing before the cursor to continue. "
+            "Write a first line, or move the cursor."
+        )
 
+    # A token is about four characters, and a quarter of the window lies below the cursor.
     reach = budget * _MOST_PER_TOKEN
-    shared, heading = _other_files(tokenizer, context, name, reach)
-    skipped = max(len(prefix) - reach, 0) // 1024 * 1024
-    before = tokenizer.split(heading + prefix[skipped:], False)
-    after = tokenizer.encode_inner(suffix[:reach]) if infill else []
+    size = min(settings.window, reach)
+    above, start = excerpts.above(prefix, size, name)
+    below = excerpts.below(suffix, size) if has_suffix else ""
+    skipped = max(len(above) - reach, 0) // 1024 * 1024
+    if marks := tokenizer.infill:
+        shared, heading = _marked(tokenizer, marks, context, name, reach)
+        after = tokenizer.encode_inner(below[:reach])
+    else:
+        others = "".join(_quoted("Here is {}", file.path.name, file.text) for file in context)
+        shared = tokenizer.encode_inner(others[-reach:])
+        heading = _opening("Here is the whole of {}", name) if name or below or others else ""
+        shown = excerpts.below(below, budget // 2)[:budget]
+        after = tokenizer.encode_inner(shown and _quoted("The last lines of {} are", name, shown))
+    before = tokenizer.split(heading + above[skipped:], False)
 
     notices = []
     kept_after = after[: max(budget - len(before), budget // 4)]
@@ -80,44 +117,59 @@ def complete(
             "Lookup has them all."
         )
 
-    prompt, ending = kept_shared + kept_before, b""
     if infill:
+        prompt, ending = kept_shared + kept_before, b""
         outside = 0 if heading else len(kept_shared)  # The repository's format goes before.
         prompt.insert(outside, infill.prefix)
-        prompt += [infill.suffix, *kept_after, infill.middle]
-    prompt = tokenizer.started(prompt)
-    if not infill:
-        prompt, ending = heal(prompt, tokenizer)
-    if not prefix and not infill and not context:
-        raise UserError(
-            "There is nothing before the cursor to continue. "
-            "Write a first line, or move the cursor."
-        )
+        prompt = tokenizer.started([*prompt, infill.suffix, *kept_after, infill.middle])
+    else:  # The cursor comes last, so that a keystroke changes only the prompt's end.
+        prompt, ending = heal(tokenizer.started(kept_shared + kept_after + kept_before), tokenizer)
 
     unseen = shared[: len(shared) - len(kept_shared)]
-    unseen += [] if infill else tokenizer.encode_inner(suffix[:reach])
-    block_end = partial(BlockEnd, prefix[skipped:], suffix, not name.endswith(PROSE), name)
-    rules = [block_end] if whole_block else []
-    request = make_request(prompt, settings, CODE_TEMP)
-    request = replace(request, max_tokens=length, heal=ending, rules=rules, reference=unseen)
-    return Completion(request, tuple(notices))
+    unseen += tokenizer.encode_inner(
+        prefix[:start][-_LOOKED_UP:] + suffix[len(below) :][:_LOOKED_UP]
+    )
+    is_fitted = settings.extent == "auto" and has_suffix
+    extent = partial(StatementEnd if is_fitted else BlockEnd, above, below or suffix[:1])
+    rules: list[Callable[[], StopRule]] = [LoopEnd, partial(extent, not name.endswith(PROSE), name)]
+    request = replace(
+        make_request(prompt, settings, CODE_TEMP),
+        max_tokens=length,
+        heal=ending,
+        rules=() if settings.extent == "any" else rules,
+        sources=unseen,
+        is_code=True,
+        logprobs=_CHOICES if is_fitted else None,
+    )
+    return Completion(request, name, prefix, suffix, is_fitted, tuple(notices))
 
 
-def _other_files(
-    tokenizer: Tokenizer, files: Sequence[TextFile], name: str, reach: int
+def _marked(
+    tokenizer: Tokenizer, marks: Infill, files: Sequence[TextFile], name: str, reach: int
 ) -> tuple[list[int], str]:
-    """Their tokens, and any heading that the text of the file `name` needs after them."""
-    marks, encode = tokenizer.infill, tokenizer.encode_inner
-    if not files:
+    """The other files' tokens and this file's heading, for a model that fills in the middle."""
+    encode = tokenizer.encode_inner
+    if marks.separator is None:
+        text = "".join(f"{_comment(file.path.name)}{file.text.rstrip()}\n\n" for file in files)
+        return encode(text[-reach:]), name and _comment(name)
+    if not (files or name):
         return [], ""
-    if marks is None or marks.separator is None:
-        text = "".join(f"{_heading(file.path.name)}{file.text.rstrip()}\n\n" for file in files)
-        return encode(text[-reach:]), _heading(name)
     tokens = [] if marks.repository is None else [marks.repository, *encode("project\n")]
     for file in files:
         path = file.path.name if file.path.is_absolute() else file.path.as_posix()
         tokens += [marks.separator, *encode(f"{path}\n{file.text[-reach:]}")]
     return [*tokens, marks.separator, *encode(f"{name or 'current'}\n")], ""
+
+
+def _opening(words: str, name: str) -> str:
+    """What stands over a piece of a file, for a model with no fill-in-the-middle tokens."""
+    language = language_of(name, "") or Path(name).suffix[1:] or name
+    return f"{words.format(f'`{name}`' if name else 'the file')}:\n\n```{language.lower()}\n"
+
+
+def _quoted(words: str, name: str, text: str) -> str:
+    code = text.strip("\n")
+    return f"{_opening(words, name)}{code}\n```\n\n"
 
 
 def _last(tokens: list[int], most: int) -> list[int]:
@@ -127,5 +179,5 @@ def _last(tokens: list[int], most: int) -> list[int]:
     return tokens[-(-(len(tokens) - most) // step) * step :] if len(tokens) > most else tokens
 
 
-def _heading(name: str) -> str:
+def _comment(name: str) -> str:
     return f"{comment_marker(name)} {name}\n"

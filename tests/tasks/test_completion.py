@@ -10,7 +10,10 @@ from specchat.errors import UserError
 from specchat.runtime.pair import Pair
 from specchat.settings.options import LoadSettings, Settings
 from specchat.tasks.completion import complete, cursor_offset
-from specchat.tasks.syntax.blocks import BlockEnd
+from specchat.tasks.syntax.blocks import BlockEnd, LoopEnd, StatementEnd
+from specchat.tasks.syntax.excerpts import above
+from specchat.tasks.syntax.indents import indent_unit, next_margin
+from specchat.tasks.syntax.parsing import syntax_error
 from tests.support.pairs import engine_of
 from tests.support.simulation import run
 
@@ -78,6 +81,89 @@ def test_a_completion_ends_with_its_block_and_never_repeats_the_suffix(
     prefix, suffix, written, shown, size
 ):
     assert fed(BlockEnd(prefix, suffix), written, size) == (shown, True)
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+@pytest.mark.parametrize(
+    ("code", "written", "shown"),
+    [
+        ("for item in ▮\n    n += item\nprint(n)\n", "items:\n    n += 1\nprint(2)\n", "items:"),
+        ('{\n  "version": ▮\n  "main": 1\n}\n', '"1.0",\n  "license": 2,\n', '"1.0",'),
+        ("def f():\n    ▮\n    return a\n", "a = 1\n    b = 2\n", "a = 1"),
+        (
+            "def f():\n▮\n    return a\n",
+            "    # Why.\n    a = 1\n    b = 2\n",
+            "    # Why.\n    a = 1",
+        ),
+        ("a = 1▮\nprint(a)\n", "\nb = 2\nc = 33\n", "\nb = 2"),
+        ("# A no▮\na = 1\n", "te.\nb = 2\n", "te."),
+        ("▮\nb()\n", "if a:\n    c()\n    d()\ne = 11\n", "if a:\n    c()\n    d()"),
+        ("{\n  ▮\n  b();\n}\n", "if (a) {\n    c();\n  }\n  d = 1;\n", "if (a) {\n    c();\n  }"),
+        ("{\n  ▮\n  {\n    b();\n", "if (a)\n    c();\n", "if (a)"),
+        ("x = f(▮\ny = 2\n", "\n    1,\n    2,\n)\nz = 333\n", "\n    1,\n    2,\n)"),
+        ("def f():\n    '''A.'''\n    ▮\n\ng = 1\n", "a = 1\n    b()\nhh = 2\n", "a = 1\n    b()"),
+        ("def f():▮\n\ng = 1\n", "\n    a = 1\n    b()\nhh = 2\n", "\n    a = 1\n    b()"),
+        ("def f():\n  if a:\n    ▮\n  return 1\n", "b()\n    return 1\n", "b()"),
+        ("fn f() {\n    ▮\n}\n", "a();\n    b();\n}\n", "a();\n    b();"),
+        ("fn f() {▮\nfn g() {}\n", "\n    a();\n}\n", "\n    a();\n}"),
+    ],
+)
+def test_above_code_it_is_a_statement_or_an_empty_blocks_body(code, written, shown, size):
+    assert fed(StatementEnd(*code.split("▮")), written, size) == (shown, True)
+
+
+@pytest.mark.parametrize("unit", ["*", "x = 1\n", "# The same long remark, which is said again.\n"])
+def test_a_loop_is_stopped_and_real_code_is_not(unit):
+    found, over = fed(LoopEnd(), "a = 1\n" + unit * 200, 4)
+    assert over and len(found) < 160
+    assert not fed(LoopEnd(), Path(textwrap.__file__).read_text()[:3000], 50)[1]
+
+
+def test_the_window_keeps_the_imports_and_the_heads_over_the_cursor():
+    head = "class A:\n    def f(\n        self,\n    ) -> int:\n        if self:\n"
+    imports = "import os\nfrom a import (\n    b,\n)\n"
+    other = "".join(f"def g{n}():\n    import re\n" for n in range(50))
+    body = "".join(f"            x{n} = {n}\n" for n in range(200))
+    seen, start = above(text := f"{imports}{other}{head}{body}            y = ", 100)
+    assert seen == f"{imports}\n{head}{text[start:]}" and 200 <= len(text) - start < 350
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "text", "is_old"),
+    [
+        ("a.py", "for a in ▮\n    b()\n", "c:", None),
+        ("a.py", "for a in ▮\n    b()\n", "c", False),
+        ("a.py", "▮\n\n    b()\n", "c = 1", False),
+        ("a.py", "1 +\n\na = 1\n▮\nb()\n", "c = 1", True),
+        ("a.py", "▮\nb()\n\n1 +\n", "c = 1\nd = 2", True),
+        ("a.js", "function f() {\n  ▮\n    a();\n    b();\n  }\n}\n", "c();", False),
+        ("a.json", '{\n"a": ▮\n"b": 1}', "1", False),
+    ],
+)
+def test_an_error_of_the_completions_is_told_from_one_that_was_there(name, code, text, is_old):
+    before, after = code.split("▮")
+    error = syntax_error(name, before, text, after)
+    assert (error and error[1]) is is_old
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "unit"),
+    [
+        ("Makefile", "A = 1 \\\n  2\n", "\t"),
+        ("a.go", "", "\t"),
+        ("a.py", "", "    "),
+        ("a.py", "if a:\n\tb\n", "\t"),
+        ("a.c", "/*\n * A\n */\nint f() {\n  if (a)\n    b(1,\n         2);\n}\n", "  "),
+    ],
+)
+def test_the_indent_is_the_files_own_or_its_languages(name, text, unit):
+    assert indent_unit(name, text) == unit
+
+
+def test_a_line_after_a_head_is_deeper():
+    lines = {"  if a:": "  >", "  a()": "  ", "f() {": ">", "# Note:": "", "all: b": ""}
+    assert {line: next_margin("a.py", line, ">") for line in lines} == lines
+    assert [next_margin("Makefile", line, ">") for line in ("all: b", "A := b")] == [">", ""]
 
 
 def fed(rule, written, size):

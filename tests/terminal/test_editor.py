@@ -1,7 +1,12 @@
 """The completion REPL, through a pseudo-terminal."""
 
+import queue
+from pathlib import Path
+
 import pytest
 
+import specchat
+from specchat.terminal.editor.suggestions import Suggester
 from tests.support.command import FAULTY
 
 SUGGESTION = "first second\nthird line"
@@ -46,6 +51,43 @@ def test_typing_replaces_the_suggestion_and_escape_drops_it(editor):
     editor.wait(lambda text: "third" not in text)
     editor.press("\x0e")
     assert "x = 1 + first second" in editor.wait("third line")
+
+
+def test_typing_its_next_letters_keeps_the_rest(editor):
+    editor.press("fi")
+    editor.wait(lambda _: editor.cell("fi").fg != "brightblack")
+    assert "x = first second" in editor.text and "a.py:2" in editor.text
+    editor.press("\t")
+    editor.wait("a.py:3")
+
+
+def test_the_next_suggestion_is_written_while_this_one_is_on_show(parrot):
+    asked, suggester = queue.Queue(), Suggester(lambda: None)
+    with specchat.load(parrot("first = 1\n")) as llm:
+        suggester.start(lambda earlier: asked.put(earlier) or llm.complete(f"x = 1\n{earlier}"))
+        assert [asked.get(timeout=60) for _ in range(2)] == ["", "first = 1\n"]
+        shown = suggester.current
+        shown.taken = len(shown.text)
+        assert suggester.current is not shown and asked.get(timeout=60) == "first = 1\n" * 2
+        assert suggester.current.ghost == "first = 1\n"
+        suggester.close()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "keys", "typed"),
+    [
+        ("Makefile", "", "all: a\rcc\r\x1b[Zb:\r\x1b[Z\tc", "all: a\n\tcc\nb:\n\tc"),
+        ("a.go", "", "if a {\rb\r\r\x1b[Z}", "if a {\n\tb\n\n}"),
+        ("a.py", "if a:\n  b\n", "if c:\rif d:\re\x1b[Z!", "if c:\n  if d:\n  e!"),
+    ],
+)
+def test_it_indents_as_the_file_or_its_language_does(terminal, parrot, name, text, keys, typed):
+    (path := Path(name)).write_text(text)
+    editor = terminal("complete", name, "-i", "-m", parrot(SUGGESTION))
+    editor.wait(f"{name}:")
+    editor.press(keys + SAVE)
+    editor.wait("Saved")
+    assert path.read_text() == text + typed
 
 
 def test_unsaved_work_is_not_lost_to_one_key_or_to_a_changed_file(editor, tmp_path):

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from specchat.api.files import cursor_offset, syntax_broken
+from specchat.api.files import cursor_offset
 from specchat.cli.actions.steps import read, recall, reply, report_written
-from specchat.errors import UsageError
+from specchat.errors import UsageError, UserError
 from specchat.settings.options import Settings
 from specchat.storage.files import new_file
 from specchat.storage.recall import remember_completion
@@ -24,6 +24,7 @@ def complete(
     write: bool,
     interactive: bool,
     as_json: bool,
+    force: bool = False,
     save: bool = True,
 ) -> None:
     piped = None if path or interactive else piped_text(settings.encoding)
@@ -60,9 +61,12 @@ def complete(
             say(notice, "")
         reply(stream, "code", as_json)
     if file and write:
-        stream.write()
+        if reason := stream.held_back(force):
+            fix = "Move the cursor, or add --force." if stream.text.strip() else "Move the cursor."
+            raise UserError(f"{reason} Nothing was written. {fix}")
+        stream.write(force)
         if settings.recall and save:
             remember_completion(text[:cursor], stream.text)
         report_written(file.path)
-        if broken := syntax_broken(file.path.name, text, stream.new_text):
-            say(f"The file now {broken}.", "yellow")
+    if stream.syntax_broken and (write or text[cursor:].strip()):
+        say(f"With this, the code {stream.syntax_broken}.", "yellow")

@@ -9,12 +9,21 @@ import typer
 
 from specchat.cli.options import AsJson, Saves, with_settings
 from specchat.errors import UsageError
-from specchat.settings.options import CACHE, DISPLAY, INPUT, PAIR, RECALL, SAMPLING, Settings
+from specchat.settings.options import (
+    CACHE,
+    COMPLETION,
+    DISPLAY,
+    INPUT,
+    PAIR,
+    RECALL,
+    SAMPLING,
+    Settings,
+)
 
 _PLACE = r"(.+?):([0-9]{1,9})(?::([0-9]{1,9}))?:?"  # As compilers and grep write it.
 
 
-@with_settings(PAIR, SAMPLING, DISPLAY, INPUT, RECALL, CACHE)
+@with_settings(PAIR, COMPLETION, SAMPLING, DISPLAY, INPUT, RECALL, CACHE)
 def complete(
     settings: Settings,
     files: Annotated[
@@ -39,6 +48,9 @@ def complete(
     write: Annotated[
         bool, typer.Option("--write", help="Insert the completion in the file.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Write it even if the file then does not parse.")
+    ] = False,
     interactive: Annotated[
         bool,
         typer.Option("--interactive", "-i", help="Edit the file, with suggestions as you type."),
@@ -58,4 +70,4 @@ def complete(
             raise UsageError(f"{path} names a line already. Leave out --line and --column.")
         path, line, column = Path(place[1]), int(place[2]), int(place[3]) if place[3] else None
     others = [*(context or ()), *more]
-    complete(settings, path, line, column, others, write, interactive, as_json, save)
+    complete(settings, path, line, column, others, write, interactive, as_json, force, save)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from specchat.api.events import Request, Round
+from specchat.api.files import CompletionStream
 from specchat.api.llm import LLM
 from specchat.api.serving import Job
 from specchat.errors import PromptTooLongError
 from specchat.server.refusals import RefusalError
+from specchat.storage.files import TextFile
 
 Chunk: TypeAlias = dict[str, Any]
 
@@ -40,6 +42,12 @@ class Exchange(ABC):
 
     def failure(self, job: Job, refusal: RefusalError) -> Chunk:
         return refusal.body()
+
+
+def infill(llm: LLM, prefix: str, suffix: str, others: Sequence[TextFile] = ()) -> CompletionStream:
+    """An editor has chosen the window itself, and trims the reply itself."""
+    window = 8 * llm.capacity
+    return llm.complete(prefix, suffix=suffix, context=others, extent="definition", window=window)
 
 
 def check_size(llm: LLM, field: str, *texts: str) -> None:

@@ -10,7 +10,7 @@ from specchat.api.events import Request, Round
 from specchat.api.llm import LLM, ChatRequest
 from specchat.api.serving import Job, variations
 from specchat.server.bodies import InfillBody, NativeBody
-from specchat.server.dialects.exchange import Exchange, check_size
+from specchat.server.dialects.exchange import Exchange, check_size, infill
 from specchat.server.refusals import RefusalError
 from specchat.settings.defaults import PROSE_TEMP
 from specchat.storage.files import TextFile
@@ -88,7 +88,7 @@ class InfillExchange(_NativeExchange):
             for extra in body.input_extra or ()
         ]
         if prefix or others or (llm.tokenizer.infill and body.input_suffix.strip()):
-            job = LLM(llm.host, settings).complete(prefix, suffix=body.input_suffix, context=others)
+            job = infill(LLM(llm.host, settings), prefix, body.input_suffix, others)
             self._ask(job.request)
             self._truncated = bool(job.notices)
         if settings.temp is None:  # The first is greedy, and the others would only repeat it.

@@ -14,7 +14,7 @@ from specchat.api.llm import LLM, ChatRequest
 from specchat.api.serving import Job, variations
 from specchat.server.bodies import Body, ChatBody, CompletionBody
 from specchat.server.dialects.choices import ChatChoice, TextChoice
-from specchat.server.dialects.exchange import Exchange, check_size
+from specchat.server.dialects.exchange import Exchange, check_size, infill
 from specchat.server.refusals import RefusalError
 from specchat.settings.defaults import COMPLETION_LENGTH
 from specchat.text.tokenizer import Tokenizer
@@ -158,7 +158,7 @@ def _continuation(llm: LLM, prompt: str, suffix: str | None) -> Request:
     if llm.settings.has_shape:
         message = "'suffix' cannot go with a 'response_format'. Leave one of them out."
         raise RefusalError(400, message, "suffix")
-    filling = llm.complete(prompt, suffix=suffix)
+    filling = infill(llm, prompt, suffix)
     if filling.notices:
         capacity = llm.capacity
         message = (

@@ -1,16 +1,21 @@
 """Decides where a completion of code should end."""
 
 import re
+from itertools import takewhile
 
+from specchat.tasks.syntax.indents import CLOSER, HEAD_END, indent_of
 from specchat.tasks.syntax.inline import InsideLine
 
 _DEFINITION = re.compile(
     r"\s*(?:(?:async|pub|export|default|static|public|private|protected)\S*\s+)*"
     r"(?:def|class|fn|func|function|impl|struct|interface|sub)\b"
 )
-CLOSER = re.compile(r"\s*(?:[)\]}]|(?:end|fi|done|esac)\b|</)")
 _COMMENT = re.compile(r"\s*(?:#|//|/\*|\*|--|@)")
 _DECISIVE = 5  # Characters of a line after which its kind is known.
+_TRIPLE = re.compile("\"{3}|'{3}")
+_ASIDES = re.compile(rf"(?s)({_TRIPLE.pattern}).*?\1|/\*.*?\*/|(?<!\S)(?:#|//)[^\n]*")
+"""Docstrings and comments."""
+_LOOP = 120  # Characters.
 
 
 class BlockEnd:
@@ -35,7 +40,7 @@ class BlockEnd:
         self._fences_end = fences_end
         self._depth = _definition_depth(prefix)
         self._top = 0
-        self._in_string = prefix[: len(prefix) - len(self._line)].count('"""') % 2 == 1
+        self._in_string = len(_TRIPLE.findall(prefix[: len(prefix) - len(self._line)])) % 2 == 1
         self._cleared = bool(self._line.strip())  # Whether this line is known to belong.
         self._has_code = False
 
@@ -61,8 +66,7 @@ class BlockEnd:
                 return inside
             self._inside = None
         if not self._cleared and line.strip():
-            repeats = self._next_line is not None and self._next_line.startswith(line.rstrip())
-            if not complete and (repeats or len(line.strip()) < _DECISIVE):
+            if not complete and (self._may_repeat(line) or len(line.strip()) < _DECISIVE):
                 return "", False
             if self._ends_before(line):
                 return self._ending if self._has_code else "", True
@@ -74,7 +78,7 @@ class BlockEnd:
             if self._cleared and self._closes(line):
                 return shown + self._ending, True
             self._has_code |= self._cleared and not _COMMENT.match(line)
-            self._in_string ^= line.count('"""') % 2 == 1
+            self._in_string ^= len(_TRIPLE.findall(line)) % 2 == 1
             self._held, self._line, self._shown, self._cleared = self._held + "\n", "", 0, False
         return shown, False
 
@@ -92,12 +96,8 @@ class BlockEnd:
         return shown, complete
 
     def _ends_before(self, line: str) -> bool:
-        if line.rstrip() == self._next_line:
-            return True
-        if self._in_string:
-            return False
-        if self._fences_end and line.startswith("```"):  # A chat model is leaving the code.
-            return True
+        if self._leaves(line) or self._in_string:
+            return self._leaves(line)
         if self._depth is not None and indent_of(line) <= self._depth and not CLOSER.match(line):
             if self._has_code:
                 return True
@@ -105,10 +105,85 @@ class BlockEnd:
         after_gap = self._held.count("\n") > 1
         return self._depth is None and self._has_code and after_gap and indent_of(line) <= self._top
 
+    def _may_repeat(self, start: str) -> bool:
+        return self._next_line is not None and self._next_line.startswith(start.rstrip())
+
+    def _leaves(self, line: str) -> bool:
+        """Whether the model has come to the code below, or has ended a chat's block of code."""
+        is_fence = self._fences_end and line.startswith("```") and not self._in_string
+        return is_fence or line.rstrip() == self._next_line
+
     def _closes(self, line: str) -> bool:
         reopens = line.rstrip().endswith((":", "{"))
         outer = self._depth is not None and indent_of(line) <= self._depth
         return outer and bool(CLOSER.match(line)) and not reopens
+
+
+class StatementEnd(BlockEnd):
+    """Where code follows: ends a completion with one statement, or with a body that was empty.
+
+    The statement's first line sets a floor, and only deeper lines or their closers follow it.
+    If the code below is deeper already, that line is all.
+    """
+
+    def __init__(self, prefix: str, suffix: str, fences_end: bool = True, name: str = "") -> None:
+        super().__init__(prefix, suffix, fences_end, name)
+        lines = [line for line in suffix.split("\n")[1:] if line.strip()]
+        lines = [line for line in lines if not _COMMENT.match(line)] or lines
+        self._below, self._typed = next(iter(lines), ""), self._line
+        inner = takewhile(lambda line: indent_of(line) > (self._depth or 0), lines)
+        self._later = {line.strip() for line in inner if re.search(r"\w", line)}
+        """The rest of the definition. A body that comes to one of its lines has run on."""
+        self._after_head = bool(HEAD_END.search(_ASIDES.sub("", prefix).rstrip()[-8:]))
+        self._floor: int | None = None
+        self._in_prose = self._in_string or bool(_COMMENT.match(self._line))
+
+    def _ends_before(self, line: str) -> bool:
+        if self._floor is None or self._in_string:
+            return self._leaves(line)
+        if indent_of(line) > self._floor:
+            is_outermost = indent_of(line) == self._floor + 1
+            return self._leaves(line) or (is_outermost and line.strip() in self._later)
+        # A closer stays unless the code below has it.
+        depth, below = indent_of(line), indent_of(self._below)
+        is_missing = depth > below or (depth == below and not CLOSER.match(self._below))
+        return not (CLOSER.match(line) and is_missing) and line.strip() != "{"
+
+    def _may_repeat(self, start: str) -> bool:
+        is_body = self._floor is not None and indent_of(start) == self._floor + 1
+        later = is_body and any(line.startswith(start.strip()) for line in self._later)
+        return later or super()._may_repeat(start)
+
+    def _closes(self, line: str) -> bool:
+        if self._floor is not None:
+            outer = indent_of(line) <= self._floor and not self._in_string
+            return outer and bool(CLOSER.match(line)) and not HEAD_END.search(line)
+        is_new = bool(self._has_code or not self._typed.strip())  # The cursor's line had no start.
+        if line == self._typed or (_COMMENT.match(line) and not self._in_prose):
+            return False
+        own, below = indent_of(line), indent_of(self._below)
+        self._floor = own - (is_new and self._after_head and below < own)
+        return below > own or self._below.strip() == "{" or self._in_prose
+
+
+class LoopEnd:
+    """Ends a completion that has begun to write one thing over and over."""
+
+    def __init__(self) -> None:
+        self._text = ""
+
+    def feed(self, text: str) -> tuple[str, bool]:
+        self._text += text
+        return text, is_looping(self._text)
+
+    def flush(self) -> str:
+        return ""
+
+
+def is_looping(text: str) -> bool:
+    """Whether it ends with one thing three times or more, and for longer than a line."""
+    spans = ((period, max(3 * period, _LOOP)) for period in range(1, len(text) // 3 + 1))
+    return any(n <= len(text) and text[-n:-period] == text[period - n :] for period, n in spans)
 
 
 def _definition_depth(prefix: str) -> int | None:
@@ -120,8 +195,3 @@ def _definition_depth(prefix: str) -> int | None:
                 return indent_of(line)
             inner = indent_of(line) + line.lstrip().startswith(")")  # The end of a long signature.
     return None
-
-
-def indent_of(line: str) -> int:
-    expanded = line.expandtabs(4)
-    return len(expanded) - len(expanded.lstrip())

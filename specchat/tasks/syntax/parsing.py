@@ -12,7 +12,7 @@ from pathlib import Path
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 from specchat.errors import first_line
-from specchat.tasks.syntax.brackets import PROSE
+from specchat.tasks.syntax.brackets import PROSE, unmatched
 
 COMMENTS = ("comment", "line_comment", "block_comment")
 _SUFFIXES = {
@@ -149,6 +149,25 @@ def syntax_broken(name: str, old: str, new: str) -> str | None:
     if len(errors) <= len(_errors(name, old) if old.strip() else ()):
         return None
     return f"is not valid {language_of(name, old)} ({errors[0]})"
+
+
+def syntax_error(name: str, before: str, text: str, after: str) -> tuple[str, bool] | None:
+    """Why the code does not parse with `text` put in, and whether that was so before, elsewhere."""
+    old, new = before + after, before + text + after
+    if not (errors := _errors(name, new)):
+        return None
+    # An error from the cursor's line to the next line of code is the gap's own.
+    first = before.rstrip().count("\n") + 1
+    last = old.count("\n", 0, len(old) - len(after.partition("\n")[2].lstrip())) + 1
+    rows, added = map(_row_in, _errors(name, old)), text.count("\n")
+    elsewhere = {row + added * (row > last) for row in rows if not first <= row <= last}
+    own = [error for error in errors if _row_in(error) not in elsewhere]
+    is_old = not own and not unmatched(new, name)
+    return f"is not valid {language_of(name, new)} ({(own or errors)[0]})", is_old
+
+
+def _row_in(error: str) -> int:
+    return int(found[1]) if (found := re.search(r"line (\d+)", error)) else 0
 
 
 def _errors(name: str, text: str) -> list[str]:

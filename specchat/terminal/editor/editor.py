@@ -19,6 +19,7 @@ from prompt_toolkit.lexers import PygmentsLexer
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import TextArea
 
+from specchat.api.files import indent_unit, margin_of, next_margin
 from specchat.api.llm import LLM
 from specchat.errors import UserError, explained
 from specchat.settings.defaults import PROSE_TEMP
@@ -62,10 +63,9 @@ class Editor:
         self._buffer.on_text_changed += self._typed
         self._buffer.on_cursor_position_changed += self._moved
         self._seen = self._buffer.document
-        self._message, self._warned, self._accepting = "", False, False
-        self._accepted: list[
-            tuple[str, str]
-        ] = []  # Since the last save, with the text before each.
+        self._message, self._warned = "", False
+        self._accepted: list[tuple[str, str]] = []
+        """Since the last save, with the text before each."""
         self._console = console_for(sys.stdout)
         self._name_field = TextArea(
             prompt="Save as: ", multiline=False, accept_handler=self._save_as
@@ -110,10 +110,16 @@ class Editor:
     def _unsaved(self) -> bool:
         return self._buffer.text != (self._file.text if self._file else "")
 
+    @property
+    def _indent(self) -> str:
+        return indent_unit(self._name, self._buffer.text)
+
     def _keys(self) -> KeyBindings:
         keys, editing = KeyBindings(), has_focus(self._buffer)
         offered = editing & Condition(lambda: bool(self._suggester.current.ghost))
-        keys.add("tab", filter=editing)(lambda _: self._buffer.insert_text("    "))
+        keys.add("enter", filter=editing)(self._new_line)
+        keys.add("s-tab", filter=editing)(self._dedent)
+        keys.add("tab", filter=editing)(lambda _: self._buffer.insert_text(self._indent))
         keys.add("tab", filter=offered)(partial(self._accept, r"(?s).*"))
         keys.add("c-e", filter=offered)(partial(self._accept, r"\n*[^\n]*"))
         keys.add("c-f", filter=offered)(partial(self._accept, r"\s*(?:\w+|[^\w\s]+|$)"))
@@ -130,35 +136,57 @@ class Editor:
         if not document.text_before_cursor.strip():
             self._suggester.cancel()
             return
-        complete = partial(
-            self._llm.complete,
-            document.text_before_cursor,
-            suffix=document.text_after_cursor,
-            name=self._name,
-            context=self._context,
-        )
+        before, after = document.text_before_cursor, document.text_after_cursor
+        complete = partial(self._llm.complete, suffix=after, name=self._name, context=self._context)
         if another:  # Greedy decoding has only one answer.
             complete = partial(complete, temp=self._llm.settings.temp or PROSE_TEMP, seed=None)
-        self._suggester.start(complete, delay)
+        self._suggester.start(lambda earlier: complete(before + earlier), delay)
 
-    def _typed(self, _: Buffer) -> None:
+    def _typed(self, buffer: Buffer) -> None:
+        """What is accepted, or typed as suggested, leaves the rest of the suggestion."""
         self._message, self._warned = "", False
-        if not self._accepting:
+        seen, suggestion = self._seen, self._suggester.current
+        part = suggestion.ghost[: max(len(buffer.text) - len(seen.text), 0)]
+        before = seen.text_before_cursor + part
+        if part and buffer.document == Document(before + seen.text_after_cursor, len(before)):
+            self._seen = buffer.document
+            suggestion.taken += len(part)
+        else:
             self._suggest(_PAUSE)
 
     def _moved(self, buffer: Buffer) -> None:
-        if not self._accepting and buffer.document != self._seen:
+        if buffer.document != self._seen:
             self._suggester.cancel()
 
     def _accept(self, pattern: str, _: KeyPressEvent) -> None:
-        suggestion = self._suggester.current
-        match = re.match(pattern, self._window.ghost_in_sight)
-        part = match[0] if match else ""
-        self._accepted.append((self._buffer.document.text_before_cursor, part))
-        self._accepting = True
-        self._buffer.insert_text(part)
-        self._accepting = False
-        suggestion.taken += len(part)
+        if (match := re.match(pattern, self._window.ghost_in_sight)) and match[0]:
+            self._accepted.append((self._buffer.document.text_before_cursor, match[0]))
+            self._buffer.insert_text(match[0])
+
+    def _new_line(self, _: KeyPressEvent) -> None:
+        """A line that is left with only its indentation loses that."""
+        document = self._buffer.document
+        line = document.current_line_before_cursor
+        margin = next_margin(self._name, line, self._indent)
+        if line.isspace():
+            self._buffer.delete_before_cursor(len(line))
+        self._buffer.insert_text(f"\n{margin}")
+
+    def _dedent(self, _: KeyPressEvent) -> None:
+        document = self._buffer.document
+        start, margin = (
+            document.cursor_position - document.cursor_position_col,
+            margin_of(document.current_line),
+        )
+        step = (
+            1 if margin.endswith("\t") else (len(margin) - 1) % len(self._indent.expandtabs(4)) + 1
+        )
+        if margin:
+            end = start + len(margin)
+            cursor = max(document.cursor_position - step, start)
+            self._buffer.document = Document(
+                document.text[: end - step] + document.text[end:], cursor
+            )
 
     def _dismiss(self, event: KeyPressEvent) -> None:
         self._suggester.cancel()
@@ -206,4 +234,5 @@ class Editor:
         return ANSI("\n".join(as_ansi(self._console, row) for row in rows))
 
     def _status(self) -> str:
-        return one_line(self._message or self._suggester.current.message or _KEYS)
+        place = f"{self._name or 'unnamed'}:{self._buffer.document.cursor_position_row + 1}"
+        return one_line(f"{place} · {self._message or self._suggester.current.message or _KEYS}")

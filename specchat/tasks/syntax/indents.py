@@ -1,0 +1,39 @@
+"""How a file is indented, and what its indentation says of its blocks."""
+
+import re
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+
+CLOSER = re.compile(r"\s*(?:[)\]}]|(?:end|fi|done|esac)\b|</)")
+HEAD_END = re.compile(r"(?:[:{(\[]|=>|\b(?:do|then))\s*$")
+_MAKEFILE = re.compile(r"(?i)(?:gnu)?makefile\b.*|.*\.mk")
+_BY_TWO = ".js .jsx .mjs .cjs .ts .tsx .json .yaml .yml .html .css .rb .sh"
+
+
+def indent_of(line: str) -> int:
+    expanded = line.expandtabs(4)
+    return len(expanded) - len(expanded.lstrip())
+
+
+def margin_of(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def indent_unit(name: str, text: str) -> str:
+    """The file's commonest step, or else its language's. `make` takes only tabs."""
+    if _MAKEFILE.fullmatch(name):
+        return "\t"
+    margins = [margin_of(line) for line in text.split("\n") if line.strip()]
+    steps = Counter(new[len(old) :] for old, new in pairwise(margins) if new.startswith(old))
+    suffix = Path(name).suffix.lower()
+    usual = "\t" if suffix == ".go" else "  " if suffix in _BY_TWO.split() else "    "
+    # A step of one space only lines up the stars of a comment.
+    return next((step for step, _ in steps.most_common() if step not in ("", " ")), usual)
+
+
+def next_margin(name: str, line: str, unit: str) -> str:
+    """That of the line after `line`."""
+    is_rule = _MAKEFILE.fullmatch(name) and re.match(r"[^\s#=][^=]*:(?!=)", line)
+    opens = HEAD_END.search(line) and not line.lstrip().startswith(("#", "//"))
+    return margin_of(line) + unit * bool(is_rule or opens)
