@@ -26,6 +26,7 @@ from typing import Any, NamedTuple
 import specchat
 
 KINDS = ("rest of a line", "line", "body")
+_LONG = 2000  # Lines.
 _FUNCTIONS = {
     ".py": "(function_definition)",
     ".js": "(function_declaration)",
@@ -54,7 +55,10 @@ def holes_in(folder: Path, given: argparse.Namespace) -> Iterator[Hole]:
     for path in paths:
         text = path.read_text("utf-8", "replace")
         functions = parsing.matching(path.name, text, _FUNCTIONS[path.suffix])
-        if not (fitting := [f for f in functions if 6 <= len(parsing.rows_of(f)) <= 30]):
+        fitting = [f for f in functions if 6 <= len(parsing.rows_of(f)) <= 30]
+        if given.long:
+            fitting = [f for f in fitting if f.start_point.row >= _LONG][:1]
+        if not fitting:
             continue
         rows, lines = parsing.rows_of(function := luck.choice(fitting)), text.split("\n")
         body = function.child_by_field_name("body")
@@ -70,10 +74,14 @@ def holes_in(folder: Path, given: argparse.Namespace) -> Iterator[Hole]:
         if not code or parsing.rows_of(code[0])[0] == rows[0]:
             continue
         inner = range(parsing.rows_of(code[0])[0], parsing.rows_of(code[-1]).stop)
-        if not given.whole_files:
+        if given.long:
+            lines = [*lines[: rows.stop], ""]
+        elif not given.whole_files:
             lines = textwrap.dedent("\n".join(lines[rows.start : rows.stop]) + "\n").split("\n")
             inner = range(inner.start - rows.start, inner.stop - rows.start)
-        hole = _cut(KINDS[count % len(KINDS)], path.name, lines, inner, luck)
+        hole = _cut(
+            "body" if given.long else KINDS[count % len(KINDS)], path.name, lines, inner, luck
+        )
         if hole and parses(hole, hole.cut):
             count += 1
             yield hole
@@ -182,6 +190,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--choosing", action="store_true")
     parser.add_argument("--whole-files", action="store_true")
+    parser.add_argument("--long", action="store_true", help="Only bodies that end 2,000 lines.")
     parser.add_argument(
         "--against", type=Path, help="A checkout of another release, with its kernels."
     )

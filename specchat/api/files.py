@@ -1,13 +1,14 @@
 """A stream whose reply goes into a file at the cursor."""
 
+import math
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
 from specchat.api.options import DraftOptions, with_options
 from specchat.api.stream import Stream
-from specchat.decoding.events import Event, Reading, Request, Round
+from specchat.decoding.events import Event, Logprobs, Reading, Request, Round
 from specchat.errors import UserError
 from specchat.settings.options import Settings
 from specchat.storage.files import TextFile, no_file
@@ -17,10 +18,14 @@ from specchat.tasks.syntax.parsing import syntax_error
 
 if TYPE_CHECKING:
     from specchat.api.llm import LLM
+    from specchat.tasks.tries import Beginning
 
 __all__ = ["cursor_offset", "indent_unit", "margin_of", "next_margin"]
 
 _TRIED_TOKENS = 200  # Of all further tries together.
+_RANKED = 3  # The most lines that are compared.
+# Log-probabilities of the code below: a line needs no rival, or the code says nothing of it.
+_EXPECTED, _HOPELESS = -2, -20
 
 
 class CompletionStream(Stream):
@@ -79,30 +84,53 @@ class CompletionStream(Stream):
 
     def _fit(self) -> Iterator[Event]:
         """The rounds of the likeliest try that fits, or else those of the first."""
-        started, asked = time.perf_counter(), self.request
-        first = rounds = yield from self._try(asked, started)
-        untried, left = [], _TRIED_TOKENS
-        while rounds and not self._completion.fits("".join(round_.text for round_ in rounds)):
-            places = [place for round_ in rounds for place in round_.logprobs]
-            untried += self.llm.host.beginnings(self.request, places)
-            if left <= 0 or not untried:
-                self.request, rounds = asked, first
+        own, started = self._completion, time.perf_counter()
+        request, left = own.request, _TRIED_TOKENS
+        untried: list[Beginning] = []
+        tried: list[tuple[float, Request, list[Round]]] = []
+        while rounds := (yield from self._hidden(request)):
+            text, score, leads_on = "".join(round_.text for round_ in rounds), -math.inf, False
+            fitting = sum(each[0] > -math.inf for each in tried)
+            if own.fits(text):
+                if own.is_ranked and "\n" not in text.strip():
+                    score, leads_on = yield from self._score(text, rounds)
+                elif not fitting:  # Several lines would always lose to one.
+                    score, leads_on = 0, True
+            left -= sum(len(round_.tokens) for round_ in rounds) + 1 if tried else 0
+            tried.append((score, request, rounds))
+            if leads_on or left <= 0 or fitting + (score > -math.inf) == _RANKED:
+                break
+            untried += self.llm.host.beginnings(request, _places(rounds))
+            if not untried:
                 break
             untried.remove(best := max(untried))
-            rounds = yield from self._try(replace(asked, forced=best[1]), started)
-            left -= sum(len(round_.tokens) for round_ in rounds) + 1
-        yield from rounds
+            request = replace(own.request, forced=best[1])
+        if tried and not self._closed:
+            _, self.request, rounds = max(tried, key=lambda each: each[0])
+            waited = time.perf_counter() - started - rounds[-1].elapsed_s
+            yield from (replace(each, elapsed_s=waited + each.elapsed_s) for each in rounds)
 
-    def _try(self, request: Request, started: float) -> Generator[Event, None, list[Round]]:
-        """Its reader hears of each pass as a `Reading`, and may stop at any."""
+    def _score(self, text: str, rounds: list[Round]) -> Generator[Event, None, tuple[float, bool]]:
+        """The log-probability of a line with the code below, and whether that code is expected."""
+        own, written = self._completion, [place.token for place in _places(rounds)]
+        request, count = self.llm.host.scoring(own.request, written, text, own.after)
+        logprobs = [place.logprob for place in _places((yield from self._hidden(request)))]
+        below = max(sum(logprobs[count:]), _HOPELESS)
+        return sum(logprobs[:count]) + below, below > _EXPECTED
+
+    def _hidden(self, request: Request) -> Generator[Event, None, list[Round]]:
+        """Decode a request. The reader hears of each pass as a `Reading`, and may stop at any."""
         self.request, self._job, rounds = request, None, list[Round]()
-        waited = time.perf_counter() - started
         while not (rounds and rounds[-1].finish_reason):
             if (event := super()._next_event()) is None:
                 return []
             if isinstance(event, Round):
-                rounds.append(replace(event, elapsed_s=waited + event.elapsed_s))
+                rounds.append(event)
                 self.first_try += "" if request.forced else event.text
                 event = Reading(len(request.prompt), len(request.prompt))
             yield event
         return rounds
+
+
+def _places(rounds: Sequence[Round]) -> list[Logprobs]:
+    return [place for round_ in rounds for place in round_.logprobs]

@@ -124,6 +124,11 @@ class Host:
     def beginnings(self, request: Request, places: Sequence[Logprobs]) -> list[tries.Beginning]:
         return tries.beginnings(request, places, self.pair.tokenizer)
 
+    def scoring(
+        self, request: Request, written: Sequence[int], text: str, after: str
+    ) -> tuple[Request, int]:
+        return tries.scoring(request, written, text, after, self.pair.tokenizer)
+
     def edit_request(
         self,
         settings: Settings,

@@ -36,6 +36,8 @@ class Completion:
     after: str
     is_fitted: bool
     """Whether a reply that does not fit the code below gives way to another."""
+    is_ranked: bool
+    """Whether lines are compared by how they lead on to it. Infill tokens teach a model that."""
     notices: tuple[str, ...] = ()
 
     def fits(self, text: str) -> bool:
@@ -141,7 +143,7 @@ def complete(
         is_code=True,
         logprobs=_CHOICES if is_fitted else None,
     )
-    return Completion(request, name, prefix, suffix, is_fitted, tuple(notices))
+    return Completion(request, name, prefix, suffix, is_fitted, not infill, tuple(notices))
 
 
 def _marked(

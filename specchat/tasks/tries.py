@@ -1,10 +1,11 @@
-"""Further tries at a completion that does not fit the code below it.
+"""Further tries at a completion that does not fit the code below it, or does not lead on to it.
 
 Each follows an earlier try up to some token, takes another of the model's choices there, and goes
 on freely. The likeliest such beginning is tried first, and none twice.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from specchat.decoding.constraints import agree
@@ -13,6 +14,7 @@ from specchat.text.tokenizer import Tokenizer
 
 Beginning: TypeAlias = tuple[float, tuple[int, ...]]
 """A log-probability, and the tokens that have it."""
+_BRIDGE = 16  # Tokens of the code below, which a line is judged by.
 
 
 def beginnings(
@@ -31,3 +33,19 @@ def beginnings(
                 found.append((logprob + own, (*tokens[:at], token)))
         logprob += place.logprob
     return found
+
+
+def scoring(
+    request: Request, written: Sequence[int], text: str, after: str, tokenizer: Tokenizer
+) -> tuple[Request, int]:
+    """A request for the log-probabilities of `text` and the code below, and where they meet.
+
+    `written` has the tokens that `text` was cut from.
+    """
+    line, own = request.heal + text.encode(errors="replace"), [*written]
+    while not line.startswith(tokenizer.spell(own)):
+        own.pop()
+    below = "\n".join(after.split("\n", 3)[:3])[: 16 * _BRIDGE].encode(errors="replace")
+    tokens = own + tokenizer.encode_bytes(line[len(tokenizer.spell(own)) :] + below)[:_BRIDGE]
+    asked = Request(request.prompt, max_tokens=len(tokens), logprobs=0, is_code=True)
+    return replace(asked, forced=tokens, reference=tokens), len(own)  # Lookup drafts them all.

@@ -29,7 +29,7 @@ def test_context_files_join_the_prompt(parrot, tmp_path):
     for name in ("a.py", "b.py", "c.py"):
         (tmp_path / name).write_text("x" * 100)
     reply = as_json("complete", "a.py", "--context", "b.py", "c.py", "-m", parrot("hello"))
-    assert 300 < reply["prompt_tokens"] < 340
+    assert 300 < reply["prompt_tokens"] < 420
 
 
 @pytest.mark.parametrize("name", ["a.py", "sub dir/é.py"])

@@ -207,7 +207,7 @@ def test_the_next_write_clears_what_a_killed_one_left_and_spares_a_live_one(parr
         "with replacing(Path('other.txt')): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    write = ("complete", cart, "--write", "-m", parrot("x = 1"))
+    write = ("complete", cart, "--write", "--force", "-m", parrot("x = 1"))
     with subprocess.Popen([sys.executable, "-c", code], **pipes) as writer:
         writer.stdout.readline()
         output(*write)

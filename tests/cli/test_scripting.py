@@ -56,10 +56,10 @@ def test_a_place_follows_the_file_s_name(parrot):
     Path("a.py").write_text("one = \ntwo = ()\n")
     Path("b:1").write_text("whole = ")
     lengths = [
-        as_json("complete", *place, "--max-tokens", 1)["prompt_tokens"]
+        as_json("complete", *place, "--max-tokens", 1, "--extent", "any")["prompt_tokens"]
         for place in (["a.py:2:8"], ["a.py", "--line", 2, "--column", 8], ["a.py:1:"], ["b:1"])
     ]
-    assert lengths == [13, 13, 5, 7]
+    assert lengths == [101, 101, 100, 43]  # Each has the words that frame its code.
     assert "--line must be" in error("complete", "a.py:9")
 
 
