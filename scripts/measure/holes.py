@@ -175,7 +175,7 @@ def main(given: argparse.Namespace) -> None:
         report("baseline", lines, filled(partial(baseline, llm), lines))
     if given.against:
         command = [sys.executable, __file__, "--model", given.model, "--fill"]
-        environment = os.environ | {"PYTHONPATH": str(given.against)}
+        environment = os.environ | {"PYTHONPATH": str(given.against.resolve())}
         found = subprocess.check_output(command, input=json.dumps(holes).encode(), env=environment)
         report(given.against.name, holes, json.loads(found))
 
@@ -197,6 +197,8 @@ if __name__ == "__main__":
     parser.add_argument("--fill", action="store_true", help=argparse.SUPPRESS)
     asked = parser.parse_args()
     if asked.fill:  # This is the other release, with the holes on stdin.
+        if not Path(specchat.__file__).is_relative_to(os.environ["PYTHONPATH"]):
+            raise SystemExit(f"{os.environ['PYTHONPATH']} is no checkout of specchat.")
         with specchat.load(asked.model) as other:
             json.dump(
                 filled(partial(complete, other), [Hole(*h) for h in json.load(sys.stdin)]),
