@@ -132,7 +132,8 @@ def complete(
         prefix[:start][-_LOOKED_UP:] + suffix[len(below) :][:_LOOKED_UP]
     )
     is_fitted = settings.extent == "auto" and has_suffix
-    extent = partial(StatementEnd if is_fitted else BlockEnd, above, below or suffix[:1])
+    around = prefix[-_LOOKED_UP:], suffix[:_LOOKED_UP]
+    extent = partial(StatementEnd if is_fitted else BlockEnd, *around)
     rules: list[Callable[[], StopRule]] = [LoopEnd, partial(extent, not name.endswith(PROSE), name)]
     request = replace(
         make_request(prompt, settings, CODE_TEMP),

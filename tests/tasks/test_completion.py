@@ -128,6 +128,11 @@ def test_the_window_keeps_the_imports_and_the_heads_over_the_cursor():
     assert seen == f"{imports}\n{head}{text[start:]}" and 200 <= len(text) - start < 350
 
 
+def test_the_window_does_not_begin_inside_a_docstring():
+    text = "a = 1\n" * 50 + 'def f():\n    """' + "Words.\n" * 50 + '"""\n    x = '
+    assert above(text, 100)[0].startswith('def f():\n    """Words.')
+
+
 @pytest.mark.parametrize(
     ("name", "code", "text", "is_old"),
     [

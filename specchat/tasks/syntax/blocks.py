@@ -3,6 +3,7 @@
 import re
 from itertools import takewhile
 
+from specchat.tasks.syntax.brackets import TRIPLE
 from specchat.tasks.syntax.indents import CLOSER, HEAD_END, indent_of
 from specchat.tasks.syntax.inline import InsideLine
 
@@ -12,8 +13,7 @@ _DEFINITION = re.compile(
 )
 _COMMENT = re.compile(r"\s*(?:#|//|/\*|\*|--|@)")
 _DECISIVE = 5  # Characters of a line after which its kind is known.
-_TRIPLE = re.compile("\"{3}|'{3}")
-_ASIDES = re.compile(rf"(?s)({_TRIPLE.pattern}).*?\1|/\*.*?\*/|(?<!\S)(?:#|//)[^\n]*")
+_ASIDES = re.compile(rf"(?s)({TRIPLE.pattern}).*?\1|/\*.*?\*/|(?<!\S)(?:#|//)[^\n]*")
 """Docstrings and comments."""
 _LOOP = 120  # Characters.
 
@@ -40,7 +40,7 @@ class BlockEnd:
         self._fences_end = fences_end
         self._depth = _definition_depth(prefix)
         self._top = 0
-        self._in_string = len(_TRIPLE.findall(prefix[: len(prefix) - len(self._line)])) % 2 == 1
+        self._in_string = len(TRIPLE.findall(prefix[: len(prefix) - len(self._line)])) % 2 == 1
         self._cleared = bool(self._line.strip())  # Whether this line is known to belong.
         self._has_code = False
 
@@ -78,7 +78,7 @@ class BlockEnd:
             if self._cleared and self._closes(line):
                 return shown + self._ending, True
             self._has_code |= self._cleared and not _COMMENT.match(line)
-            self._in_string ^= len(_TRIPLE.findall(line)) % 2 == 1
+            self._in_string ^= len(TRIPLE.findall(line)) % 2 == 1
             self._held, self._line, self._shown, self._cleared = self._held + "\n", "", 0, False
         return shown, False
 

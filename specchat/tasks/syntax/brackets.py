@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 PROSE = (".md", ".markdown", ".txt", ".rst")
+TRIPLE = re.compile("\"{3}|'{3}")
 _HASHED = ("", ".py", ".sh", ".rb", ".toml", ".yaml", ".yml", ".pl", ".r", *PROSE)
 _PAIRS = {")": "(", "]": "[", "}": "{"}
 _STRINGS = (

@@ -2,7 +2,7 @@
 
 import re
 
-from specchat.tasks.syntax.brackets import unmatched
+from specchat.tasks.syntax.brackets import TRIPLE, unmatched
 from specchat.tasks.syntax.indents import CLOSER, indent_of
 
 _IMPORT = re.compile(
@@ -20,6 +20,9 @@ def above(prefix: str, size: int, name: str = "") -> tuple[str, int]:
     """
     line_start = prefix.rfind("\n") + 1
     start = prefix.rfind("\n", 0, max(line_start - 2 * size, 0) // size * size) + 1
+    quotes = [found.start() for found in TRIPLE.finditer(prefix, 0, start)]
+    if len(quotes) % 2 and start - quotes[-1] < 4 * size:  # Or code would look like its text.
+        start = prefix.rfind("\n", 0, quotes[-1]) + 1
     skipped, kept = prefix[:start], prefix[start:]
     imports = "".join(
         _statement(skipped, found.start(), name) for found in _IMPORT.finditer(skipped)
