@@ -121,12 +121,16 @@ class CompletionStream(Stream):
     def _hidden(self, request: Request) -> Generator[Event, None, list[Round]]:
         """Decode a request. The reader hears of each pass as a `Reading`, and may stop at any."""
         self.request, self._job, rounds = request, None, list[Round]()
+        cached = self.tally.cached
         while not (rounds and rounds[-1].finish_reason):
             if (event := super()._next_event()) is None:
                 return []
+            if request.forced:  # It was the first try that read the prompt.
+                self.tally.cached = cached
+            elif isinstance(event, Round):
+                self.first_try += event.text
             if isinstance(event, Round):
                 rounds.append(event)
-                self.first_try += "" if request.forced else event.text
                 event = Reading(len(request.prompt), len(request.prompt))
             yield event
         return rounds

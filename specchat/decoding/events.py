@@ -73,6 +73,7 @@ class Status(Enum):
     """What the pacer is doing, in words for the panel."""
 
     READING = "reading the prompt"
+    FITTING = "looking for what fits the code below"
     PLAIN = "not drafting"
     FIXED = "drafting a fixed length"
     MEASURING = "timing a plain pass"

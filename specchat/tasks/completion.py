@@ -144,7 +144,8 @@ def complete(
         is_code=True,
         logprobs=_CHOICES if is_fitted else None,
     )
-    return Completion(request, name, prefix, suffix, is_fitted, not infill, tuple(notices))
+    is_ranked = not (infill or request.sampling.temp)  # Ranking would undo the sampling.
+    return Completion(request, name, prefix, suffix, is_fitted, is_ranked, tuple(notices))
 
 
 def _marked(
@@ -167,12 +168,13 @@ def _marked(
 def _opening(words: str, name: str) -> str:
     """What stands over a piece of a file, for a model with no fill-in-the-middle tokens."""
     language = language_of(name, "") or Path(name).suffix[1:] or name
-    return f"{words.format(f'`{name}`' if name else 'the file')}:\n\n```{language.lower()}\n"
+    fence = "" if name.endswith(PROSE) else f"```{language.lower()}\n"  # Prose has its own.
+    return f"{words.format(f'`{name}`' if name else 'the file')}:\n\n{fence}"
 
 
 def _quoted(words: str, name: str, text: str) -> str:
-    code = text.strip("\n")
-    return f"{_opening(words, name)}{code}\n```\n\n"
+    end = "\n\n" if name.endswith(PROSE) else "\n```\n\n"
+    return _opening(words, name) + text.strip("\n") + end
 
 
 def _last(tokens: list[int], most: int) -> list[int]:

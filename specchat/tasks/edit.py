@@ -21,6 +21,7 @@ from specchat.tasks.editing.guards import broken_names, lost_text
 from specchat.tasks.editing.rename import Renaming, renamed
 from specchat.tasks.editing.rewrite import Rewrite
 from specchat.tasks.syntax.definitions import definitions
+from specchat.tasks.syntax.indents import own_indent
 from specchat.tasks.syntax.parsing import is_keyword, syntax_broken
 
 
@@ -172,17 +173,12 @@ def _with_indents_of(old: str, new: str) -> str:
 
     Models tend to indent in their own way. That stands only if it is all that has changed.
     """
-    own, unit = _indent_unit(old), _indent_unit(new)
+    own, unit = own_indent(old), own_indent(new)
     if not (own and unit):
         return new
     restored = re.sub(rf"(?m)^(?:{unit})+", lambda indent: indent[0].replace(unit, own), new)
     is_closer = _kept_lines(old, restored) > _kept_lines(old, new)
     return restored if is_closer and restored != old else new
-
-
-def _indent_unit(text: str) -> str:
-    """The stars of a block comment stand one space further in, and do not count."""
-    return min(re.findall(r"(?m)^[ \t]+(?=[^\s*])", text), key=len, default="")
 
 
 def _kept_lines(old: str, new: str) -> int:

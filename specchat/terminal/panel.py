@@ -74,6 +74,8 @@ class Panel:
         if rounds:
             body = [body[n] for n in sorted(_BY_IMPORTANCE[: max(height - 2, 0)])]
         status = rounds[-1].status if len(rounds) > 1 else Status.READING
+        if not rounds and self.reading and self.reading.done == self.reading.total:
+            status = Status.FITTING
         return framed(self._title, body, status.value, inner)
 
     def _progress(self, width: int) -> Text:

@@ -83,4 +83,15 @@ def test_a_first_try_that_does_not_fit_gives_way_and_drafting_changes_nothing():
         stream = llm.complete(code, line=3, name="a.py")
         assert stream.text.endswith(":") and not stream.syntax_broken
         assert stream.request.forced and stream.first_try != stream.text
+        assert stream.tally.cached == 0
         assert stream.again(draft="none").text == stream.text
+
+
+def test_the_prompt_names_the_file_and_its_language_and_puts_no_fence_round_prose(tiny):
+    with package.load(tiny(), draft="none") as llm:
+        go, prose = (
+            llm.tokenizer.decode(llm.complete("import ", suffix="\nb", name=name).request.prompt)
+            for name in ("x.go", "x.md")
+        )
+    assert "`x.go`" in go and go.index("\nb\n") < go.index("```go\nimport")
+    assert "`x.md`" in prose and "```" not in prose

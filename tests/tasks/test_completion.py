@@ -95,6 +95,7 @@ def test_a_completion_ends_with_its_block_and_never_repeats_the_suffix(
             "    # Why.\n    a = 1\n    b = 2\n",
             "    # Why.\n    a = 1",
         ),
+        ("def f():\n    ▮return a\n", "a = 1\n    b = 22\n", "a = 1\n    "),
         ("a = 1▮\nprint(a)\n", "\nb = 2\nc = 33\n", "\nb = 2"),
         ("# A no▮\na = 1\n", "te.\nb = 2\n", "te."),
         ("▮\nb()\n", "if a:\n    c()\n    d()\ne = 11\n", "if a:\n    c()\n    d()"),

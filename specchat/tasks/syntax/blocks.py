@@ -128,7 +128,8 @@ class StatementEnd(BlockEnd):
 
     def __init__(self, prefix: str, suffix: str, fences_end: bool = True, name: str = "") -> None:
         super().__init__(prefix, suffix, fences_end, name)
-        lines = [line for line in suffix.split("\n")[1:] if line.strip()]
+        lines = (self._line + suffix).split("\n")[bool(self._line.strip()) :]
+        lines = [line for line in lines if line.strip()]
         lines = [line for line in lines if not _COMMENT.match(line)] or lines
         self._below, self._typed = next(iter(lines), ""), self._line
         inner = takewhile(lambda line: indent_of(line) > (self._depth or 0), lines)

@@ -20,16 +20,18 @@ def margin_of(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
-def indent_unit(name: str, text: str) -> str:
-    """The file's commonest step, or else its language's. `make` takes only tabs."""
-    if _MAKEFILE.fullmatch(name):
-        return "\t"
-    margins = [margin_of(line) for line in text.split("\n") if line.strip()]
+def own_indent(text: str) -> str:
+    """The commonest step, if there is any. One space only lines up the stars of a comment."""
+    margins = ["", *(margin_of(line) for line in text.split("\n") if line.strip())]
     steps = Counter(new[len(old) :] for old, new in pairwise(margins) if new.startswith(old))
+    return next((step for step, _ in steps.most_common() if step not in ("", " ")), "")
+
+
+def indent_unit(name: str, text: str) -> str:
+    """The file's own, or else its language's. `make` takes only tabs."""
     suffix = Path(name).suffix.lower()
     usual = "\t" if suffix == ".go" else "  " if suffix in _BY_TWO.split() else "    "
-    # A step of one space only lines up the stars of a comment.
-    return next((step for step, _ in steps.most_common() if step not in ("", " ")), usual)
+    return "\t" if _MAKEFILE.fullmatch(name) else own_indent(text) or usual
 
 
 def next_margin(name: str, line: str, unit: str) -> str:
