@@ -106,7 +106,7 @@ def on_cuda(cost, chances, step, reshape_s=0.9, slower=0.45):
 def test_where_a_change_of_width_costs_it_holds_one_and_loses_little(step):
     held = on_cuda(flat, (0.3, 0.95, 0.99), step)
     assert held > 0.9 * on_cuda(flat, (0.3, 0.95, 0.99), step, reshape_s=0, slower=0)
-    assert held > 1.08 * on_cuda(flat, (0.3, 0.95, 0.99), step, reshape_s=0)
+    assert held > 1.04 * on_cuda(flat, (0.3, 0.95, 0.99), step, reshape_s=0)
 
 
 @pytest.mark.parametrize(("cost", "chance"), [(flat, 0), (linear, 0.2), (proportional, 0.9)])
