@@ -190,7 +190,7 @@ def test_a_head_that_the_registry_names_comes_with_no_listing(hub, home, tmp_pat
         "eagle3-gpt-oss-20b-Q8_0.gguf": eagle3(tmp_path / "head.gguf").read_bytes(),
     }
     ask = ("hi", "-m", "gpt-oss", "--max-tokens", 6, "--draft-length", 2, "--no-lookup")
-    assert as_json(*ask)["rounds"][1]["drafter"] == "eagle3-gpt-oss-20b-Q8_0"
+    assert as_json(*ask, "--temp", 0)["rounds"][1]["drafter"] == "eagle3-gpt-oss-20b-Q8_0"
     hub.requests.clear()
     assert as_json(*ask) and hub.requests == []
 
