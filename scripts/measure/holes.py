@@ -20,6 +20,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -166,9 +167,7 @@ def report(label: str, holes: list[Hole], found: list[tuple[str, float]]) -> Non
 
 def main(given: argparse.Namespace) -> None:
     share = -(-given.count // len(given.folders)) * len(KINDS)
-    holes = [
-        h for f in given.folders for h, _ in zip(holes_in(f, given), range(share), strict=False)
-    ]
+    holes = [hole for folder in given.folders for hole in islice(holes_in(folder, given), share)]
     lines = [hole for hole in holes if hole.kind != "body"]
     with specchat.load(given.model) as llm:
         report("specchat", holes, filled(partial(complete, llm), holes))

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Unpack
 
 from specchat.api.options import DraftOptions, with_options
@@ -50,13 +51,13 @@ class CompletionStream(Stream):
     @property
     def syntax_broken(self) -> str | None:
         """Why the new text does not parse, if it does not."""
-        return error[0] if (error := self._syntax_error()) else None
+        return error[0] if (error := self._syntax_error) else None
 
     def held_back(self, force: bool = False) -> str | None:
         """Why it is not to be written. An error that lay elsewhere before is no reason."""
         if not self.text.strip():
             return "The model has nothing to add here."
-        error = None if force else self._syntax_error()
+        error = None if force else self._syntax_error
         return f"With this, the code {error[0]}." if error and not error[1] else None
 
     def write(self, force: bool = False) -> None:
@@ -72,6 +73,7 @@ class CompletionStream(Stream):
         settings = with_options(self.settings, options, DraftOptions)
         return CompletionStream(self.llm, settings, self._completion, self._file)
 
+    @cached_property
     def _syntax_error(self) -> tuple[str, bool] | None:
         own = self._completion
         return syntax_error(own.name, own.before, self.text, own.after)

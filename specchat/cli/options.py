@@ -10,7 +10,7 @@ import typer
 
 from specchat.settings import options as shared
 from specchat.settings import values
-from specchat.settings.options import COMPLETION, LOG, OPTIONS, names_in, spelled
+from specchat.settings.options import LOG, OPTIONS, names_in, spelled
 from specchat.settings.sources import load_settings
 
 Command: TypeAlias = Callable[..., None]
@@ -28,7 +28,7 @@ Attached: TypeAlias = Annotated[
 _ALIASES = {"model": ["-m"], "system_prompt": ["--system", "-s"], "temp": ["--temperature"]}
 _OWN_WITH_VALUES = ("-f", "--file", "--predict", "--host", "--port")
 _TITLES = {
-    COMPLETION: "Completion",
+    shared.COMPLETION: "Completion",
     shared.PAIR: "Model and draft",
     shared.SAMPLING: "Sampling",
     shared.SHAPE: "Shape of the reply",

@@ -154,8 +154,7 @@ class Scheduler:
                 self.pair.forget(self._slots.idle(user))
 
     def engine(self, drafting: Drafting | None = None) -> Engine:
-        pair = self.pair
-        drafting = drafting or Drafting(pair.settings.draft, pair.settings.draft_length)
+        pair, drafting = self.pair, drafting or self._usual_drafting()
         drafters = pair.drafters(drafting.draft, drafting.lookup)
         return Engine(pair.context, pair.tokenizer, drafters, self.pacer, drafting.length)
 
@@ -175,9 +174,11 @@ class Scheduler:
                 self.pair.release_weights()
                 prompts.store()
 
+    def _usual_drafting(self) -> Drafting:
+        return Drafting(self.pair.settings.draft, self.pair.settings.draft_length)
+
     def _drafting_of(self, job: Job) -> Drafting:
-        own = self.pair.settings
-        drafting = job.drafting or Drafting(own.draft, own.draft_length)
+        drafting = job.drafting or self._usual_drafting()
         if job.tally.request.is_code and drafting.draft == "auto" and self.pair.draft != "lookup":
             return replace(drafting, draft=self.pair.code_draft)
         return drafting

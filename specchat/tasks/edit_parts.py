@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from specchat.errors import UsageError, UserError
 from specchat.tasks.syntax.definitions import Definition, definitions
+from specchat.tasks.syntax.indents import margin_of
 from specchat.tasks.syntax.parsing import is_comment_row, parse, rows_of
 
 _SMALL_GAP = 6  # Lines. Parts that are no further apart make one, since a model does better so.
@@ -27,7 +28,7 @@ class Part:
         lines = text.split("\n")
         filled = [row for row in rows if lines[row].strip()]
         rows = range(filled[0], filled[-1] + 1) if filled else range(0)
-        indents = [lines[row][: -len(lines[row].lstrip(" \t"))] for row in filled]
+        indents = [margin_of(lines[row]) for row in filled]
         margin = os.path.commonprefix(indents)  # noqa: RUF071 - These are not paths.
         body = (
             line.removeprefix(margin) if line.strip() else line

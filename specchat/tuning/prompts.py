@@ -51,10 +51,8 @@ LANES = {
     Lane("languages"): (1, 1),
     Lane("translation"): (2, 4),
     Lane("tools"): (1, 1),
-    Lane("completion"): (
-        3,
-        0,
-    ),  # It keeps the draft's knowledge of code, but is left to the untuned.
+    # This keeps the draft's knowledge of code. It has no trial, since the untuned one does it.
+    Lane("completion"): (3, 0),
 }
 _CHAT = ("reasoning", "languages", "tools")
 _TOOLS: Sequence[Tool] = [

@@ -68,5 +68,5 @@ def complete(
         if settings.recall and save:
             remember_completion(text[:cursor], stream.text)
         report_written(file.path)
-    if stream.syntax_broken and (write or text[cursor:].strip()):
+    if (write or text[cursor:].strip()) and stream.syntax_broken:
         say(f"With this, the code {stream.syntax_broken}.", "yellow")

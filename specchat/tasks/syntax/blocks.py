@@ -96,8 +96,10 @@ class BlockEnd:
         return shown, complete
 
     def _ends_before(self, line: str) -> bool:
-        if self._leaves(line) or self._in_string:
-            return self._leaves(line)
+        if self._leaves(line):
+            return True
+        if self._in_string:
+            return False
         if self._depth is not None and indent_of(line) <= self._depth and not CLOSER.match(line):
             if self._has_code:
                 return True

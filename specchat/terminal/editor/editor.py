@@ -174,19 +174,13 @@ class Editor:
 
     def _dedent(self, _: KeyPressEvent) -> None:
         document = self._buffer.document
-        start, margin = (
-            document.cursor_position - document.cursor_position_col,
-            margin_of(document.current_line),
-        )
-        step = (
-            1 if margin.endswith("\t") else (len(margin) - 1) % len(self._indent.expandtabs(4)) + 1
-        )
-        if margin:
-            end = start + len(margin)
-            cursor = max(document.cursor_position - step, start)
-            self._buffer.document = Document(
-                document.text[: end - step] + document.text[end:], cursor
-            )
+        if not (margin := margin_of(document.current_line)):
+            return
+        width = len(self._indent.expandtabs(4))
+        step = 1 if margin.endswith("\t") else (len(margin) - 1) % width + 1
+        start = document.cursor_position - document.cursor_position_col
+        end, cursor = start + len(margin), max(document.cursor_position - step, start)
+        self._buffer.document = Document(document.text[: end - step] + document.text[end:], cursor)
 
     def _dismiss(self, event: KeyPressEvent) -> None:
         self._suggester.cancel()
