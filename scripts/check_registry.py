@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterator
 
 from specchat.errors import UserError
-from specchat.models.formats import folder
 from specchat.models.hub import Repository
 from specchat.models.registry import Source, load_registry
 from specchat.models.store import Store
+from specchat.models.weights import folder
 from specchat.reporting import Quiet
 
 

@@ -23,8 +23,8 @@ from specchat.decoding.reply import Reply
 from specchat.errors import UserError
 from specchat.settings.options import Settings
 from specchat.tasks.chat import formatted_request, prompt_for
-from specchat.tasks.formats.format import ChatFormat
-from specchat.tasks.requests import ChatRequest
+from specchat.tasks.chat_formats.format import ChatFormat
+from specchat.tasks.task import ChatTask
 from specchat.text.messages import Delta, Message, ToolCall, finished_calls, joined_text
 from specchat.text.tokenizer import Tokenizer, any_of
 
@@ -98,10 +98,10 @@ class Trial:
         self.tokenizer = vocabulary(source, with_controls)
         self.format = ChatFormat(source, self.tokenizer)
 
-    def prompt(self, asked: ChatRequest) -> str:
+    def prompt(self, asked: ChatTask) -> str:
         return self.format.template.unescaped(prompt_for(self.format, asked).text)
 
-    def rendered(self, asked: ChatRequest, message: Message) -> str:
+    def rendered(self, asked: ChatTask, message: Message) -> str:
         """What the template has for `message`, from where it parts from the prompt."""
         done = replace(asked, variables={"add_generation_prompt": False})
         prompt, whole = (
@@ -111,7 +111,7 @@ class Trial:
         shared = os.path.commonprefix([prompt, whole])  # noqa: RUF071
         return whole[len(shared if shared == prompt else re.sub(r"<[^<>]*$", "", shared)) :]
 
-    def written(self, asked: ChatRequest, text: str) -> list[Delta]:
+    def written(self, asked: ChatTask, text: str) -> list[Delta]:
         """Raises if the grammar would not let the model write `text`, and then end."""
         request = formatted_request(self.format, self.tokenizer, asked)
         reply = Reply(request, self.tokenizer, 1 << 20, PacerProfile(), 0, 0)
@@ -129,14 +129,12 @@ class Trial:
     def chat(self) -> None:
         thought = Message("assistant", "Surely.", "Clouds gather.")
         for think in ("on", "off", "high"):
-            asked = ChatRequest(
-                [QUESTION, thought, Message("user", "When?")], Settings(think=think)
-            )
+            asked = ChatTask(Settings(think=think), [QUESTION, thought, Message("user", "When?")])
             if not re.search("(?s)rain.*Surely.*When", self.prompt(asked)):
                 raise FailureError("a turn is missing from the prompt")
             if think == "off" and prompt_for(self.format, asked).phase == "thinking":
                 raise FailureError("thinking cannot be turned off")
-        asked = ChatRequest([QUESTION], Settings(think="high"))
+        asked = ChatTask(Settings(think="high"), [QUESTION])
         text = self.rendered(asked, thought)
         opened_twice = prompt_for(self.format, asked).phase == "thinking" and "<think>" in text
         if thought.thinking in text and not opened_twice:
@@ -146,7 +144,7 @@ class Trial:
                 raise FailureError(f"its thinking and answer are read as {found}")
 
     def tool_loop(self) -> None:
-        asked = ChatRequest([QUESTION], Settings(think="off"), tools=TOOLS)
+        asked = ChatTask(Settings(think="off"), [QUESTION], tools=TOOLS)
         if "get_weather" not in self.prompt(asked):
             raise FailureError("the tools are missing from the prompt")
         together = self.format.syntax.between is not None
@@ -173,7 +171,7 @@ def outcome(source: str) -> tuple[str, str]:
     try:
         for with_controls in (True, False):
             trial = Trial(source, with_controls)
-            trial.prompt(ChatRequest([QUESTION], Settings()))
+            trial.prompt(ChatTask(Settings(), [QUESTION]))
             kind = "own calls" if trial.format.renders_calls else "falls back"
             trial.chat()
             trial.tool_loop()

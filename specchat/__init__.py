@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 from specchat.errors import PromptTooLongError, UsageError, UserError
 
 if TYPE_CHECKING:
+    from specchat.api.completions import CompletionStream
     from specchat.api.edits import EditStream
-    from specchat.api.files import CompletionStream
     from specchat.api.llm import LLM, load
     from specchat.api.stream import Result, Stream
     from specchat.decoding.events import Reading, Round
@@ -41,7 +41,7 @@ __all__ = [
 _HOMES = {
     "api.llm": ("LLM", "load"),
     "api.stream": ("Result", "Stream"),
-    "api.files": ("CompletionStream",),
+    "api.completions": ("CompletionStream",),
     "api.edits": ("EditStream",),
     "decoding.events": ("Reading", "Round"),
     "text.messages": ("Delta", "Message", "ToolCall"),

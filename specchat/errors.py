@@ -52,18 +52,23 @@ class ResidentLostError(UserError):
     """The resident process has ended, is hung, or cannot be reached."""
 
 
-class QueueFullError(UserError):
-    """Every slot and every place in the server's queue is taken."""
-
-
 class UnsupportedModelError(UserError):
     """A backend cannot take this model, though the other one may."""
+
+
+def closed(model: str | None) -> UserError:
+    return UserError(f"{model or 'The model'} has been closed. Read its replies before closing it.")
 
 
 def missing_extra(feature: str, extra: str) -> UserError:
     return UserError(
         f"{feature} needs the '{extra}' extra. In specchat's folder, run: pip install '.[{extra}]'"
     )
+
+
+def cannot_listen(host: str, port: int, error: Exception, hosts: str = "--host") -> UserError:
+    reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+    return UserError(f"Cannot listen on {host}:{port}: {reason}. Choose another --port or {hosts}.")
 
 
 def explained(error: Exception) -> str:

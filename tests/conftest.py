@@ -53,7 +53,7 @@ def home(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "home"
     if request.config.getoption("keep_alive") != "0":
-        from specchat.api.resident import control
+        from specchat.service.resident import control
 
         control.stop()
 

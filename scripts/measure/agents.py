@@ -29,9 +29,9 @@ from divergence import log_probabilities
 
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
+from specchat.loading.catalogue import describe
+from specchat.loading.pair import Pair
 from specchat.models.registry import load_registry
-from specchat.runtime.catalogue import describe
-from specchat.runtime.pair import Pair
 from specchat.settings.options import LoadSettings
 from specchat.text.messages import Message, ToolCall
 
@@ -66,17 +66,21 @@ def rewrite(options: argparse.Namespace) -> None:
             Message("assistant", "", tool_calls=(ToolCall("read", {"path": "a.py"}, "1"),)),
             Message("tool", text, tool_call_id="1"),
         ]
-        request = llm.chat(messages, tools=TOOLS, think=False, temp=0, max_tokens=900).request
+        request = contenders.request_of(
+            llm, llm.chat(messages, tools=TOOLS, think=False, temp=0, max_tokens=900).task
+        )
         if options.scripted:
             call = {
                 "name": "write",
                 "arguments": {"path": "a.py", "content": text.replace(*CHANGE)},
             }
-            script = llm.tokenizer.split(f"<tool_call>\n{json.dumps(call)}\n</tool_call>", True)
+            script = contenders.pair_of(llm).tokenizer.split(
+                f"<tool_call>\n{json.dumps(call)}\n</tool_call>", True
+            )
             request = replace(request, forced=script, max_tokens=len(script))
         for name, timing in contenders.race(field, request).items():
             print(f"{name}: {len(timing.arrivals)} tokens at {timing.rate:.1f} a second")
-        print(llm.tokenizer.decode(written))
+        print(contenders.pair_of(llm).tokenizer.decode(written))
 
 
 def cache(options: argparse.Namespace) -> None:

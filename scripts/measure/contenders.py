@@ -11,7 +11,6 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -20,7 +19,10 @@ from specchat.decoding.events import Request, Round
 
 if TYPE_CHECKING:  # gpu.py runs where only PyTorch is installed.
     from specchat.api.llm import LLM
+    from specchat.loading.pair import Pair
+    from specchat.runtime.scheduler import Scheduler
     from specchat.settings.options import LoadSettings
+    from specchat.tasks.task import Task
 
 Contender: TypeAlias = Callable[[Request], Iterator[int]]
 """Yields how many tokens have just arrived, and does no work until it is asked for more."""
@@ -82,27 +84,67 @@ def specchat(engine: Engine, request: Request, written: list[int] | None = None)
         yield len(event.spans) if isinstance(event, Round) else 0
 
 
+def from_api(llm: "LLM", task: "Task", written: list[int]) -> Iterator[int]:
+    """As a program gets it, with the prompt's making and the service in its time."""
+    from specchat.api.stream import Stream
+
+    for event in Stream(llm, task).events():
+        written += event.tokens if isinstance(event, Round) else ()
+        yield len(event.spans) if isinstance(event, Round) else 0
+
+
 def loaded(settings: "LoadSettings") -> "LLM":
+    """As `specchat.load` does, but whatever the user's own settings say."""
     from specchat.api.llm import LLM
     from specchat.reporting import Quiet
-    from specchat.settings.options import Settings
+    from specchat.settings.options import OPTIONS, Settings
 
-    return LLM.open(Settings(), Quiet(), settings)
+    given = {name: value for name, value in vars(settings).items() if name in OPTIONS}
+    return LLM.here(Settings(**given, prompt_cache=False), Quiet(), settings.slots)
+
+
+def scheduler_of(llm: "LLM") -> "Scheduler":
+    from specchat.service.local import LocalService
+
+    assert isinstance(llm.service, LocalService)
+    return llm.service.scheduler(llm.settings)
+
+
+def pair_of(llm: "LLM") -> "Pair":
+    return scheduler_of(llm).pair
+
+
+def request_of(llm: "LLM", task: "Task") -> Request:
+    from specchat.tasks.running import request_for
+
+    return request_for(pair_of(llm), task)
+
+
+def engine_of(llm: "LLM") -> Engine:
+    return scheduler_of(llm).engine(pair_of(llm).drafting(llm.settings))
 
 
 def from_llm(llm: "LLM", request: Request, written: list[int] | None = None) -> Iterator[int]:
-    llm.pair.clear_caches(target=False)  # The draft model's prefill is part of our time.
-    return specchat(llm.scheduler.engine(), request, written)
+    pair_of(llm).forget(target=False)  # The draft model's prefill is part of our time.
+    return specchat(engine_of(llm), request, written)
 
 
 def beside(llm: "LLM", draft: str, written: list[int] | None = None) -> Contender:
     """On the same weights: two copies in memory can differ in speed by several per cent."""
-    twin = copy.copy(llm.pair)
-    twin.context = twin.target.open(llm.capacity)
-    twin.settings = replace(twin.settings, draft=draft)
-    scheduler = type(llm.scheduler)(twin)
-    scheduler.pacer = copy.deepcopy(llm.scheduler.pacer)
-    return partial(from_llm, type(llm)(type(llm.host)(scheduler), llm.settings), written=written)
+    pair, pacer = pair_of(llm), copy.deepcopy(scheduler_of(llm).pacer)
+    context = pair.target.open(llm.info.capacity)
+    drafters = pair.drafters(pair.drafting(replace(llm.settings, draft=draft)))
+    drafters = [
+        one if one.weight else copy.deepcopy(one, {id(pair.tokenizer): pair.tokenizer})
+        for one in drafters
+    ]
+    engine = Engine(context, pair.tokenizer, drafters, pacer, llm.settings.draft_length)
+
+    def contender(request: Request) -> Iterator[int]:
+        pair.forget(target=False)
+        return specchat(engine, request, written)
+
+    return contender
 
 
 def llama_server(server: Server, request: Request, **more: Any) -> Iterator[int]:

@@ -19,10 +19,10 @@ from tokenizers import Tokenizer
 
 from specchat.backends.llamacpp.library import quantise
 from specchat.decoding.tokens import Logits, as_tokens
+from specchat.loading.pair import Pair
 from specchat.models.names import resolve
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
-from specchat.runtime.pair import Pair
 from specchat.settings.options import LoadSettings
 
 

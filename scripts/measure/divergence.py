@@ -12,7 +12,8 @@ import numpy as np
 
 from specchat.decoding.contracts import Context, Feed
 from specchat.decoding.tokens import Logits, Tokens, as_tokens
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
+from specchat.reporting import Quiet
 from specchat.settings.options import LoadSettings
 
 TOKENS = 384
@@ -54,7 +55,7 @@ def main() -> None:
     for kind in options.types:
         with Pair(LoadSettings(f"{options.model}:{kind}", "none", ctx_size=512)) as pair:
             placement = replace(pair.weights.placement, own_kernels=False)
-            other = replace(pair.weights, placement=placement).load(pair.reporter)
+            other = replace(pair.weights, placement=placement).load(Quiet())
             with closing(other), closing(other.open(512)) as theirs:
                 cells = f"{distance(pair.context)} | {distance(theirs)}"
             print(f"| {kind} | {pair.target.weight_bytes / 1e9:.2f} | {cells} |", flush=True)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -17,13 +18,12 @@ import contenders
 import gguf
 import numpy as np
 
-from specchat.api.llm import LLM
-from specchat.models.formats.convert_vocabulary import add_vocabulary
-from specchat.models.formats.gguf_file import read_header
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
-from specchat.settings.options import LoadSettings, Settings
-from specchat.storage.recall import remembered_texts
+from specchat.models.weights.convert_vocabulary import add_vocabulary
+from specchat.models.weights.gguf_file import read_header
+from specchat.settings.options import LoadSettings
+from specchat.storage.recall import recalled_texts
 
 ESSAY = "Write a very long guide to keeping bees, with headings, lists and a Python example."
 # A request with a gap, what filled it in an earlier conversation, and what fills it now.
@@ -48,7 +48,7 @@ def useless(model: str, temp: float) -> None:
     choice = LoadSettings(model, "none", lookup=False, ctx_size=512)
     source = Store().obtain(load_registry().models["smollm2-135m"], "pytorch")
     with tempfile.TemporaryDirectory() as scratch, contenders.loaded(choice) as llm:
-        pair = llm.pair
+        pair = contenders.pair_of(llm)
         drafts = {
             "none": "none",
             "random model": f"{_random_model(source, Path(scratch))}:q4_0",
@@ -57,7 +57,9 @@ def useless(model: str, temp: float) -> None:
             "shallow": "shallow",
         }
         field = {name: contenders.beside(llm, draft) for name, draft in drafts.items()}
-        request = LLM(llm.host, Settings(temp=temp, seed=0, max_tokens=256)).generate(ESSAY).request
+        request = contenders.request_of(
+            llm, llm.generate(ESSAY, temp=temp, seed=0, max_tokens=256).task
+        )
         timings = contenders.race(field, request)
     print(", ".join(f"{name} {t.rate / timings['none'].rate:.3f}×" for name, t in timings.items()))
 
@@ -68,23 +70,21 @@ def recall(variations: Sequence[tuple[str, str, str]], model: str, temp: float) 
         tempfile.TemporaryDirectory() as home,
         contenders.loaded(LoadSettings(model, ctx_size=512)) as llm,
     ):
-        pair = llm.pair
+        pair = contenders.pair_of(llm)
         os.environ["SPECCHAT_HOME"] = home
         chat = [sys.executable, "-m", "specchat", "chat", "-m", str(pair.weights.path)]
         for request, then, _ in variations:
             options = ["--temp", str(temp), "--max-tokens", "160", "--seed", "1"]
             asked = request.format(then).encode()
             subprocess.run([*chat, *options], input=asked, check=True, capture_output=True)
-        field = {"empty": contenders.beside(llm, "auto")}
-        pair.remember(remembered_texts())
-        field["remembering"] = contenders.beside(llm, "auto")
-        ratios = []
+        empty, recalling = (contenders.beside(llm, "auto") for _ in range(2))
+        llm.recalled, ratios = recalled_texts(), []
         for request, _, now in variations:
-            settings = Settings(temp=temp, seed=2, max_tokens=128)
-            timings = contenders.race(
-                field, LLM(llm.host, settings).generate(request.format(now)).request
-            )
-            ratios.append(timings["remembering"].rate / timings["empty"].rate)
+            stream = llm.generate(request.format(now), temp=temp, seed=2, max_tokens=128)
+            own = contenders.request_of(llm, stream.task)
+            work = {"empty": empty(replace(own, recalled=b"")), "recalling": recalling(own)}
+            timings = contenders.take_turns(work)
+            ratios.append(timings["recalling"].rate / timings["empty"].rate)
             print(f"{ratios[-1]:.2f}×  {request.format(now)}", flush=True)
     print(f"{geometric_mean(ratios):.2f}× on average")
 

@@ -98,7 +98,7 @@ def benchmark(target: str, draft: str, given: argparse.Namespace) -> None:
     with contextlib.ExitStack() as stack:
         settings = LoadSettings(target, draft, ctx_size=seeded.CONTEXT)
         llm = stack.enter_context(contenders.loaded(settings))
-        print(llm.pair.target.setup)
+        print(contenders.pair_of(llm).target.setup)
         field: dict[str, contenders.Contender] = {
             peers.NONE: contenders.beside(llm, "none"),
             peers.AUTO: partial(contenders.from_llm, llm),
@@ -114,10 +114,10 @@ def benchmark(target: str, draft: str, given: argparse.Namespace) -> None:
             for name, contender in field.items():  # A GPU works on while a process is stopped.
                 found |= contenders.race({name: contender}, request)
         seeded.report_rates(turns)
-        seeded.report_round(llm.scheduler.engine(), request)
+        seeded.report_round(contenders.engine_of(llm), request)
         for width in (1, 2, 3, 4, 5, 6, 8, 9, 12, 16, 32):
             steady, changed = (
-                1e3 * seeded.pass_seconds(llm.pair.context, widths, given.temp)
+                1e3 * seeded.pass_seconds(contenders.pair_of(llm).context, widths, given.temp)
                 for widths in ([width], [width, 48])
             )
             print(f"target pass of {width}: {steady:.2f} ms; after another width, {changed:.2f}")

@@ -15,7 +15,7 @@ from specchat.backends.pytorch.devices import pick_dtype
 from specchat.backends.pytorch.model import prepare
 from specchat.decoding.engine import Engine
 from specchat.drafters.model import ModelDrafter
-from specchat.runtime.machine import default_threads
+from specchat.machine import default_threads
 from specchat.text.tokenizer import Tokenizer
 
 

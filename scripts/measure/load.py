@@ -30,9 +30,9 @@ from peers import SERVER_SETTINGS, server_command
 
 from specchat.bench.cases import own_cases, read_cases
 from specchat.decoding.events import Request
+from specchat.loading.catalogue import describe
+from specchat.loading.pair import Pair
 from specchat.models.registry import load_registry
-from specchat.runtime.catalogue import describe
-from specchat.runtime.pair import Pair
 from specchat.runtime.scheduler import Scheduler
 from specchat.settings.options import LoadSettings, Settings
 
@@ -56,7 +56,9 @@ class Load:
 
     def alone(self) -> Iterator[int]:
         for number, request in enumerate(self._requests):
-            for count in contenders.specchat(Scheduler(self._pair).engine(), request):
+            for count in contenders.specchat(
+                Scheduler(self._pair).engine(self._pair.drafting(self._pair.settings)), request
+            ):
                 self._owners += [number] * count
                 yield count
 
@@ -172,10 +174,15 @@ def main() -> None:
         soak(options.model, options.soak)
         return
     with contenders.loaded(LoadSettings(options.model, ctx_size=CONTEXT)) as llm:
-        pair = llm.pair
+        pair = contenders.pair_of(llm)
         settings = Settings(max_tokens=options.max_tokens)
         cases = read_cases(options.prompts) if options.prompts else own_cases()
-        bare = [replace(c.request(llm, settings), heal=b"", stop=(), reference=()) for c in cases]
+        bare = [
+            replace(
+                contenders.request_of(llm, c.as_task(settings)), heal=b"", stop=(), reference=()
+            )
+            for c in cases
+        ]
         print(
             "| Clients | Server | Total tokens/s | Each reply's | First token, "
             "s | Between tokens, ms |"

@@ -22,10 +22,10 @@ import numpy as np
 from specchat.api.llm import LLM
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
-from specchat.models.formats.convert_vocabulary import add_vocabulary
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
-from specchat.settings.options import LoadSettings, Settings
+from specchat.models.weights.convert_vocabulary import add_vocabulary
+from specchat.settings.options import LoadSettings
 
 WIDTH, HEAD, HEADS, KEY_HEADS, EXPERTS, ACTIVE, HIDDEN = 2048, 128, 32, 4, 128, 8, 768
 VOCABULARY = 49152
@@ -78,7 +78,7 @@ def pass_costs(llm: LLM) -> str:
     luck = random.Random(0)
     for width in [*seconds] * 7:
         tokens, started = luck.choices(range(VOCABULARY), k=width), time.perf_counter()
-        llm.pair.context.score([Feed(as_tokens(tokens[:1]), tokens[1:])])
+        contenders.pair_of(llm).context.score([Feed(as_tokens(tokens[:1]), tokens[1:])])
         seconds[width].append(time.perf_counter() - started)
     return ", ".join(f"{width}: {1000 * median(each):.0f} ms" for width, each in seconds.items())
 
@@ -95,15 +95,20 @@ def main() -> None:
         write(options.file, options.layers)
     choice = LoadSettings(str(options.file), "none", lookup=False, ctx_size=1024)
     with contenders.loaded(choice) as llm:
-        print(llm.pair.target.setup, "\nA pass, by its tokens:", pass_costs(llm), flush=True)
+        print(
+            contenders.pair_of(llm).target.setup,
+            "\nA pass, by its tokens:",
+            pass_costs(llm),
+            flush=True,
+        )
         written: dict[str, list[int]] = {name: [] for name in ("plain", "useless", "edit")}
         plain = contenders.beside(llm, "none", written["plain"])
         useless = contenders.beside(llm, "smollm2-135m:q4_0", written["useless"])
         edit = contenders.beside(llm, "lookup", written["edit"])
         ratios: dict[str, list[float]] = {"useless": [], "edit": []}
         for seed in range(options.replies):
-            settings = Settings(temp=0.7, seed=seed, max_tokens=256)
-            request = LLM(llm.host, settings).generate(f"Story {seed}:", raw=True).request
+            stream = llm.generate(f"Story {seed}:", raw=True, temp=0.7, seed=seed, max_tokens=256)
+            request = contenders.request_of(llm, stream.task)
             original: list[int] = []
             for _ in contenders.from_llm(llm, request, original):
                 pass

@@ -26,21 +26,21 @@ import pexpect
 import psutil
 
 import specchat
-from specchat.api.chat import Chat
-from specchat.api.llm import LLM
+from specchat.api.stream import Stream
 from specchat.decoding.contracts import Feed
 from specchat.decoding.events import Request
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.tally import Tally
 from specchat.decoding.tokens import as_tokens
+from specchat.loading.catalogue import describe
+from specchat.loading.footprints import gguf_footprint
+from specchat.loading.memory import DRAFT_CONTEXT
+from specchat.machine import default_threads, used_memory
 from specchat.models.registry import load_registry
-from specchat.runtime.catalogue import describe
-from specchat.runtime.footprints import gguf_footprint
-from specchat.runtime.machine import default_threads, used_memory
-from specchat.runtime.memory import DRAFT_CONTEXT
-from specchat.settings.options import LoadSettings, Settings
+from specchat.settings.options import LoadSettings
 from specchat.storage.conversation import Conversation
 from specchat.storage.home import cache_dir
+from specchat.terminal.chat.chat import Chat
 from specchat.text.messages import Message
 
 SPECCHAT = [sys.executable, "-m", "specchat"]
@@ -62,7 +62,7 @@ def in_turns(repeats: int, **ways: Callable[[], float]) -> str:
 def first_token(model: str) -> str:
     """Seconds for a prompt of 2,000 tokens. The two take turns after each pass."""
     with contenders.loaded(LoadSettings(model, ctx_size=2048)) as llm:
-        pair = llm.pair
+        pair = contenders.pair_of(llm)
         request = Request(pair.tokenizer.encode(LONG_TEXT)[:2000], max_tokens=1)
         field = {draft: contenders.beside(llm, draft) for draft in ("none", "auto")}
         timings = contenders.race(field, request)
@@ -93,7 +93,7 @@ def estimate(model: str) -> str:
 
     before = used_memory()
     with contenders.loaded(LoadSettings(model, "none", ctx_size=2048, device="cpu")) as llm:
-        pair = llm.pair
+        pair = contenders.pair_of(llm)
         tokens = as_tokens([n % 200 for n in range(2048 - 1 - MAX_DRAFT)])
         pair.context.score([Feed(tokens)])
         pair.context.score([Feed(tokens, [1] * MAX_DRAFT)])
@@ -114,15 +114,15 @@ def outside_the_models(model: str) -> str:
 
     llama_cpp.llama_decode = timed
     with contenders.loaded(LoadSettings(model)) as llm:
-        pair = llm.pair
+        pair = contenders.pair_of(llm)
         for length in (400, 4000):
-            request = LLM(llm.host, Settings(seed=0, max_tokens=128)).generate(ESSAY).request
+            request = contenders.request_of(llm, llm.generate(ESSAY, seed=0, max_tokens=128).task)
             prompt = [
                 *pair.tokenizer.encode(LONG_TEXT)[: length - len(request.prompt)],
                 *request.prompt,
             ]
-            tally, outside = Tally(replace(request, prompt=prompt)), []
-            for event in llm.stream(tally.request).events():
+            tally, outside = Tally(request := replace(request, prompt=prompt)), []
+            for event in contenders.engine_of(llm).generate(request):
                 tally.add(event)
                 if len(tally.rounds) > 1:
                     took = tally.rounds[-1].elapsed_s - tally.rounds[-2].elapsed_s
@@ -317,11 +317,12 @@ def edit(model: str) -> str:
 def long_chat(model: str) -> str:
     """Resident MB every 50 turns, on the small pair with a context of 1,024 tokens."""
     with contenders.loaded(LoadSettings("smollm2-small", ctx_size=1024)) as llm:
-        chat = Chat(llm, Settings(max_tokens=8), Conversation(""))
+        llm.use(replace(llm.settings, max_tokens=8))
+        chat = Chat(llm, Conversation(""), saving=False, as_json=False)
         messages, found = [], []
         for turn in range(1, 201):
             messages.append(Message("user", f"Tell me about the number {turn}."))
-            messages.append(Message("assistant", chat.reply(messages).text))
+            messages.append(Message("assistant", Stream(llm, chat.task(messages)).text))
             found += [f"{used_memory() / 1e6:.0f}"] * (turn % 50 == 0)
     return ", ".join(found)
 

@@ -27,11 +27,12 @@ from contenders import Contender, Timing
 
 from specchat.bench.cases import own_cases, read_cases
 from specchat.decoding.events import Request
+from specchat.loading.catalogue import describe
+from specchat.loading.pair import Pair
+from specchat.machine import default_threads, processor_name
 from specchat.models.registry import load_registry
-from specchat.runtime.catalogue import describe
-from specchat.runtime.machine import default_threads, processor_name
-from specchat.runtime.pair import Pair
-from specchat.settings.options import LoadSettings, Settings
+from specchat.settings.options import LoadSettings
+from specchat.tasks.task import Task, TextTask
 
 Field: TypeAlias = Iterator[tuple[str, Contender]]
 _SHORTEST = 12  # Tokens. A shorter reply cannot be timed.
@@ -180,15 +181,15 @@ def main() -> None:
     choice = LoadSettings(
         options.model, backend=options.backend, dtype=options.dtype, ctx_size=options.ctx_size
     )
-    settings = Settings(temp=options.temp, max_tokens=options.max_tokens, think=options.think)
     rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     written: dict[str, list[int]] = {NONE: [], AUTO: []}
     same, gains = [], []
 
     with contenders.loaded(choice) as llm, contextlib.ExitStack() as stack:
-        pair = llm.pair
+        pair = contenders.pair_of(llm)
+        given = {name: vars(options)[name] for name in ("temp", "max_tokens", "think")}
+        settings = replace(llm.settings, **given)
         field = {NONE: contenders.beside(llm, "none", written[NONE])}
-        field[AUTO] = partial(contenders.from_llm, llm, written=written[AUTO])
         field |= {f"specchat {draft}": contenders.beside(llm, draft) for draft in options.beside}
         whole = {}
         if options.backend == "pytorch":
@@ -198,20 +199,24 @@ def main() -> None:
         else:
             field.update(llamacpp_peers(pair, stack, options.only, options.ik_server))
 
-        def timed(request: Request) -> dict[str, Timing]:
+        def timed(task: Task) -> dict[str, Timing]:
             for tokens in written.values():
                 tokens.clear()
+            request = contenders.request_of(llm, task)
+            pair.forget()
             peers = {name: whole[name](request) for name in random.sample(list(whole), len(whole))}
-            return contenders.race(field, request) | dict(sorted(peers.items()))
+            work = {name: contender(request) for name, contender in field.items()}
+            work[AUTO] = contenders.from_api(llm, task, written[AUTO])
+            return contenders.take_turns({NONE: work[NONE], AUTO: work[AUTO]} | work) | dict(
+                sorted(peers.items())
+            )
 
-        timed(Request(pair.tokenizer.encode("One, two, three,"), max_tokens=4))
-        print(f"{pair.description}, on {processor_name()}")
+        timed(TextTask(replace(settings, max_tokens=4), "One, two, three,"))
+        print(f"{llm.info.description}, on {processor_name()}")
         for seed, case in enumerate(
             read_cases(options.prompts) if options.prompts else own_cases()
         ):
-            request = case.request(llm, replace(settings, seed=seed))
-            # No peer heals a token, and all stop at the same length or at the end token.
-            timings = timed(replace(request, heal=b"", stop=()))
+            timings = timed(case.as_task(replace(settings, seed=seed)))
             same.append(written[AUTO] == written[NONE])
             if len(timings[AUTO].arrivals) >= _LONG:
                 gains.append((timings[AUTO].rate / timings[NONE].rate, case.kind))

@@ -23,8 +23,8 @@ import contenders
 import peers
 
 from specchat.bench.cases import own_cases, read_cases
+from specchat.loading.catalogue import describe
 from specchat.models.registry import load_registry
-from specchat.runtime.catalogue import describe
 from specchat.settings.options import LoadSettings, Settings
 
 
@@ -119,7 +119,9 @@ def main() -> None:
         for delay in options.delay:
             relay.round_trip_s, rates = delay / 1e3, defaultdict(list)
             for case in cases:
-                for name, timing in contenders.race(field, case.request(llm, settings)).items():
+                for name, timing in contenders.race(
+                    field, contenders.request_of(llm, case.as_task(settings))
+                ).items():
                     rates[name].append(timing.rate)
             for name, found in rates.items():
                 each = " ".join(f"{rate:.1f}" for rate in found)

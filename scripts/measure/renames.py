@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
 
-from specchat.tasks.edit import Edit
+from specchat.tasks.editing.edit import Edit
 
 MODULES = """abc base64 bisect bz2 calendar cmd code codeop colorsys compileall contextlib copy
 copyreg csv dbm.dumb email.utils filecmp fileinput fnmatch fractions genericpath getopt getpass glob

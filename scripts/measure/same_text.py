@@ -14,13 +14,14 @@ from pathlib import Path
 import contenders
 from load import CONTEXT, ROUTE, SERVE
 
-from specchat.api.llm import LLM
 from specchat.bench.cases import own_cases, read_cases
 from specchat.bench.runs import Mode, run_once
 from specchat.decoding.events import Request
 from specchat.decoding.tally import Tally
-from specchat.reporting import Quiet
+from specchat.loading.pair import Pair
+from specchat.runtime.scheduler import Scheduler
 from specchat.settings.options import LoadSettings, Settings
+from specchat.tasks.running import request_for
 
 
 def served(port: int, request: Request) -> str:
@@ -39,18 +40,20 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=8)
     options = parser.parse_args()
     cases = read_cases(options.prompts) if options.prompts else own_cases()
-    with LLM.open(Settings(), Quiet(), LoadSettings(options.model, ctx_size=CONTEXT)) as llm:
-        pair = llm.pair
-        print(pair.description)
+    with Pair(LoadSettings(options.model, ctx_size=CONTEXT)) as pair:
+        scheduler = Scheduler(pair)
+        print(pair.describe(pair.drafting(pair.settings)))
         requests = [
-            case.request(llm, Settings(temp=temp, seed=seed, max_tokens=options.max_tokens))
+            request_for(
+                pair, case.as_task(Settings(temp=temp, seed=seed, max_tokens=options.max_tokens))
+            )
             for seed, case in enumerate(cases)
             for temp in (0, 0.7)
         ]
         requests = [replace(request, heal=b"", stop=()) for request in requests]
 
         def replies(draft: str) -> list[Tally]:
-            return [run_once(llm, request, Mode(draft)).tally for request in requests]
+            return [run_once(scheduler, request, Mode(draft)).tally for request in requests]
 
         plain, drafted = replies("none"), replies("auto")
     whole = sum(len(tally.tokens) == options.max_tokens for tally in plain)

@@ -25,8 +25,8 @@ import peers
 
 import specchat
 from specchat.decoding.constraints import Guided
+from specchat.loading.catalogue import describe
 from specchat.models.registry import load_registry
-from specchat.runtime.catalogue import describe
 
 # Each field's name, with # if it is a number; and a paragraph. The people and firms are made up.
 RECORDS = (
@@ -93,7 +93,9 @@ def speed(model: str, options: argparse.Namespace) -> None:
         for fields, paragraph in RECORDS:
             schema = _schema(fields)
             prompt = f"{paragraph}\n\nExtract the {', '.join(schema['properties'])} as JSON."
-            request = llm.generate(prompt, schema=schema, max_tokens=250).request
+            request = contenders.request_of(
+                llm, (stream := llm.generate(prompt, schema=schema, max_tokens=250)).task
+            )
             work = {peers.NONE: plain(request), peers.AUTO: contenders.from_llm(llm, request)}
             with contextlib.ExitStack() as stack:
                 for name, command in commands.items():
@@ -103,7 +105,7 @@ def speed(model: str, options: argparse.Namespace) -> None:
                     rates[name].append(timing.rate)
 
             masks_s[0] = 0
-            result = llm.stream(request).result()
+            result = stream.result()
             shares.append(masks_s[0] / (result.rounds[-1].elapsed_s - result.rounds[0].elapsed_s))
             told = copying(replace(request, reference=result.tokens))
             limit = contenders.take_turns({"plain": plain(request), "told": told})

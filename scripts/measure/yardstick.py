@@ -20,13 +20,13 @@ from statistics import median
 
 import gguf
 
+from specchat.backends.llamacpp.kernels.bindings import Kernels
 from specchat.backends.llamacpp.kernels.build import INSTRUCTION_SETS, compile_library
-from specchat.backends.llamacpp.kernels.library import Kernels
 from specchat.backends.llamacpp.model import LlamaModel
 from specchat.decoding.contracts import Context, Feed
 from specchat.decoding.tokens import Tokens, as_tokens
-from specchat.runtime.machine import processor_name
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
+from specchat.machine import processor_name
 from specchat.settings.options import LoadSettings
 
 SHORT = 256

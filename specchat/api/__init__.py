@@ -1,1 +1,1 @@
-"""The Python API, and all else that the commands, the chat, the server and the benchmark use."""
+"""The Python API: `load`, `LLM` and its streams, over a service. The front ends use them too."""

@@ -2,34 +2,26 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack, cast
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from specchat.api.options import FilePath, LoadOptions, ReplyOptions, with_options
 from specchat.api.stream import Stream
-from specchat.decoding.events import Request
 from specchat.errors import ResidentLostError, UsageError
 from specchat.reporting import Logged, Reporter
-from specchat.settings.defaults import KEEP_ALIVE
-from specchat.settings.options import SHAPE, LoadSettings, Settings, names_in
+from specchat.service.protocol import Service
+from specchat.settings.defaults import STREAMS
+from specchat.settings.options import SHAPE, Keeps, Settings, names_in
 from specchat.settings.sources import load_settings
 from specchat.storage.files import TextFile, files_to_edit, read_file
-from specchat.tasks.requests import ChatRequest
+from specchat.tasks.task import ChatTask, CompletionTask, EditTask, TextTask
 from specchat.text.messages import Message, Tool
 
-if TYPE_CHECKING:  # A command that uses the resident process imports no model's code.
+if TYPE_CHECKING:  # They import the parsers of code, which a chat does without.
+    from specchat.api.completions import CompletionStream
     from specchat.api.edits import EditStream
-    from specchat.api.files import CompletionStream
-    from specchat.api.host import Host
-    from specchat.runtime.pair import Pair
-    from specchat.runtime.scheduler import Scheduler
-    from specchat.text.tokenizer import Tokenizer
-
-__all__ = ["LLM", "ChatRequest", "load"]
-
-_STREAMS = 8  # That a program's LLM, or the resident process, decodes at once.
 
 Text: TypeAlias = str | os.PathLike[str] | TextFile
 """A string is the text itself, and a path names a file."""
@@ -43,63 +35,48 @@ def load(model: FilePath | None = None, **options: Unpack[LoadOptions]) -> "LLM"
     """
     settings = load_settings({} if model is None else {"model": os.fspath(model)})
     settings = with_options(settings, options, LoadOptions)
-    llm = LLM.resident(settings, Logged()) or LLM.open(settings, Logged(), _shared(settings))
-    if options.get("prompt_cache"):  # A program's prompts go to disk only if it asks.
-        llm.keep_prompts()
-    return llm
+    if options.get("prompt_cache"):
+        settings = replace(settings, keeps="prompt")
+    else:  # A program's prompts go to disk only if it asks.
+        keeps: Keeps = "memory" if settings.prompt_cache else "nothing"
+        settings = replace(settings, keeps=keeps, prompt_cache=False)
+    return LLM.resident(settings, Logged()) or LLM.here(settings, Logged(), STREAMS)
 
 
 class LLM:
     """A target model with its drafters. Close it, or use it in a `with` block, to free them."""
 
-    def __init__(self, host: "Host", settings: Settings) -> None:
-        self.host, self._settings, self.reporter = host, settings, host.reporter
-        self.name, self.weights_name, self.capacity = host.name, host.weights_name, host.capacity
+    def __init__(self, service: Service, settings: Settings, reporter: Reporter) -> None:
+        self.service, self.reporter = service, reporter
+        self.recalled: Sequence[str] = ()
+        """Texts that every reply may draft from."""
+        try:
+            self.use(settings)
+        except BaseException:
+            service.close()
+            raise
 
     @classmethod
-    def open(
-        cls,
-        settings: Settings,
-        reporter: Reporter,
-        loading: LoadSettings | None = None,
-        make_room: Callable[[], None] = lambda: None,
-    ) -> Self:
-        """Load the pair in this process. `make_room` is called once its files are in hand."""
-        from specchat.api.host import Host
-        from specchat.api.resident import control
-        from specchat.runtime.pair import Pair
-        from specchat.runtime.scheduler import Scheduler
+    def here(cls, settings: Settings, reporter: Reporter, streams: int = 1) -> Self:
+        """Load the pair in this process."""
+        from specchat.service.local import LocalService
+        from specchat.service.pool import ModelPool
 
-        def free_others(is_short: Callable[[], bool]) -> None:
-            make_room()
-            while is_short() and control.free():
-                pass
-
-        pair = Pair(loading or settings.for_loading(), reporter, free_others)
-        return cls(Host(Scheduler(pair)), settings)
+        service = LocalService(ModelPool(slots=streams, shares_context=True), reporter)
+        return cls(service, replace(settings, keep_alive=0), reporter)
 
     @classmethod
-    def resident(
-        cls, settings: Settings, reporter: Reporter, attended: bool = False, private: bool = False
-    ) -> Self | None:
-        """Use the pair in the resident process. None if that is not wanted, or cannot be had.
-
-        It is wanted by default if someone has `attended` to the command at a terminal.
-        A `private` user leaves nothing of its prompts there.
-        """
-        keep_s = KEEP_ALIVE * attended if settings.keep_alive is None else settings.keep_alive
+    def resident(cls, settings: Settings, reporter: Reporter) -> Self | None:
+        """Use the pair in the resident process. None if that is not wanted, or cannot be had."""
         # A worker serves one process at a time, and a log is of the process that writes it.
-        if not keep_s or settings.rpc or settings.verbose or sys.platform == "win32":
+        if not settings.keep_alive or settings.rpc or settings.verbose or sys.platform == "win32":
             return None
-        from specchat.api.resident.client import Remote, announce
+        from specchat.service.resident.client import RemoteService
 
         try:
-            host = Remote(_shared(settings), keep_s, private or not settings.prompt_cache, reporter)
+            return cls(RemoteService(reporter), settings, reporter)
         except ResidentLostError:
             return None
-        if settings.keep_alive is None:
-            announce(keep_s, reporter)
-        return cls(cast("Host", host), settings)
 
     def __enter__(self) -> Self:
         return self
@@ -108,25 +85,19 @@ class LLM:
         self.close()
 
     def close(self) -> None:
-        self.host.close()
+        self.service.close()
 
-    @property
-    def settings(self) -> Settings:
-        """The defaults for replies. What concerns the pair is read from the pair."""
-        return self._settings.with_loaded(self.host.loaded)
-
-    @property
-    def description(self) -> str:
-        """The model, how it runs and what drafts for it, in one line."""
-        return self.host.description()
+    def use(self, settings: Settings) -> None:
+        """Take these as the defaults, and load what they name. If that fails, the old ones stay."""
+        self.info, self.settings = self.service.info(settings), settings
 
     def generate(
         self, prompt: str, *, raw: bool = False, predict: str = "", **options: Unpack[ReplyOptions]
     ) -> Stream:
         """Answer one prompt, or continue it if `raw`. `predict` is text to draft from."""
         settings = self._settings_with(options)
-        asked = ChatRequest([Message("user", prompt)], settings, predicted=predict)
-        return self.continuation(prompt, asked) if raw else self.reply(asked)
+        task = TextTask(settings, prompt) if raw else ChatTask(settings, [Message("user", prompt)])
+        return Stream(self, replace(task, predicted=predict))
 
     def chat(
         self,
@@ -142,16 +113,16 @@ class LLM:
         `tool_choice` is "auto", "none", "required" or a tool's name. No tool is ever run.
         """
         is_name = tool_choice not in ("auto", "none", "required")
-        asked = ChatRequest(
-            _messages(messages),
+        task = ChatTask(
             self._settings_with(options),
+            _messages(messages),
             opening,
             _tools(tools) if tool_choice != "none" else (),
             must_call=tool_choice not in ("auto", "none"),
             allowed=[tool_choice] * is_name,
             parallel_calls=not is_name,
         )
-        return self.reply(asked)
+        return Stream(self, task)
 
     def complete(
         self,
@@ -168,16 +139,16 @@ class LLM:
 
         `suffix` is further text that follows it, and `name` a file name that tells its language.
         """
-        from specchat.api.files import CompletionStream, cursor_offset
+        from specchat.api.completions import CompletionStream
+        from specchat.tasks.syntax.indents import cursor_offset
 
         settings = self._settings_with(_shapeless(options))
         text, file = self._text_of(code, settings)
         cursor = cursor_offset(text, line, column)
         around = text[:cursor], text[cursor:] + suffix
         name = name or (file.path.name if file else "")
-        others = self._files(context, settings)
-        job = self.host.completion(settings, around, name, others)
-        return CompletionStream(self, settings, job, file)
+        task = CompletionTask(settings, *around, name, self._files(context, settings))
+        return CompletionStream(self, task, file)
 
     def edit(
         self,
@@ -194,7 +165,8 @@ class LLM:
         `lines` is "A:B". By default, it is the definitions that the instruction names, or all.
         Nothing is written until the stream's `write` is called.
         """
-        from specchat.api.edits import Edit, EditStream
+        from specchat.api.edits import EditStream
+        from specchat.tasks.editing.edit import Edit
 
         settings = self._settings_with(_shapeless(options))
         if isinstance(text, str):
@@ -205,103 +177,9 @@ class LLM:
             files = {name if name and len(files) == 1 else key: f for key, f in files.items()}
             texts = {key: file.text for key, file in files.items()}
         edit = Edit.of(texts, instruction, lines)
-        return EditStream(self, settings, edit, files, self._files(context, settings))
-
-    # The rest is for front ends.
-
-    @property
-    def is_resident(self) -> bool:
-        return not hasattr(self.host, "scheduler")
-
-    @property
-    def scheduler(self) -> "Scheduler":
-        """This, the pair and the tokenizer are only for an `LLM` that was opened here."""
-        return self.host.scheduler
-
-    @property
-    def pair(self) -> "Pair":
-        return self.host.pair
-
-    @property
-    def tokenizer(self) -> "Tokenizer":
-        return self.pair.tokenizer
-
-    def reply(self, asked: ChatRequest) -> Stream:
-        return Stream(self, asked.settings, self.host.chat_request(asked))
-
-    def continuation(self, prompt: str | Sequence[int], asked: ChatRequest) -> Stream:
-        """Go on from text or tokens with no template. Of `asked`, the messages are not used."""
-        return Stream(self, asked.settings, self.host.text_request(prompt, asked))
-
-    def stream(self, request: Request, **options: Unpack[ReplyOptions]) -> Stream:
-        """Decode a request that is in tokens already."""
-        return Stream(self, self._settings_with(options), self.host.checked(request))
-
-    def prompt(self, asked: ChatRequest) -> str:
-        """The text that the model would get."""
-        return self.host.prompt(asked)
-
-    def count(self, asked: ChatRequest) -> int:
-        """The tokens of that text, whether or not they fit the context."""
-        return len(self.host.tokens(asked))
-
-    @property
-    def thinks(self) -> bool:
-        """Whether its template knows of thinking. A base model, which has none, is refused."""
-        return self.host.thinks()
-
-    @property
-    def longest_context(self) -> int:
-        """The most that `ctx_size` may be for this model."""
-        return self.host.longest_context()
-
-    @property
-    def is_recurrent(self) -> bool:
-        """Whether the target or its draft model has a state that cannot be cut short."""
-        return self.host.is_recurrent()
-
-    @property
-    def saved_name(self) -> str:
-        """Its name in a form that holds in any working folder."""
-        return self.host.saved_name()
-
-    @property
-    def public_name(self) -> str:
-        """Clients are not told where a model's file lies."""
-        return self.host.public_name()
-
-    def used_memory(self) -> int:
-        """Of the process that has the pair."""
-        return self.host.used_memory()
-
-    def effective(self, settings: Settings) -> Settings:
-        """With the sampling that the model recommends for a chat."""
-        return settings.with_loaded(self.host.loaded).with_recommended(self.host.sampling())
-
-    def keep_prompts(self, saving: bool = True) -> None:
-        """Use the prompt cache, unless the settings turn it off. It is written at `close`."""
-        if (own := self._settings).prompt_cache:
-            self.host.keep_prompts(own.prompt_cache_size * 1e9, own.prompt_cache_after, saving)
-
-    def remember(self, texts: Sequence[str]) -> None:
-        """Let lookup draft from these texts too."""
-        self.host.remember(texts)
-
-    def relieve_memory(self) -> None:
-        self.host.relieve_memory()
-
-    def use_draft(self, draft: str) -> None:
-        self.host.use_draft(draft)
-
-    def use_draft_length(self, length: int | None) -> None:
-        self.host.use_draft_length(length)
-
-    def newly_idle(self, draft: str) -> str | None:
-        """The name of the draft model, the first time that it is found not to pay."""
-        return self.host.newly_idle(draft)
+        return EditStream(self, EditTask(settings, edit, self._files(context, settings)), files)
 
     def _settings_with(self, options: ReplyOptions) -> Settings:
-        self.host.check_open()
         return with_options(self.settings, options, ReplyOptions)
 
     def _text_of(self, text: Text, settings: Settings) -> tuple[str, TextFile | None]:
@@ -316,10 +194,6 @@ class LLM:
             file if isinstance(file, TextFile) else read_file(Path(file), settings.encoding, notice)
             for file in ([files] if isinstance(files, str | os.PathLike) else files)
         ]
-
-
-def _shared(settings: Settings) -> LoadSettings:
-    return replace(settings.for_loading(_STREAMS), shares_context=True)
 
 
 def _shapeless(options: ReplyOptions) -> ReplyOptions:

@@ -1,21 +1,21 @@
-"""A reply as it is written: a job in the scheduler, which whoever reads it steps."""
+"""A reply as it is written: the events of one task, and what they add up to."""
 
+import contextlib
+import copy
 import logging
 import secrets
-import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Unpack
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self, Unpack
 
 from specchat.api.options import DraftOptions, with_options
-from specchat.decoding.events import Event, FinishReason, Request, Round
+from specchat.decoding.events import Event, FinishReason, Outline, Reading, Round
 from specchat.decoding.tally import Tally
-from specchat.settings.options import Settings
+from specchat.tasks.task import Edited, Task, new_seed
 from specchat.text.messages import Delta, Message, ToolCall, finished_calls, joined_text
 
 if TYPE_CHECKING:
     from specchat.api.llm import LLM
-    from specchat.runtime.jobs import Job
 
 _log = logging.getLogger(__name__)
 
@@ -51,24 +51,46 @@ class Result:
 class Stream:
     """Iterate it for text, or `events()` for rounds. The model runs only while it is being read."""
 
-    def __init__(self, llm: "LLM", settings: Settings, request: Request) -> None:
-        self.llm, self.settings, self.request = llm, settings, request
-        self.tally = Tally(request)
+    def __init__(self, llm: "LLM", task: Task) -> None:
+        """A task that cannot be run is refused here."""
+        self.llm, self.settings = llm, replace(task.settings, seed=new_seed(task.settings))
+        self.task = replace(task, settings=self.settings, recalled=llm.recalled)
+        self._events = llm.service.run(self.task)
+        outline = next(self._events)
+        assert isinstance(outline, Outline)
+        self.request, self.tally = outline, Tally(outline)
+        self.is_over = False
+        """Whether it has ended, or been closed."""
+        self._edited: Edited | None = None
         self._call_id = f"call_{secrets.token_hex(8)}"
-        self._job: Job | None = None
         self._failure: Exception | None = None
-        self._closed = False
 
     def __iter__(self) -> Iterator[str]:
         return (event.text for event in self.events() if isinstance(event, Round) and event.text)
 
-    def events(self) -> Iterator[Event]:
+    def events(self) -> Iterator[Reading | Round]:
         """A `Reading` for each chunk of a long prompt, and then a `Round` for each pass."""
-        while not (self.tally.finish_reason or self._closed) and (event := self._next_event()):
-            self.tally.add(event)
+        while not self.is_over:
+            if self._failure:  # The part that was written must not pass for the reply.
+                raise self._failure
+            try:
+                event = next(self._events, None)
+            except Exception as error:
+                self._failure = error
+                raise
+            except BaseException:
+                self.close()
+                raise
+            if isinstance(event, Edited):
+                self._edited = event
+            elif isinstance(event, Event):
+                self.tally.add(event)
             if self.tally.finish_reason:
                 _log.info("Replied with %s", self.tally)
-            yield event
+            if self.tally.finish_reason or self.is_over:
+                self.close()
+            if isinstance(event, Reading | Round):
+                yield event
 
     def deltas(self) -> Iterator[Delta]:
         """The reply's parts as they arrive, each with what it is."""
@@ -107,28 +129,12 @@ class Stream:
 
     def close(self) -> None:
         """End the reply here. The result holds what has been read so far."""
-        self._closed = True
-        if self._job:
-            self.llm.host.cancel(self._job)
+        self.is_over = True
+        with contextlib.suppress(ValueError):  # Another thread is reading it, and will close it.
+            self._events.close()
 
-    def again(self, **options: Unpack[DraftOptions]) -> "Stream":
+    def again(self, **options: Unpack[DraftOptions]) -> Self:
         """The same reply, with the same seed, to be drafted in another way."""
-        return Stream(self.llm, with_options(self.settings, options, DraftOptions), self.request)
-
-    def _next_event(self) -> Event | None:
-        if self._failure:  # The part that was written must not pass for the reply.
-            raise self._failure
-        host = self.llm.host
-        try:
-            if self._job is None:
-                self._job = host.submit(self.request, self.settings)
-                # No one can read it once the stream is gone.
-                weakref.finalize(self, setattr, self._job, "cancelled", True)
-            event, self.tally.cached = host.next_event(self._job)
-        except KeyboardInterrupt:
-            self.close()
-            raise
-        except Exception as error:
-            self._failure = error
-            raise
-        return event
+        twin, settings = copy.copy(self), with_options(self.settings, options, DraftOptions)
+        Stream.__init__(twin, self.llm, replace(self.task, settings=settings))
+        return twin

@@ -68,6 +68,7 @@ class PrefixCache(ABC):
         self, capacity: int, slots: int, piece: int, recurrent: bool, max_rivals: int = 0
     ) -> None:
         self.capacity, self.total_capacity = capacity, capacity * slots
+        """Of one sequence, and of all together. When a pass needs room, the other slots yield."""
         self.prefill_chunk = piece
         self.max_rivals = max_rivals
         self.rewind_s, self.free_rewind = 0.0, 0
@@ -160,12 +161,20 @@ class PrefixCache(ABC):
             self._match(slot, tokens)
         return self.cached(tokens, slot) == len(tokens)
 
+    @abstractmethod
+    def close(self) -> None: ...
+
     def focus(self, slots: Collection[int]) -> None:
+        """Only these slots are in use now. The others keep what they hold, and slow no pass."""
         self._in_use = slots
+
+    def forget(self, slot: int) -> None:
+        self._match(slot, as_tokens())
+        self._slots[slot] = _Slot()
 
     def clear(self) -> None:
         for slot in range(len(self._slots)):
-            self._match(slot, as_tokens())
+            self.forget(slot)
 
     def score(self, feeds: Sequence[Feed]) -> list[Scores]:
         self.rewind_s = 0.0

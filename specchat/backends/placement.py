@@ -1,6 +1,6 @@
 """Where and how a model runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -29,6 +29,11 @@ class Placement:
     """Whether a GGUF model's weights stay in its file, to be read as they are needed."""
     shared: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """What a backend keeps for all the models that were placed together."""
+
+    def for_draft(self) -> "Placement":
+        """Beside this target, and whole in one place."""
+        whole: dict[str, Any] = {"gpu_layers": None, "workers": (), "cpu_experts": 0}
+        return replace(self, draft=True, mtp=False, mapped=False, **whole)
 
     @property
     def threads_text(self) -> str:

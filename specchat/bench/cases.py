@@ -2,16 +2,22 @@
 
 import json
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from specchat.api.events import Request
-from specchat.api.instruments import Instruments
-from specchat.api.llm import LLM
+from specchat.decoding.events import Request
 from specchat.errors import UserError
+from specchat.loading.pair import Pair
+from specchat.reporting import Reporter
 from specchat.settings.options import Settings
 from specchat.storage.files import Notice, read_file
+from specchat.tasks.editing.edit import Edit
+from specchat.tasks.editing.parts import Part, every_row
+from specchat.tasks.running import request_for
+from specchat.tasks.task import ChatTask, CompletionTask, EditTask, Task
+from specchat.text.messages import Message
 
 DEFAULT_LENGTH = 96
 
@@ -23,18 +29,29 @@ class Case:
     text: str
     instruction: str = ""
 
-    def request(self, llm: LLM, settings: Settings) -> Request:
+    def as_task(self, settings: Settings) -> Task:
         """As the matching command would build it, but greedy and seeded unless told otherwise."""
         length = settings.max_tokens or DEFAULT_LENGTH
         settings = replace(
             settings, temp=settings.temp or 0, seed=settings.seed or 0, max_tokens=length
         )
-        llm = LLM(llm.host, settings)
         if self.task == "complete":  # A block can be too short to time.
-            return llm.complete(self.text, extent="any").request
-        if self.task == "edit":
-            return Instruments(llm).edit_request(self.text, self.instruction)
-        return llm.generate(self.text).request
+            return CompletionTask(replace(settings, extent="any"), self.text)
+        if self.task == "edit":  # `Edit.of` would give a renaming to the parser.
+            whole = Part.of("code.py", self.text, every_row(self.text))
+            return EditTask(settings, Edit({whole.name: self.text}, self.instruction, [whole]))
+        return ChatTask(settings, [Message("user", self.text)])
+
+
+def requests_for(
+    pair: Pair, settings: Settings, cases: Sequence[Case], reporter: Reporter
+) -> list[tuple[str, Request]]:
+    """Each with its kind. A base model can only complete code."""
+    completions = [case for case in cases if case.task == "complete"]
+    if not pair.tokenizer.chat_template and 0 < len(completions) < len(cases):
+        reporter.notice(f"{pair.name} has no chat template, so only code completion is measured.")
+        cases = completions
+    return [(case.kind, request_for(pair, case.as_task(settings))) for case in cases]
 
 
 def own_cases() -> list[Case]:

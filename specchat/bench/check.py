@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import geometric_mean, median
 
-from specchat.api.events import Tally
-from specchat.api.instruments import Instruments, record_speedup
-from specchat.api.llm import LLM
-from specchat.bench.benchmark import usable
-from specchat.bench.cases import own_cases
+from specchat.bench.cases import own_cases, requests_for
 from specchat.bench.runs import PLAIN, Mode, Trial, run_trials, warm_up
+from specchat.decoding.events import Request
+from specchat.decoding.tally import Tally
 from specchat.errors import UserError
+from specchat.loading.catalogue import drafts_at_hand, record_speedup
+from specchat.loading.plan import store_for
+from specchat.loading.vocabularies import describe
+from specchat.reporting import Reporter
+from specchat.runtime.instruments import agreement
+from specchat.runtime.scheduler import Scheduler
 from specchat.settings.options import Settings
 
 KINDS = ("chat", "code", "edit")
@@ -36,8 +41,9 @@ class Finding:
 
 
 def check_drafts(
-    llm: LLM,
+    scheduler: Scheduler,
     settings: Settings,
+    reporter: Reporter,
     drafts: Sequence[str],
     found: Callable[[Finding], None] = lambda _: None,
 ) -> list[Finding]:
@@ -46,52 +52,53 @@ def check_drafts(
     The likeliest are tried first, and `found` hears of each as soon as it is known.
     """
     settings = replace(settings, max_tokens=settings.max_tokens or _LENGTH)
-    cases = usable(llm, list({c.kind: c for c in own_cases() if c.kind in KINDS}.values()))
-    requests = [(case.kind, case.request(llm, settings)) for case in cases]
-    parts = Instruments(llm)
-    likeliest = [
-        "auto",
-        parts.draft_model_name("auto"),
-        "lookup",
-        *parts.drafts_at_hand(),
-        "shallow",
-    ]
-    names = list(dict.fromkeys(drafts or filter(None, likeliest)))
+    pair, cases = scheduler.pair, {c.kind: c for c in own_cases() if c.kind in KINDS}
+    requests = requests_for(pair, settings, [*cases.values()], reporter)
+    tuned = pair.choice.tuned(store_for(settings, reporter))
+    behind_auto = [str(tuned.path)] if tuned else pair.choice.candidates()[:1]
+    likeliest = ["auto", *behind_auto, "lookup", *drafts_at_hand(pair.weights), "shallow"]
+    names = list(dict.fromkeys(drafts or (name for name in likeliest if name != "none")))
     findings = []
     for name in names:
-        if name not in ("auto", "lookup") and parts.draft_model_name(name) is None:
+        if name == "none":
             raise UserError(
                 f"'{name}' names no draft here. Name a model, a head, lookup or shallow."
             )
         mode = Mode(name, lookup=name == "auto")
         try:
-            parts.load_draft(name)
+            mode.drafting(scheduler, reporter)
         except UserError as error:
             if drafts:
                 raise
-            llm.reporter.notice(f"Skipping {name}: {error}")
+            reporter.notice(f"Skipping {name}: {error}")
             continue
-        with llm.reporter.progress(f"Trying {name}") as progress:
-            warm_up(llm, requests[0][1], [mode])
+        with reporter.progress(f"Trying {name}") as progress:
+            warm_up(scheduler, requests[0][1], [mode], reporter)
             repeated = [request for request in requests for _ in range(_REPEATS)]
-            trials = list(run_trials(llm, repeated, [mode], lambda _: False, progress))
-            findings.append(_finding(llm, mode, trials))
+            trials = list(run_trials(scheduler, repeated, [mode], lambda _: False, progress))
+            findings.append(_finding(scheduler, mode, dict(requests), trials))
         found(findings[-1])
-        parts.release_drafts()
+        scheduler.call(pair.release_drafts)
     for finding in findings:
         if finding.draft == "auto" and not _noisy(finding.speedup_range):
-            record_speedup(llm.name, finding.mean_speedup)
+            record_speedup(scheduler.pair.name, finding.mean_speedup)
     return sorted(findings, key=lambda finding: -finding.mean_speedup)
 
 
-def _finding(llm: LLM, mode: Mode, trials: Sequence[Trial]) -> Finding:
-    parts = Instruments(llm)
-    vocabulary, size_ratio = parts.compare(mode.draft)
+def _finding(
+    scheduler: Scheduler, mode: Mode, requests: Mapping[str, Request], trials: Sequence[Trial]
+) -> Finding:
+    pair, drafting = scheduler.pair, mode.drafting(scheduler)
+    drafter, vocabulary = pair.drafters(drafting)[0], "the target's own"
+    if draft := drafting.draft:
+        own = pair.tokenizer if draft.graft else pair.drafts[draft].model.tokenizer
+        vocabulary = describe(pair.tokenizer, own)
     acceptance, speedup, ranges, ratios = {}, {}, {}, []
     for kind in dict.fromkeys(trial.kind for trial in trials):
         replies = [(t.runs[PLAIN].tally, t.runs[mode].tally) for t in trials if t.kind == kind]
         if all(tally.tokens_per_s for both in replies for tally in both):
-            acceptance[kind], step_s = parts.agreement(mode.draft, replies[0][0])
+            guess = partial(agreement, drafter, pair.context, requests[kind], replies[0][0].tokens)
+            acceptance[kind], step_s = scheduler.call(guess)
             speedup[kind], ranges[kind] = supported_speedup(replies)
             ratios.append(step_s * median(plain.tokens_per_s or 0 for plain, _ in replies))
     if not speedup:
@@ -99,7 +106,7 @@ def _finding(llm: LLM, mode: Mode, trials: Sequence[Trial]) -> Finding:
     return Finding(
         draft=mode.draft,
         vocabulary=vocabulary,
-        size_ratio=size_ratio,
+        size_ratio=drafter.weight,
         step_ratio=median(ratios),
         acceptance=acceptance,
         speedup=speedup,

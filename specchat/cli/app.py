@@ -1,68 +1,52 @@
-"""The `specchat` command. Commands import their work lazily, so that `--help` is quick."""
+"""The `specchat` command: it finds the subcommand, runs it, and reports any failure in a line."""
 
 import gc
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from specchat import __version__
-from specchat.cli.commands import (
-    bench,
-    cache,
-    chat,
-    complete,
-    conversations,
-    edit,
-    generate,
-    models,
-    resident,
-    serve,
-    undo,
-    worker,
-)
-from specchat.cli.help import GroupedCommand, WrappingGroup, examples
-from specchat.cli.options import Command, takes_value
-from specchat.cli.words import is_command, refuse_slip
+from specchat.cli.help import WrappingGroup, examples
+from specchat.cli.shortcuts import HELP, built_alone
+from specchat.cli.words import with_command
 from specchat.errors import UsageError, UserError, explained
+from specchat.terminal.output import complain
 from specchat.terminal.signals import orderly_ending
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
-_HELP = ["-h", "--help"]
-
-app = typer.Typer(
-    cls=WrappingGroup,
-    epilog=examples(""),
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": _HELP},
-)
-_COMMANDS: dict[str, Command] = {
-    "chat": chat.chat,
-    "complete": complete.complete,
-    "generate": generate.generate,
-    "edit": edit.edit,
-    "undo": undo.undo,
-    "bench": bench.bench,
-    "serve": serve.serve,
-    "ps": resident.ps,
-    "stop": resident.stop,
-    "worker": worker.worker,
+COMMANDS = {
+    "chat": "Chat with a model. Piped text gets one reply.",
+    "complete": "Continue a file, or fill in code at a line.",
+    "generate": "Write one reply to stdout.",
+    "edit": "Rewrite files as instructed, show the diff, and offer to apply it.",
+    "undo": "Take back the last write by `edit` or `complete`, with all of its files.",
+    "bench": "Measure what drafting does for a pair on this machine.",
+    "serve": "Serve programs over OpenAI's, Anthropic's and llama.cpp's protocols.",
+    "ps": "List the models that stay loaded between commands.",
+    "stop": "Free the models that stay loaded between commands.",
+    "worker": "Offer this machine's memory and processor to another's --rpc.",
+    "models": "List, fetch, add, remove, compare and tune models.",
+    "conversations": "List, export and delete saved conversations.",
+    "cache": "Show and clear the prompts that are kept on disk.",
 }
-_GROUPS = {"models": models.app, "conversations": conversations.app, "cache": cache.app}
+"""Each has a module of its name in `commands`."""
 
 
-def _add(to: typer.Typer, name: str) -> typer.Typer:
-    to.command(name, cls=GroupedCommand, epilog=examples(name))(_COMMANDS[name])
-    return to
+class _Commands(WrappingGroup):
+    def summaries(self) -> dict[str, str]:
+        return COMMANDS
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [*COMMANDS]
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        return built_alone(cmd_name, COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
 
 
-for _name in _COMMANDS:
-    _add(app, _name)
-for _name, _group in _GROUPS.items():
-    app.add_typer(_group, name=_name, cls=WrappingGroup)
+app = typer.Typer(cls=_Commands, epilog=examples(""), rich_markup_mode=None, context_settings=HELP)
 
 
 def _print_version(wanted: bool) -> None:
@@ -86,6 +70,9 @@ def _top(
 
 def main() -> None:
     gc.set_threshold(50_000)  # Imports make many objects that last, and no garbage.
+    if sys.stderr is None:  # As after 2>&-. The next file to be opened must not take its place.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        sys.stderr = os.fdopen(2, "w")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A pipe gets the text's own bytes in any locale.
             encoding = stream.encoding if stream.isatty() else "utf-8"
@@ -100,7 +87,10 @@ def run(arguments: list[str]) -> int:
     try:
         if os.environ.get("_SPECCHAT_COMPLETE"):  # A shell asks. This answers, and exits.
             typer.main.get_command(app).main([], "specchat")
-        _invoke(*with_command(arguments))
+        if sys.stdout is None:
+            raise UsageError("The standard output is closed. Redirect it to /dev/null instead.")
+        with parsed(arguments) as context:
+            context.command.invoke(context)
         sys.stdout.flush()
     except typer.Exit as done:
         return done.exit_code
@@ -122,45 +112,13 @@ def run(arguments: list[str]) -> int:
     return 0
 
 
-def _invoke(name: str, *arguments: str) -> None:
-    """A command is built alone where it can be, since building them all delays a reply."""
-    if name in _COMMANDS:
-        alone = typer.Typer(add_completion=False, rich_markup_mode=None)
-        command = typer.main.get_command(_add(alone, name))
-        context = command.make_context(f"specchat {name}", [*arguments], help_option_names=_HELP)
-    else:
-        command = typer.main.get_command(app)
-        context = command.make_context("specchat", [name, *arguments])
-    with context:
-        command.invoke(context)
-
-
-def with_command(arguments: list[str]) -> list[str]:
-    """Put the command first, wherever it stands. With none, it is `generate`."""
-    piped = sys.stdin is not None and not sys.stdin.isatty()
-    if not arguments:
-        return ["generate"] if piped else ["--help"]
-    if arguments[0] in ("-h", "--help", "--version", "--install-completion", "--show-completion"):
-        return arguments
-    names = [*_COMMANDS, *_GROUPS]
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    places = [
-        at
-        for at, (before, word) in enumerate(zip(["", *arguments], arguments[:end], strict=False))
-        if not (word.startswith("-") or (before.startswith("-") and takes_value(before)))
-    ]
-    words = [arguments[at] for at in places]
-    if words and is_command(words, names):
-        return [words[0], *arguments[: places[0]], *arguments[places[0] + 1 :]]
-    if words:
-        refuse_slip(words, names)
-    if not (words or piped) and {"-c", "--continue"} & {*arguments}:
-        return ["chat", *arguments]
-    return ["generate", *arguments]
+def parsed(arguments: list[str]) -> Any:
+    name, *rest = with_command(arguments, COMMANDS)
+    if name in COMMANDS:
+        return built_alone(name, COMMANDS[name]).make_context(f"specchat {name}", rest)
+    return typer.main.get_command(app).make_context("specchat", [name, *rest])
 
 
 def _fail(message: str, code: int) -> int:
-    from specchat.terminal.output import complain
-
     complain(message)
     return code

@@ -1,11 +1,8 @@
 """Lays `--help` out: a command's own options, then the shared ones in groups, then examples."""
 
-from functools import partial
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
-
-from specchat.settings.options import OPTIONS
 
 EXAMPLES = {
     "": (
@@ -44,25 +41,7 @@ def examples(command: str) -> str:
     return "\n  ".join(["\b\nExamples:", *lines]) if lines else ""
 
 
-def _processed(parameter: Any, ctx: Any, value: Any) -> Any:
-    """Typer imports pydantic to convert any value, which takes a quarter of a warm command's time.
-
-    So it gets only those that need converting.
-    """
-    is_text = parameter.name in (*OPTIONS, "prompt", "message")
-    is_ready = value is None or ((is_text or isinstance(value, bool)) and not parameter.callback)
-    if is_ready and not parameter.required:
-        return value
-    return type(parameter).process_value(parameter, ctx, value)
-
-
 class GroupedCommand(TyperCommand):
-    def get_params(self, ctx: Any) -> list[Any]:
-        parameters = super().get_params(ctx)
-        for parameter in parameters:
-            vars(parameter)["process_value"] = partial(_processed, parameter)
-        return parameters
-
     def format_options(self, ctx: Any, formatter: Any) -> None:
         groups: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
         for parameter in self.get_params(ctx):
@@ -79,7 +58,9 @@ class GroupedCommand(TyperCommand):
 class WrappingGroup(TyperGroup):
     """A command's summary wraps where it would be cut short."""
 
+    def summaries(self) -> dict[str, str]:
+        return {name: command.get_short_help_str(1000) for name, command in self.commands.items()}
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        listed = [(name, one) for name, one in self.commands.items() if not one.hidden]
         with formatter.section("Commands"):
-            formatter.write_dl([(name, one.get_short_help_str(1000)) for name, one in listed])
+            formatter.write_dl([*self.summaries().items()])

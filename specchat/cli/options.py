@@ -8,17 +8,20 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
+from specchat.models.registry import draft_names, load_registry
 from specchat.settings import options as shared
 from specchat.settings import values
 from specchat.settings.options import LOG, OPTIONS, names_in, spelled
 from specchat.settings.sources import load_settings
+from specchat.terminal.output import log_to_stderr
 
 Command: TypeAlias = Callable[..., None]
-AsJson: TypeAlias = Annotated[
-    bool, typer.Option("--json", help="Print one JSON object in place of the text.")
-]
+AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON in place of the text.")]
 Saves: TypeAlias = Annotated[
     bool, typer.Option("--save/--no-save", help="With --no-save, nothing of the prompt is stored.")
+]
+Port: TypeAlias = Annotated[
+    int, typer.Option(metavar="N", min=0, max=65535, help="0 picks a free one.")
 ]
 Attached: TypeAlias = Annotated[
     list[Path] | None,
@@ -51,8 +54,6 @@ def with_settings(*groups: str, without: tuple[str, ...] = ()) -> Callable[[Comm
             flags = {name: value for name, value in given.items() if value not in (None, [])}
             settings = load_settings(flags)
             if settings.verbose:
-                from specchat.terminal.output import log_to_stderr
-
                 log_to_stderr(verbose=True)
             command(settings=settings, **arguments)
 
@@ -73,15 +74,7 @@ def takes_value(flag: str) -> bool:
 
 
 def pair_names() -> list[str]:
-    from specchat.api.models import load_registry
-
     return [*load_registry().pairs]
-
-
-def _draft_names() -> list[str]:
-    from specchat.api.models import load_registry
-
-    return ["auto", "none", "lookup", "mtp", "shallow", *load_registry().models]
 
 
 def _parameter(name: str) -> inspect.Parameter:
@@ -97,7 +90,7 @@ def _parameter(name: str) -> inspect.Parameter:
         help=option["help"],
         show_default=False,
         rich_help_panel=_TITLES[option["group"]],
-        autocompletion={"model": pair_names, "draft": _draft_names}.get(name),
+        autocompletion={"model": pair_names, "draft": draft_names}.get(name),
     )
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, details]

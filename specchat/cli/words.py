@@ -3,9 +3,13 @@
 import difflib
 import os
 import re
+import sys
 from collections.abc import Collection, Sequence
 
+from specchat.cli.options import takes_value
 from specchat.errors import UsageError
+from specchat.models.registry import load_registry
+from specchat.terminal.stdin import input_was_meant
 
 # Commands of other tools, and what does their work here.
 _ELSEWHERE = {
@@ -19,7 +23,30 @@ _ELSEWHERE = {
 _SUBCOMMANDS = ("list", "ls", "show", "pull", "add", "rm", "check", "export")
 
 
-def is_command(words: Sequence[str], commands: Collection[str]) -> bool:
+def with_command(arguments: list[str], names: Collection[str]) -> list[str]:
+    """Put the command first, wherever it stands. With none, it is `generate`."""
+    piped = sys.stdin is not None and not sys.stdin.isatty()
+    if not arguments:
+        return ["generate"] if piped else ["--help"]
+    if arguments[0] in ("-h", "--help", "--version", "--install-completion", "--show-completion"):
+        return arguments
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    places = [
+        at
+        for at, (before, word) in enumerate(zip(["", *arguments], arguments[:end], strict=False))
+        if not (word.startswith("-") or (before.startswith("-") and takes_value(before)))
+    ]
+    words = [arguments[at] for at in places]
+    if words and _is_command(words, names):
+        return [words[0], *arguments[: places[0]], *arguments[places[0] + 1 :]]
+    if words:
+        _refuse_slip(words, names)
+    if not (words or piped) and {"-c", "--continue"} & {*arguments}:
+        return ["chat", *arguments]
+    return ["generate", *arguments]
+
+
+def _is_command(words: Sequence[str], commands: Collection[str]) -> bool:
     """`undo` takes one file at most, so "undo my last commit" is a prompt."""
     if words[0] == "cache":  # And so is "cache invalidation, in short".
         return not words[1:] or words[1] in (*_SUBCOMMANDS, "clear", "clean", "purge")
@@ -30,7 +57,7 @@ def is_command(words: Sequence[str], commands: Collection[str]) -> bool:
     return words[0] in commands and not (words[0] == "undo" and words[2:])
 
 
-def refuse_slip(words: Sequence[str], commands: Collection[str]) -> None:
+def _refuse_slip(words: Sequence[str], commands: Collection[str]) -> None:
     """Raise if `words` were meant as a command. A sentence passes, whatever its first word.
 
     So does a lone word that only resembles a command, as "compile" does, if text is piped to it.
@@ -38,8 +65,6 @@ def refuse_slip(words: Sequence[str], commands: Collection[str]) -> None:
     first, *rest = words
     near = difflib.get_close_matches(first, {*commands, "help"} - {"ps", "stop"}, 1, 0.75)
     if near and not rest:
-        from specchat.terminal.stdin import input_was_meant
-
         near = [] if input_was_meant() else near
     meant = _ELSEWHERE.get(first) or (near and _ELSEWHERE.get(near[0], near[0]))
     names_model = first in ("run", "pull", "rm") and len(rest) == 1
@@ -62,8 +87,6 @@ def _is_argument(word: str, command: str) -> bool:
     if command == "generate":
         return " " in word
     if command.startswith(("models ", "chat -m")):
-        from specchat.api.models import load_registry
-
         registry = load_registry()
         known = word in ("models", *registry.pairs, *registry.models)
         return (

@@ -7,7 +7,6 @@ from typing import Protocol, runtime_checkable
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import Logits, Scores, Tokens
-from specchat.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,6 @@ class Context(Protocol):
 
     capacity: int
     """The longest sequence, in tokens."""
-    total_capacity: int
-    """Tokens of all slots together. When a pass needs room, the slots that are not in it yield."""
     prefill_chunk: int
     """Tokens of a prompt to read in one pass."""
     max_rivals: int
@@ -85,36 +82,6 @@ class Context(Protocol):
         next call.
         """
 
-    def focus(self, slots: Collection[int]) -> None:
-        """Only these slots are in use now. The others keep what they hold, and slow no pass."""
-
-    def clear(self) -> None:
-        """Forget every sequence, so that a measurement starts cold."""
-
-    def close(self) -> None: ...
-
-
-class Model(Protocol):
-    """Weights and tokenizer, loaded once."""
-
-    tokenizer: Tokenizer
-    max_context: int
-    layers: int
-    weight_bytes: int
-    setup: str
-    """The backend, number type, device and threads, in a few words."""
-
-    def open(self, capacity: int, slots: int = 1, total_capacity: int | None = None) -> Context:
-        """By default, all slots can be full at once."""
-
-    def shallow(self, layers: int) -> "Model":
-        """This model's first layers under its own output head."""
-
-    def release_weights(self) -> None:
-        """No pass will follow, so the weights may go. Its contexts can still export states."""
-
-    def close(self) -> None: ...
-
 
 @dataclass(frozen=True)
 class Ask:
@@ -131,6 +98,8 @@ class Ask:
     """A drafter that is further behind than this starts again from the latest tokens."""
     sources: Sequence[int] = ()
     """Further text that the reply may copy from."""
+    recalled: bytes = b""
+    """The user's earlier replies, as in the request."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +109,14 @@ class Proposal:
     """Other candidates for the chain's first position."""
     warming_up: bool = False
     """Whether it had one-off costs, so that its time says nothing of later steps."""
+
+
+class DraftContext(Context, Protocol):
+    total_capacity: int
+    """Tokens of all slots together."""
+
+    def forget(self, slot: int) -> None:
+        """Keep nothing of the slot's sequence."""
 
 
 class Head(Protocol):
@@ -155,7 +132,7 @@ class Head(Protocol):
 
     def focus(self, slots: Collection[int]) -> None: ...
 
-    def clear(self) -> None: ...
+    def forget(self, slot: int) -> None: ...
 
     def close(self) -> None: ...
 
@@ -170,6 +147,9 @@ class Drafter(Protocol):
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
         """Take one step for each ask. The pacer asks again while that pays."""
+
+    def forget(self, slot: int) -> None:
+        """Keep nothing of what it was asked for this slot."""
 
 
 @runtime_checkable

@@ -48,6 +48,7 @@ class Draft:
             limit=self.room - len(self.chain),
             allowance=self.allowance,
             sources=reply.request.sources,
+            recalled=reply.request.recalled,
         )
 
     def take_forced(self) -> None:

@@ -39,11 +39,21 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Request:
+class Outline:
+    """What is known of a reply before its first token, as plain data."""
+
     prompt: Sequence[int]
     sampling: Sampling = field(default_factory=Sampling)
     seed: int = 0
     max_tokens: int | None = None
+    is_shaped: bool = field(default=False, kw_only=True)
+    """Whether a grammar holds it."""
+    notices: Sequence[str] = field(default=(), kw_only=True)
+    """What the model could not be shown, in sentences for the user."""
+
+
+@dataclass(frozen=True)
+class Request(Outline):
     stop: Sequence[str] = ()
     rules: Sequence[Callable[[], StopRule]] = ()
     """Makers of further stop rules, so that a request can run more than once."""
@@ -67,6 +77,13 @@ class Request:
     """Lengths of the prompt at which the next one may part from it."""
     is_code: bool = False
     """Whether it completes a file."""
+    recalled: bytes = b""
+    """The user's earlier replies, with a zero byte between them, for lookup."""
+
+    @property
+    def outline(self) -> Outline:
+        plain = self.prompt, self.sampling, self.seed, self.max_tokens
+        return Outline(*plain, is_shaped=self.grammar is not None, notices=self.notices)
 
 
 class Status(Enum):
@@ -86,6 +103,14 @@ class Status(Enum):
 
 
 @dataclass(frozen=True)
+class Started:
+    """A request has got its slot."""
+
+    cached: int
+    """Tokens of the prompt that need no reading."""
+
+
+@dataclass(frozen=True)
 class Reading:
     """Progress through a prompt that takes more than one pass."""
 
@@ -99,6 +124,11 @@ class Span:
     drafter: str | None
     """None for the target's own token."""
     deltas: Sequence[Delta] = ()
+
+    @classmethod
+    def of(cls, text: str) -> "Span":
+        """Text of the answer that no token stands for."""
+        return cls(text, None, (Delta("answer", text),))
 
 
 @dataclass(frozen=True)
@@ -151,4 +181,4 @@ class Round:
         return "+".join(dict.fromkeys(drafter for drafter, _, _ in self.guesses)) or None
 
 
-Event: TypeAlias = Reading | Round
+Event: TypeAlias = Started | Reading | Round

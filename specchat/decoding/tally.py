@@ -5,24 +5,31 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import Any
 
-from specchat.decoding.events import Event, FinishReason, Request, Round
+from specchat.decoding.events import Event, FinishReason, Outline, Reading, Round, Started
 from specchat.text.messages import Delta
 
 _LEAST_PLAIN_PASSES = 3
 
 
 class Tally:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Outline) -> None:
         self.request = request
         self.rounds: list[Round] = []
         self.tokens: list[int] = []
         self.drafted = self.accepted = 0
         self.cached = 0
         """Tokens of the prompt that needed no reading."""
+        self.has_started = False
+        self.reading: Reading | None = None
+        """The latest."""
         self._plain_passes: list[float] = []
 
     def add(self, event: Event) -> None:
-        if isinstance(event, Round):
+        if isinstance(event, Started) and not self.has_started:
+            self.has_started, self.cached = True, event.cached
+        elif isinstance(event, Reading):
+            self.reading = event
+        elif isinstance(event, Round):
             if self.rounds and not event.drafted:
                 bisect.insort(self._plain_passes, event.score_s)
             self.rounds.append(event)

@@ -44,6 +44,10 @@ class Continuations:
         has_previous = len(sequence) - 1 in rows or len(sequence) == 1
         return Feed(sequence, slot=slot, rows=1 if has_previous else 2)
 
+    def forget(self, slot: int) -> None:
+        self._read.pop(slot, None)
+        self._rows.pop(slot, None)
+
     def after(self, feed: Feed, scores: Scores, heal: bool) -> list[Continuation]:
         """With `heal`, also the longer tokens that could have stood in place of the last few."""
         assert not isinstance(scores, list)

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from specchat.decoding.contracts import Ask, Context, Feed, Guess, Proposal
+from specchat.decoding.contracts import Ask, DraftContext, Feed, Guess, Proposal
 from specchat.decoding.tokens import Scores, Tokens, as_tokens, joined, shared_prefix
 from specchat.drafters.continuations import Continuation, Continuations
 from specchat.drafters.model import guess
@@ -36,7 +36,7 @@ class _Translation:
 
 class ForeignDrafter:
     def __init__(
-        self, name: str, context: Context, weight: float, own: Tokenizer, target: Tokenizer
+        self, name: str, context: DraftContext, weight: float, own: Tokenizer, target: Tokenizer
     ) -> None:
         self.name, self.weight = name, weight
         self._context, self._own, self._target = context, own, target
@@ -63,6 +63,14 @@ class ForeignDrafter:
                     del feeds[number]
             warming_up |= self._context.warming_up
         return [replace(p, warming_up=True) for p in proposals] if warming_up else proposals
+
+    def forget(self, slot: int) -> None:
+        self._context.forget(slot)
+        self._continuations.forget(slot)
+        self.windows.starts.pop(slot, None)
+        self._translations.pop(slot, None)
+        for cached in (self._respelled, self._spelling.split, self._spelling.may_grow):
+            cached.cache_clear()
 
     def translate(self, tokens: Tokens, path: Sequence[int], slot: int) -> Tokens:
         """The target's `tokens` and then `path`, as the draft model reads them."""

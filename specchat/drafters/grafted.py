@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from specchat.decoding.contracts import Ask, Context, Feed, Proposal
+from specchat.decoding.contracts import Ask, DraftContext, Feed, Proposal
 from specchat.decoding.tokens import Logits, Ranking, Tokens, joined
 from specchat.drafters.model import ModelDrafter
 
@@ -24,7 +24,7 @@ class Graft:
 
 
 class GraftedDrafter(ModelDrafter):
-    def __init__(self, name: str, context: Context, weight: float, graft: Graft) -> None:
+    def __init__(self, name: str, context: DraftContext, weight: float, graft: Graft) -> None:
         super().__init__(name, context, weight, len(graft.pieces))
         self._graft, self._logits = graft, np.full(len(graft.pieces), -np.inf, np.float32)
 

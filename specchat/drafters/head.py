@@ -19,6 +19,9 @@ class HeadDrafter:
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
         return list(map(self._proposal, asks, self._head.step(asks)))
 
+    def forget(self, slot: int) -> None:
+        self._head.forget(slot)
+
     def _proposal(self, ask: Ask, rows: Logits | None) -> Proposal:
         """A head is less often right the further it looks, so each depth has its own record."""
         chain: list[Guess] = []

@@ -40,6 +40,9 @@ class LookupDrafter:
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
         return [self._propose(ask) for ask in asks]
 
+    def forget(self, slot: int) -> None:
+        self._indexes.pop(slot, None)
+
     def _propose(self, ask: Ask) -> Proposal:
         index = self._indexes[ask.slot]
         index.update(ask.reference, ask.sources, ask.tokens, ask.sampler.origin)

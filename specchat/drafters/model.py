@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from specchat.decoding.contracts import Ask, Context, Feed, Guess, Proposal
+from specchat.decoding.contracts import Ask, DraftContext, Feed, Guess, Proposal
 from specchat.decoding.tokens import Logits, Ranking, Tokens, joined
 from specchat.drafters.window import Windows
 
 
 class ModelDrafter:
-    def __init__(self, name: str, context: Context, weight: float, vocabulary: int) -> None:
+    def __init__(self, name: str, context: DraftContext, weight: float, vocabulary: int) -> None:
         """`vocabulary` is how many ids both models know. No id beyond it is read or drafted."""
         self.name, self.weight = name, weight
         self._context, self._vocabulary = context, vocabulary
@@ -24,6 +24,10 @@ class ModelDrafter:
         scores = self._context.score([self._feed(ask, len(asks)) for ask in asks])
         found = [self._proposal(ask, rows[0]) for ask, rows in zip(asks, scores, strict=True)]
         return [replace(p, warming_up=True) for p in found] if self._context.warming_up else found
+
+    def forget(self, slot: int) -> None:
+        self._context.forget(slot)
+        self.windows.starts.pop(slot, None)
 
     def translate(self, tokens: Tokens, path: Sequence[int], slot: int) -> Tokens:
         """The target's `tokens` and then `path`, as the draft model reads them."""

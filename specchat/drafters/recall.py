@@ -5,7 +5,7 @@ one model can draft from another's replies.
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from specchat.decoding.contracts import Ask, Guess, Proposal
 from specchat.drafters.lookup import match_class
@@ -17,37 +17,38 @@ _LONGEST = 256
 _ANCHOR = 20  # A match this long marks the place that is being copied from.
 _NEARBY = 160  # After a change, copying is expected to resume within this many bytes.
 _CHANCE_MATCH = 0.6  # Of a match's prior, if it is short and could be anywhere in so much text.
-_BREAK = b"\0"
 
 
 class RecallDrafter:
     name = "recall"
     weight = 0.0
 
-    def __init__(self, tokenizer: Tokenizer, texts: Iterable[str]) -> None:
-        """Of equal matches, the one in the first of `texts` wins."""
+    def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._text = _BREAK.join(text.encode(errors="ignore") for text in texts) + _BREAK
-        self._place: tuple[int, int] | None = None  # The last long match, and the length then.
+        self._places: dict[int, tuple[int, int]] = {}  # The last long match, and the length then.
 
     def backlog(self, ask: Ask) -> int:
         return 0
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
-        return [self._propose(ask) for ask in asks]
+        return [self._propose(ask) if ask.recalled else Proposal() for ask in asks]
+
+    def forget(self, slot: int) -> None:
+        self._places.pop(slot, None)
 
     def _propose(self, ask: Ask) -> Proposal:
         latest = [*ask.tokens[-_LONGEST // _BYTES_PER_TOKEN :].tolist(), *ask.path]
         ending, length = self._tokenizer.spell(latest), len(ask.tokens) + len(ask.path)
-        at, matched = self._anywhere(ending)
+        text, place = ask.recalled, self._places.get(ask.slot)
+        at, matched = _anywhere(text, ending)
         kind = "long" if matched >= _ANCHOR else "short"
         if kind == "long" and not ask.path:
-            self._place = (at, length)
-        elif kind == "short" and (near := self._nearby(ending, length)):
-            at, matched, kind = near, self._matched(ending, near), "resumed"
+            self._places[ask.slot] = (at, length)
+        elif kind == "short" and place and (near := _nearby(text, ending, length, *place)):
+            at, matched, kind = near, _matched(text, ending, near), "resumed"
         if not matched:
             return Proposal()
-        following = self._text[at : at + min(24 + 2 * matched, _LONGEST)].partition(_BREAK)[0]
+        following = text[at : at + min(24 + 2 * matched, _LONGEST)].partition(b"\0")[0]
         tokens = self._tokenizer.encode_inner(following.decode(errors="ignore"))
         chain = []
         for offset, token in enumerate(tokens[: ask.limit]):
@@ -56,29 +57,26 @@ class RecallDrafter:
             chain.append(Guess(token, self.name, f"{tokens_matched} {kind}", prior))
         return Proposal(chain)
 
-    def _anywhere(self, ending: bytes) -> tuple[int, int]:
-        """Where a long match of `ending` ends, and its length."""
-        at = 0
-        for size in _SEARCHED:
-            found = (
-                self._text.find(ending[-size:], max(at - size, 0)) if len(ending) >= size else -1
-            )
-            if found < 0:
-                break
-            at = found + size
-        return at, self._matched(ending, at)
 
-    def _nearby(self, ending: bytes, length: int) -> int | None:
-        """Where copying resumes, after words that the reply has changed."""
-        if self._place is None or not 0 <= length - self._place[1] < _NEARBY // 2:
-            return None
-        place, then = self._place
-        last = place + _BYTES_PER_TOKEN * (length - then) + _NEARBY
-        for size in (12, 6, 3):
-            if (found := self._text.find(ending[-size:], max(place - size + 1, 0), last)) >= 0:
-                return found + len(ending[-size:])
-        return None
+def _anywhere(text: bytes, ending: bytes) -> tuple[int, int]:
+    """Where a long match of `ending` ends, and its length. Of equal matches, the first wins."""
+    at = 0
+    for size in _SEARCHED:
+        if len(ending) < size or (found := text.find(ending[-size:], max(at - size, 0))) < 0:
+            break
+        at = found + size
+    return at, _matched(text, ending, at)
 
-    def _matched(self, ending: bytes, at: int) -> int:
-        before = self._text[max(at - len(ending), 0) : at]
-        return len(os.path.commonprefix([before[::-1], ending[::-1]]))  # noqa: RUF071 - No paths.
+
+def _nearby(text: bytes, ending: bytes, length: int, place: int, then: int) -> int | None:
+    """Where copying resumes, after words that the reply has changed."""
+    last = place + _BYTES_PER_TOKEN * (length - then) + _NEARBY
+    for size in (12, 6, 3) if 0 <= length - then < _NEARBY // 2 else ():
+        if (found := text.find(ending[-size:], max(place - size + 1, 0), last)) >= 0:
+            return found + len(ending[-size:])
+    return None
+
+
+def _matched(text: bytes, ending: bytes, at: int) -> int:
+    before = text[max(at - len(ending), 0) : at]
+    return len(os.path.commonprefix([before[::-1], ending[::-1]]))  # noqa: RUF071 - No paths.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from specchat.decoding.contracts import Context
+from specchat.decoding.contracts import DraftContext
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.tokens import Tokens
 
@@ -13,7 +13,7 @@ class Windows:
     That can lower acceptance, and can never change the reply.
     """
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: DraftContext) -> None:
         self._context = context
         self.starts: dict[int, int] = defaultdict(int)
         """By slot: where in its sequence the draft model's cache begins."""

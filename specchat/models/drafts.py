@@ -4,11 +4,11 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from specchat.models.formats import folder as folders
-from specchat.models.formats.gguf_file import read_header, token_texts
 from specchat.models.heads import find_head
 from specchat.models.registry import Registry
 from specchat.models.store import estimated_size
+from specchat.models.weights import folder as folders
+from specchat.models.weights.gguf_file import read_header, token_texts
 
 # Past the bytes and control tokens, and before any that a fine-tune adds.
 _DIGESTED = range(2000, 3000)
@@ -30,7 +30,7 @@ class Traits:
 
 def auto_drafts(target: Path, registry: Registry) -> list[str]:
     """For a target whose registry entry names no draft: its head, or else small models."""
-    if head := target.is_file() and find_head(target):
+    if head := find_head(target):
         return ["mtp" if head == target else str(head)]
     return suitable_drafts(traits_of(target), registry)
 

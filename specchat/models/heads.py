@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from specchat.errors import UserError
-from specchat.models.formats.gguf_file import Header, read_header
+from specchat.models.weights.gguf_file import Header, read_header
 
 Kind: TypeAlias = Literal["MTP", "Gemma 4 assistant", "EAGLE-3", "DFlash"]
 
@@ -76,8 +76,9 @@ def head_layers(header: Header) -> range:
 
 def find_head(target: Path, only_mtp: bool = False) -> Path | None:
     """The target's own file if that has an MTP layer, or else a head for it that lies beside it."""
-    header = read_header(target)
-    if runs_mtp(header):
+    if target.is_dir():
+        return None
+    if runs_mtp(header := read_header(target)):
         return target
     snapshot = next((p for p in target.parents if p.parent.name == "snapshots"), None)
     files = snapshot.rglob("*.gguf") if snapshot else target.parent.glob("*.gguf")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from specchat.errors import UserError, near_names
-from specchat.models import ollama
 from specchat.models.registry import Registry, Source, load_registry, user_file
 
 FILE_TYPE = re.compile(r"(?:ud-)?(?:[it]?q\d\w*|b?f16|f32|mxfp4\w*)", re.IGNORECASE)
@@ -38,6 +37,8 @@ def resolve(name: str, registry: Registry) -> Source:
         return resolve_pair(name, registry)[0]
     for text, suffix in ((name, None), (base, file_type)):
         if text and os.path.exists(path := Path(os.path.expanduser(text))):
+            if path.suffix == ".safetensors":
+                raise UserError(f"{path} is a part of a model. Name its folder: {path.parent}/")
             return Source(
                 path.resolve().name.removesuffix(".gguf") if path.is_dir() else path.stem,
                 path.absolute(),
@@ -48,6 +49,8 @@ def resolve(name: str, registry: Registry) -> Source:
             f"The model's name is too long: {longest} bytes, where a file's name may have "
             f"{_LONGEST_NAME}. Check the name."
         )
+    from specchat.models import ollama  # It needs NumPy, which a warm command does without.
+
     if blob := ollama.find(name):
         return Source(name.removeprefix("ollama:"), blob)
     if name.endswith(".gguf") or name.startswith(("/", ".", "~")) or name.count("/") > 1:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from specchat.errors import UserError
-from specchat.models.formats.folder import read_json
-from specchat.models.formats.gguf_file import read_header
+from specchat.models.weights.folder import read_json
+from specchat.models.weights.gguf_file import read_header
 
 _WEIGHTS = "application/vnd.ollama.image.model"
 # The folders of manifests, the newer first, and what each calls Ollama's own registry.

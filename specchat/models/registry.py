@@ -3,6 +3,7 @@
 import os
 import tomllib
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -70,20 +71,10 @@ def user_file() -> Path:
 
 
 def load_registry() -> Registry:
-    package = Path(__file__).parents[1]
-    # A wheel has the file inside the package; a checkout has it at the top.
-    shipped = next(
-        p for p in (package / "models.toml", package.parent / "models.toml") if p.exists()
-    )
-    registry = Registry()
-    # Our own file is UTF-8, and reading it as such saves loading the detector at every start.
-    tables = {
-        shipped: tomllib.loads(shipped.read_text("utf-8")),
-        user_file(): read_toml(user_file()),
-    }
-    del tables[shipped]["version"]
-    registry.strongest_first = tables[shipped].pop("strongest_first")
-    registry.general_drafts = tables[shipped].pop("general_drafts")
+    shipped, content = _shipped()
+    own = {key: content[key] for key in _KEYS[""]}
+    tables = {shipped: own, user_file(): read_toml(user_file())}
+    registry = Registry("", {}, {}, content["strongest_first"], content["general_drafts"])
     for path, unchecked in tables.items():
         content = _checked(unchecked, "", "", path)
         registry.default = content.get("default", registry.default)
@@ -92,6 +83,19 @@ def load_registry() -> Registry:
         for name, table in content.get("models", {}).items():
             registry.models[name] = _source(name, table, path)
     return registry
+
+
+def draft_names() -> list[str]:
+    """What a shell or the chat offers for `--draft`."""
+    return ["auto", "none", "lookup", "mtp", "shallow", *load_registry().models]
+
+
+@cache
+def _shipped() -> tuple[Path, dict[str, Any]]:
+    """A wheel has the file inside the package; a checkout has it at the top."""
+    places = (folder / "models.toml" for folder in Path(__file__).parents[1:3])
+    path = next(filter(Path.exists, places))
+    return path, tomllib.loads(path.read_text("utf-8"))
 
 
 def add_pair(name: str, entry: PairEntry) -> None:

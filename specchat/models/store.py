@@ -4,19 +4,21 @@ import glob
 import hashlib
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from specchat.errors import UnsupportedModelError, UserError, missing_extra
-from specchat.models.backend import backends_for, has_pytorch
-from specchat.models.formats import folder as folders
-from specchat.models.formats.gguf_file import first_part, parts_of
+from specchat.models.backend import has_pytorch, may_be_folder, stays_folder
 from specchat.models.heads import head_names, is_model_name
 from specchat.models.hub import NotDownloadedError, Repository, check_space, files_in
 from specchat.models.registry import Source
+from specchat.models.weights import folder as folders
+from specchat.models.weights.gguf_file import first_part, parts_of
 from specchat.reporting import Quiet, Reporter, size_text
 from specchat.settings.options import Backend
+from specchat.storage.atomic import scratch_beside
 from specchat.storage.cache import build_cached, delete_cached, is_current
 from specchat.storage.home import cache_dir
 
@@ -58,35 +60,30 @@ class Store:
 
     def obtain(self, source: Source, backend: Backend | None, draft: bool = False) -> Path:
         """A GGUF file for llama.cpp, or a folder for PyTorch. With no backend, whichever suits."""
-        return self.obtain_for(source, backend, draft)[0]
-
-    def obtain_for(
-        self, source: Source, asked: Backend | None, draft: bool = False
-    ) -> tuple[Path, Backend]:
-        """The model's files, and the backend that they are for."""
         if source.path and not source.path.exists():
             raise UserError(f"There is no model at {source.path}. Check the path.")
-        backends = backends_for(source, asked, draft)
-        if backends[0] == "llamacpp":
+        if not stays_folder(source, backend, draft):
             try:
-                return self._for_llamacpp(source, draft), "llamacpp"
+                return self._gguf(source, draft)
             except UnsupportedModelError as error:
-                if "pytorch" not in backends:
+                if not may_be_folder(source, backend):
                     raise UserError(
                         f"specchat cannot convert {source.name} to GGUF: {error}. Use a ready "
                         "GGUF file of it, or --backend pytorch with the 'torch' extra."
                     ) from None
-        return self._for_pytorch(source), "pytorch"
+        return self.obtain_folder(source)
 
     def ready(self, source: Source, backend: Backend | None, draft: bool = False) -> Path | None:
         """What `obtain` would return, if that needs no download and no conversion."""
-        as_it_is = backends_for(source, backend, draft)[0] == "pytorch"
-        if source.path and (source.path.is_file() or as_it_is):
-            return source.path if source.path.exists() else None
-        if backend == "pytorch":
-            return self.downloaded(source)
         if source.path and not source.path.exists():
             return None
+        if stays_folder(source, backend, draft):
+            return source.path or self.downloaded(source)
+        return self._ready_gguf(source, draft)
+
+    def _ready_gguf(self, source: Source, draft: bool = False) -> Path | None:
+        if source.path and source.path.is_file():
+            return source.path
         if is_current(converted := _converted_path(source, draft), _recipe(source, draft)):
             return converted
         for folder in self._repository(source.gguf).snapshots() if source.gguf else ():
@@ -98,7 +95,7 @@ class Store:
 
     def download(self, source: Source, draft: bool = False) -> None:
         """Fetch what `obtain` would for llama.cpp. It converts nothing, so it needs no backend."""
-        if source.path or self.ready(source, "llamacpp", draft):
+        if source.path or self._ready_gguf(source, draft):
             return
         if not self._fetch_gguf(source):
             self._folder(source, to_convert=True)
@@ -120,8 +117,9 @@ class Store:
 
     def remove(self, source: Source) -> int:
         """Delete all that specchat made or fetched for `source`, and return the bytes freed."""
-        made = list(_converted_folder(source).glob("*.gguf"))
-        freed = _delete([*made, *_shallow_copies([*made, self.ready(source, "llamacpp")])])
+        folder = _converted_folder(source)
+        shallow = _shallow_copies([*folder.glob("*.gguf"), self._ready_gguf(source)])
+        freed = _delete([*shallow, *folder.glob("*.gguf"), *folder.glob(".*.partial")])
         names = {name for name in (source.gguf, source.safetensors) if name}
         return freed + sum(self._repository(name).remove_fetched() for name in names)
 
@@ -129,11 +127,11 @@ class Store:
         """Delete only the file of the source's type."""
         if (converted := _converted_path(source, draft=False)).exists():
             return _delete([converted, *_shallow_copies([converted])])
-        if (path := self.ready(source, "llamacpp")) and source.gguf:
+        if (path := self._ready_gguf(source)) and source.gguf:
             return self._repository(source.gguf).remove_fetched(only=parts_of(path.name))
         return 0
 
-    def _for_pytorch(self, source: Source) -> Path:
+    def obtain_folder(self, source: Source) -> Path:
         if not has_pytorch():
             raise missing_extra("The PyTorch backend", "torch")
         if not (source.path.is_dir() if source.path else source.safetensors):
@@ -142,8 +140,8 @@ class Store:
             )
         return self._folder(source, to_convert=False)
 
-    def _for_llamacpp(self, source: Source, draft: bool) -> Path:
-        if ready := self.ready(source, "llamacpp", draft):
+    def _gguf(self, source: Source, draft: bool) -> Path:
+        if ready := self._ready_gguf(source, draft):
             return first_part(ready)
         if fetched := self._fetch_gguf(source):
             return fetched
@@ -202,7 +200,7 @@ class Store:
                 return folder
             raise
         if to_convert:
-            from specchat.models.formats.convert import check_convertible
+            from specchat.models.weights.convert import check_convertible
 
             check_convertible(folder)
         if self.remote_code:
@@ -211,7 +209,7 @@ class Store:
         return repository.fetch(folders.shard_names(index) if index.exists() else [folders.SINGLE])
 
     def _convert(self, source: Source, draft: bool) -> Path:
-        from specchat.models.formats.convert import check_convertible
+        from specchat.models.weights.convert import check_convertible
 
         kind = file_type(source, draft)
         if kind not in BITS:
@@ -232,7 +230,7 @@ def write_gguf(source: Source, result: Path, draft: bool, reporter: Reporter) ->
     """Convert the source's folder."""
     from specchat.backends.llamacpp.importance import measure_importance
     from specchat.backends.llamacpp.library import quantise
-    from specchat.models.formats.convert import convert
+    from specchat.models.weights.convert import convert
 
     assert source.path is not None
     kind = file_type(source, draft)
@@ -240,8 +238,7 @@ def write_gguf(source: Source, result: Path, draft: bool, reporter: Reporter) ->
     weights = sum(tensor.count for tensor in folders.tensors(source.path))
     check_space(result.parent, weights * (BITS[kind] + (0 if direct else 16)) / 8)
     reporter.notice(_converting(source, kind, weights * BITS[kind] / 8))
-    unquantised = result if direct else result.with_name(result.name + "-f16")
-    try:
+    with nullcontext(result) if direct else scratch_beside(result) as unquantised:
         with reporter.progress(f"Converting {source.name}") as report:
             convert(source.path, unquantised, kind != "f32", report)
         if not direct:
@@ -250,9 +247,6 @@ def write_gguf(source: Source, result: Path, draft: bool, reporter: Reporter) ->
                 importance = measure_importance(unquantised) if is_weighed else None
                 head = _DRAFT_HEAD_TYPE if _is_lean(source, draft) else None
                 quantise(unquantised, result, kind, head, importance)
-    finally:
-        if not direct:
-            unquantised.unlink(missing_ok=True)
 
 
 def file_type(source: Source, draft: bool) -> str:
@@ -288,26 +282,24 @@ def _is_lean(source: Source, draft: bool) -> bool:
 
 
 def _recipe(source: Source, draft: bool) -> str:
-    return _converter() + " with importance" * (file_type(source, draft) == _WEIGHED_TYPE)
+    """A folder that is saved again, as after more training, must be converted again."""
+    files = sorted(filter(Path.is_file, source.path.glob("*"))) if source.path else []
+    state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return ascii((_converter(), file_type(source, draft) == _WEIGHED_TYPE, state))
 
 
 @cache
 def _converter() -> str:
     """Changes with the converter's code, so that no correction leaves old files in use."""
-    files = sorted(Path(__file__).with_name("formats").glob("convert*.py"))
+    files = sorted(Path(__file__).with_name("weights").glob("convert*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _converted_folder(source: Source) -> Path:
     if source.path is None:
         return cache_dir() / "gguf" / str(source.safetensors).replace("/", "--")
-    # A folder that is saved again, as after more training, must be converted again.
-    files = sorted(path for path in source.path.glob("*") if path.is_file())
-    state = [
-        source.path.resolve(),
-        *((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files),
-    ]
-    return cache_dir() / "gguf" / f"local--{hashlib.sha256(ascii(state).encode()).hexdigest()[:12]}"
+    digest = hashlib.sha256(bytes(source.path.resolve())).hexdigest()[:12]
+    return cache_dir() / "gguf" / f"local--{digest}"
 
 
 def _converted_path(source: Source, draft: bool) -> Path:

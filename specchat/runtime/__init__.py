@@ -1,1 +1,1 @@
-"""A loaded pair: where its models run, what fits in memory, and who may use it next."""
+"""Shares a loaded pair among replies: the scheduler, its slots and the prompt cache."""

@@ -1,4 +1,4 @@
-"""Keeps what was measured of each pair on this machine: the pacer's profile and the speed-up."""
+"""Keeps what the pacer has learned of each pair on this machine."""
 
 import hashlib
 from dataclasses import asdict, replace
@@ -7,7 +7,7 @@ from pathlib import Path
 from specchat.decoding.pacer.acceptance import Chances
 from specchat.decoding.pacer.costs import Costs, DraftCosts
 from specchat.decoding.pacer.pacer import PacerProfile
-from specchat.runtime.machine import processor_name
+from specchat.machine import processor_name
 from specchat.storage.cache import read_checked, write_checked
 from specchat.storage.home import cache_dir
 
@@ -33,20 +33,3 @@ def load_profile(path: Path) -> PacerProfile:
 def save_profile(path: Path, profile: PacerProfile) -> None:
     costs = {band: costs.as_record() for band, costs in profile.costs.items()}
     write_checked(path, asdict(replace(profile, costs={})) | {"costs": costs})
-
-
-def measured_speedups() -> dict[str, float]:
-    """By pair: the geometric mean from its latest benchmark or check."""
-    speedups: dict[str, float] = read_checked(_speedups_path()).get(processor_name(), {})
-    return speedups
-
-
-def record_speedup(pair: str, speedup: float) -> None:
-    record = read_checked(_speedups_path())
-    write_checked(
-        _speedups_path(), record | {processor_name(): measured_speedups() | {pair: speedup}}
-    )
-
-
-def _speedups_path() -> Path:
-    return cache_dir() / "speedups.json"

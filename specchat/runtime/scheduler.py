@@ -1,207 +1,180 @@
 """Drives every reply. Jobs join and leave between rounds, and one pass serves them all."""
 
 import contextlib
-import logging
 import threading
-import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterator, Sequence
+from queue import Empty
+from typing import TypeVar
 
 from specchat.decoding.engine import Engine
-from specchat.decoding.events import Event, Reading, Round
+from specchat.decoding.events import Event, Reading, Round, Started
 from specchat.decoding.pacer.pacer import Pacer
 from specchat.decoding.reply import Reply
 from specchat.decoding.tokens import Tokens
-from specchat.errors import QueueFullError, UserError, WorkerLostError
-from specchat.runtime.jobs import Drafting, Job, Totals
-from specchat.runtime.pair import Pair
+from specchat.errors import closed
+from specchat.loading.pair import Drafting, Pair
+from specchat.runtime.jobs import Job
 from specchat.runtime.profiles import load_profile, profile_path, save_profile
-from specchat.runtime.prompt_cache import PromptCache
+from specchat.runtime.prompt_cache import Expected, PromptCache
 from specchat.runtime.slots import Slots
+from specchat.runtime.work_queue import WorkQueue
+from specchat.settings.options import Settings
 
-_log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
 _FOCUS_EVERY = 8  # Rounds. A slot that is taken again sooner is never set aside.
-_IDLE = 2  # Seconds with no request, after which prompts are stored.
+_IDLE = 2  # Seconds with no request, after which replies are stored.
+_PATIENCE = 0.5  # Seconds. A reader that waits for a slot must still be able to leave.
 _MOST_UNREAD = 8  # Events. A job that is further ahead of its reader sits out.
 
 
 class Scheduler:
-    """A server steps it on a thread, with `run`. Otherwise whoever wants an event steps it."""
+    """One thread has the models to itself. It takes a round whenever a reader waits for one."""
 
-    def __init__(self, pair: Pair, queue_limit: int | None = None) -> None:
-        """Only a server has a limit to its queue."""
-        self.pair, self.queue_limit, self.totals = pair, queue_limit, Totals()
-        self.name, self.slots = pair.weights.name, pair.settings.slots
+    def __init__(self, pair: Pair) -> None:
+        self.pair, self.prompts = pair, PromptCache(pair)
         self._profile_path = profile_path(pair.weights.path, pair.target.setup)
         self.pacer = Pacer(load_profile(self._profile_path))
-        self.prompts: PromptCache | None = None
-        self.lost: WorkerLostError | None = None
-        """Set once a worker is gone, after which every request fails."""
         self._waiting: deque[Job] = deque()
-        self._slots = Slots(pair.context, self.slots)
-        self._changed = threading.Condition()  # It guards the queue and the slots.
-        self._turn = threading.RLock()  # It guards the models.
-        self._rounds, self._stepping, self._closing = 0, False, False
+        self._slots, self._rounds = Slots(pair), 0
+        self._thread, self._due = WorkQueue(), threading.Lock()
+        self._idling: threading.Timer | None = None
 
-    def submit(self, job: Job, *others: Job) -> None:
-        """`others` are further replies to the same prompt. They need no place in the queue."""
-        with self._changed:
-            self.check_room()
-            for index, other in enumerate(others, 1):
-                other.index, other.leader = index, job
-            self._waiting += [job, *others]
-            self._changed.notify_all()
+    @property
+    def jobs(self) -> list[Job]:
+        """The live ones, and then those that wait."""
+        return [*self._slots.jobs, *self._waiting]
 
-    def check_room(self) -> None:
-        with self._changed:
-            jobs = (job for job in (*self._waiting, *self._slots.jobs) if not job.cancelled)
-            queued = len({job.leader or job for job in jobs}) - self.slots
-            if self.queue_limit is not None and queued >= self.queue_limit:
-                self.totals.endings["refused"] += 1
-                raise QueueFullError("The server's queue is full. Try again shortly.")
+    def call(self, work: Callable[[], _Result]) -> _Result:
+        """Do something with the models, between two rounds."""
 
-    def load(self) -> tuple[list[Job], int]:
-        """The live jobs, and how many are waiting."""
-        with self._changed:
-            return [*self._slots.jobs], len(self._waiting)
+        def if_open() -> _Result:
+            if self.pair.closed:
+                raise closed(self.pair.name)
+            return work()
 
-    def next_event(self, job: Job, patience: float | None = None) -> Event | Exception | None:
-        """Step, or wait for the thread that is stepping, until the job has an event.
+        return self._thread.submit(if_open).result()
 
-        One that has waited `patience` seconds for a slot gives a `Reading` of nothing.
-        """
-        started = time.monotonic()
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: job.unread or not self._stepping, patience)
-                if job.unread or job.cancelled:
-                    return None if job.cancelled else job.unread.popleft()
-                if patience and time.monotonic() - started > patience and job in self._waiting:
-                    return Reading(0, len(job.tally.request.prompt))
-                if self._stepping:
-                    continue
-                self._stepping = True
-            try:
-                self.step()
-            finally:
-                with self._changed:
-                    self._stepping = False
-                    self._changed.notify_all()
+    def submit(self, job: Job) -> None:
+        self._waiting.append(job)
 
-    def run(self, on_lost: Callable[[], None] = lambda: None) -> None:
-        """Serve until `close`."""
-        while self._wait():
-            self.step()
-            if self.lost:
-                on_lost()
-
-    def close(self) -> None:
-        with self._changed:
-            self._closing = True
-            self._changed.notify_all()
+    def run(self, job: Job) -> Generator[Event, None, None]:
+        """The job's events. While it waits for a slot, they are readings of nothing."""
+        self.submit(job)
+        try:
+            while True:
+                job.is_awaited = True
+                self._wake()
+                try:
+                    event = job.unread.get(timeout=_PATIENCE)
+                except Empty:
+                    if job not in [*self._waiting]:
+                        continue
+                    event = Reading(0, len(job.prompt))
+                job.is_awaited = False
+                if isinstance(event, Exception):
+                    raise event
+                yield event
+                if isinstance(event, Round) and event.finish_reason:
+                    return
+        finally:
+            job.cancelled = True
 
     def step(self) -> None:
-        with self.exclusive():
-            with self._changed:
-                new, jobs = self._admit(), [*self._slots.jobs]
-                # One that waits for a slot gets it only when another has finished.
-                due = [job for job in jobs if self._waiting or len(job.unread) < _MOST_UNREAD]
-            self._rounds += 1
-            batches = defaultdict(list)
-            for job in due:
-                batches[self._drafting_of(job)].append(job)
-            for drafting, batch in batches.items():
-                self._guarded(drafting, batch, [job for job in new if job in batch])
+        new, batches = self._admit(), defaultdict(list)
+        for job in self._slots.jobs:
+            # One that waits for a slot gets it only when another has finished.
+            if self._waiting or job.unread.qsize() < _MOST_UNREAD:
+                batches[job.drafting].append(job)
+        self._rounds += 1
+        for batch in batches.values():
+            self._guarded(batch, bool(new))
 
-    @contextlib.contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Hold this around a use of the models, if other threads may use or close them."""
-        with self._turn:
-            self.pair.check_open()
-            yield
-
-    @contextlib.contextmanager
-    def idle_slot(self, tokens: Tokens, user: object) -> Iterator[int | None]:
-        """Hold the models, and give the free slot that suits `tokens`, if there is one."""
-        with self.exclusive():
-            with self._changed:
-                self._end_cancelled()
-                slot = self._slots.choose(tokens, user)
-            yield slot
-
-    def dismiss(self, user: object, prompts: PromptCache | None, forget: bool) -> None:
-        """One of several users is done. End its jobs, and keep or drop what it has read."""
-        with self.exclusive():
-            with self._changed:
-                for job in (*self._waiting, *self._slots.jobs):
-                    job.cancelled |= job.user is user
-                self._end_cancelled()
-            self.save_profile()
-            if prompts:
-                prompts.store(self._slots.idle(user))
-            if forget:
-                self.forget(user)
-            if not self._slots.jobs:
-                self.pair.remember(())
-        if prompts:
-            prompts.close()
-
-    def forget(self, user: object = None) -> None:
-        """Drop what has been read for replies that have ended: all, or one user's."""
-        with self._turn:
-            if not self.pair.closed:
-                self.pair.forget(self._slots.idle(user))
-
-    def engine(self, drafting: Drafting | None = None) -> Engine:
-        pair, drafting = self.pair, drafting or self._usual_drafting()
-        drafters = pair.drafters(drafting.draft, drafting.lookup)
+    def engine(self, drafting: Drafting) -> Engine:
+        pair = self.pair
+        drafters = pair.drafters(drafting)
         return Engine(pair.context, pair.tokenizer, drafters, self.pacer, drafting.length)
 
-    def save_profile(self) -> None:
-        save_profile(self._profile_path, self.pacer.profile)
+    def prefill(
+        self, tokens: Tokens, drafting: Drafting, settings: Settings, user: object, restores: bool
+    ) -> Iterator[None]:
+        """Read `tokens` into a free slot, with a pause after each pass, while no job needs one."""
 
-    def shut_down(self) -> None:
+        def read_on(restores: bool) -> bool:
+            self._end_cancelled()
+            if self.jobs:
+                return False
+            slot = self._slots.choose(tokens, user, settings.keeps == "nothing")
+            if restores:
+                self._restore(tokens, slot, drafting, settings, user)
+            models = self.pair.prefillers(drafting)
+            return any(True for model in models for _ in model.read(tokens, slot))
+
+        goes_on = self.call(lambda: read_on(restores))
+        while goes_on:
+            yield
+            goes_on = self.call(lambda: read_on(restores=False))
+
+    def store(self, wanted: Expected, now: bool) -> None:
+        """Put what has been read of these tokens in the prompt cache, or do as its user goes."""
+        self._end_cancelled()
+        if self._slots.free:
+            slot = self._slots.choose(wanted.tokens, wanted.user, is_private=False)
+            self.prompts.expected[slot] = wanted
+            self.prompts.store([slot] * now)
+
+    def dismiss(self, user: object, stores: bool) -> None:
+        """One of the pair's users is done. End its jobs, and keep or drop what it has read."""
+        self._fail([job for job in self.jobs if job.user is user], closed(self.pair.name))
+        self._slots.forget(user)
+        if stores:
+            expected = self.prompts.expected
+            self.prompts.store([slot for slot in expected if expected[slot].user is user])
+        if stores and not self.jobs:
+            save_profile(self._profile_path, self.pacer.profile)
+
+    def forget(self) -> None:
+        """Drop all that has been read, but for the replies that are under way."""
+        self._end_cancelled()
+        self.pair.forget(self._slots.free)
+        for slot in self._slots.free:
+            self.prompts.expected.pop(slot, None)
+
+    def close(self) -> None:
         """Keep what the pacer has learned and what has been read, and close the pair."""
-        with self._turn, contextlib.ExitStack() as closing:
-            prompts, self.prompts = self.prompts, None
-            if prompts:
-                closing.callback(prompts.close)
-            closing.callback(self.pair.close)
-            if not self.pair.closed:
-                self.save_profile()
-            if prompts:
-                self.pair.release_weights()
-                prompts.store()
 
-    def _usual_drafting(self) -> Drafting:
-        return Drafting(self.pair.settings.draft, self.pair.settings.draft_length)
+        def finish() -> None:
+            with contextlib.closing(self.pair):
+                self._fail(self.jobs, closed(self.pair.name))
+                save_profile(self._profile_path, self.pacer.profile)
+                self.pair.target.release_weights()  # The prompts' states take their memory.
+                self.prompts.store(self._slots.free)
 
-    def _drafting_of(self, job: Job) -> Drafting:
-        drafting = job.drafting or self._usual_drafting()
-        if job.tally.request.is_code and drafting.draft == "auto" and self.pair.draft != "lookup":
-            return replace(drafting, draft=self.pair.code_draft)
-        return drafting
+        self.call(finish)
+        self.prompts.wait()
 
-    def _wait(self) -> bool:
-        if self.prompts and self.prompts.has_news and not self._wait_for_work(_IDLE):
-            try:
-                with self.exclusive():
-                    self.prompts.store()
-            except Exception:  # The server must outlive it.
-                _log.exception("A prompt could not be stored")
-        self._wait_for_work(None)
-        return not self._closing
+    def _wake(self) -> None:
+        if self._is_wanted() and self._due.acquire(blocking=False):
+            self._thread.submit(self._serve)
 
-    def _wait_for_work(self, seconds: float | None) -> bool:
-        with self._changed:
-            return self._changed.wait_for(
-                lambda: bool(self._waiting or self._slots.jobs or self._closing), seconds
-            )
+    def _is_wanted(self) -> bool:
+        return any(job.is_awaited and job.unread.empty() for job in self.jobs)
+
+    def _serve(self) -> None:
+        self._due.release()
+        try:
+            if self.pair.closed:
+                raise closed(self.pair.name)
+            if self._is_wanted():
+                self.step()
+        except Exception as error:
+            self._fail(self.jobs, error)
+        self._wake()
 
     def _end_cancelled(self) -> None:
-        for job in [job for job in (*self._waiting, *self._slots.jobs) if job.cancelled]:
-            self._end(job, "cancelled")
+        for job in self.jobs:
+            if job.cancelled:
+                self._end(job)
 
     def _admit(self) -> list[Job]:
         """Returns the jobs that have just got a slot."""
@@ -209,87 +182,80 @@ class Scheduler:
         self._waiting.extendleft(self._slots.preempt())
         admitted = []
         for job in [*self._waiting]:
-            if job.leader in self._slots.jobs and job.leader and not job.leader.tally.rounds:
-                continue
             if not self._slots.has_room_for(job):
                 break
-            self._waiting.remove(job)
-            self._slots.give(job)
-            admitted.append(job)
+            if (twin := self._slots.twin(job)) is None or twin[1]:  # Or it waits to take a copy.
+                self._slots.give(job)
+                self._waiting.remove(job)
+                admitted.append(job)
         return admitted
 
-    def _guarded(self, drafting: Drafting, jobs: Sequence[Job], new: Sequence[Job]) -> None:
+    def _guarded(self, jobs: Sequence[Job], refocus: bool) -> None:
         """If a round fails, each job takes one alone, so that only the culprit is lost."""
         try:
-            self._round(self.engine(drafting), jobs, new)
+            self._round(jobs, refocus)
         except Exception as error:
-            if isinstance(error, WorkerLostError):
-                self.lost = error
             for job in [job for job in jobs if job in self._slots.jobs]:
-                if len(jobs) > 1 and _is_intact(job):
-                    self._guarded(drafting, [job], [job] if job in new else [])
+                reply = job.reply
+                is_intact = not reply or (not reply.finish_reason and reply.emitted == job.written)
+                if len(jobs) > 1 and is_intact:
+                    self._guarded([job], refocus)
                 else:
-                    self._fail(job, error)
-        except BaseException:  # Ctrl-C may leave a pass half recorded.
-            self.pair.clear_caches()
-            for job in [*self._slots.jobs]:
-                if not _is_intact(job):
-                    self._fail(job, UserError("The reply was interrupted. Ask again."))
-                elif job.reply:
-                    job.reply.is_read = False
-            raise
+                    self._fail([job], error)
 
-    def _round(self, engine: Engine, jobs: Sequence[Job], new: Sequence[Job]) -> None:
-        if new or self._rounds % _FOCUS_EVERY == 0:
+    def _round(self, jobs: Sequence[Job], refocus: bool) -> None:
+        if refocus or self._rounds % _FOCUS_EVERY == 0:
             self.pair.focus([*self._slots.jobs.values()])
-        replies: dict[Reply, Job] = {}
-        for job in jobs:
-            if job.reply is None:
-                job.reply = engine.begin(job.tally.request, self._slots.jobs[job])
-                job.reply.started = job.submitted
-                self._restore(job, job.reply)
-            replies[job.reply] = job
+        engine = self.engine(jobs[0].drafting)
+        replies = {job.reply or self._begin(job, engine): job for job in jobs}
         for reply, event in engine.step([*replies]):
+            job = replies[reply]
             if isinstance(event, Round):
-                self._record(replies[reply], event)
-            replies[reply].deliver(event)
+                job.written += len(event.tokens)
+            if reply.finish_reason:
+                self._end(job)
+            job.unread.put(event)
 
-    def _restore(self, job: Job, reply: Reply) -> None:
-        context, prompt = self.pair.prefiller.context, reply.tokens[:-1]
+    def _begin(self, job: Job, engine: Engine) -> Reply:
+        context, prompt, slot = self.pair.context, job.prompt[:-1], self._slots.jobs[job]
+        job.reply = reply = engine.begin(job.request, slot)
+        reply.started = job.submitted
         if context.takes_checkpoints:  # The slot may have to go further back than the prompts part.
-            context.cut_back(prompt, reply.slot)
-            context.set_checkpoints(reply.request.checkpoints, reply.slot)
-        if job.leader in self._slots.jobs and job.leader:
-            context.copy_slot(prompt, self._slots.jobs[job.leader], reply.slot)
-        if prompts := job.prompts if job.user else self.prompts:
-            prompts.restore(reply.request.prompt[:-1], reply.slot)
-        job.tally.cached = context.cached(prompt, reply.slot)
+            context.cut_back(prompt, slot)
+            context.set_checkpoints(job.request.checkpoints, slot)
+        if twin := self._slots.twin(job):
+            context.copy_slot(prompt, twin[0], slot)
+        self._restore(prompt, slot, job.drafting, job.settings, job.user)
+        job.unread.put(Started(context.cached(prompt, slot)))
+        return reply
 
-    def _record(self, job: Job, round_: Round) -> None:
-        job.tally.add(round_)
-        self.totals.tokens += len(round_.tokens)
-        self.totals.drafted += round_.drafted
-        self.totals.accepted += round_.accepted
-        if round_.finish_reason:
-            self._end(job, round_.finish_reason)
+    def _restore(
+        self, tokens: Tokens, slot: int, drafting: Drafting, settings: Settings, user: object
+    ) -> None:
+        self.prompts.expected.pop(slot, None)
+        if settings.prompt_cache:
+            spare = self.prompts.restore(tokens, slot, drafting, settings.prompt_cache_after)
+            if settings.keeps == "prompt":
+                self.prompts.expected[slot] = Expected(tokens, settings, user, spare)
 
-    def _fail(self, job: Job, error: Exception) -> None:
-        self._end(job, "failed")
-        job.deliver(error)
+    def _fail(self, jobs: Sequence[Job], error: Exception) -> None:
+        for job in jobs:
+            self._end(job)
+            job.unread.put(error)
 
-    def _end(self, job: Job, ending: str) -> None:
-        with self._changed:
-            self.totals.endings[ending] += 1
-            if job in self._waiting:
-                self._waiting.remove(job)
-                return
-            slot = self._slots.take_back(job)
-            # A server's client sends the reply back with its next turn.
-            if self.prompts and job.reply and self.queue_limit is not None:
-                self.prompts.expect(job.reply.tokens[:-1], slot)
+    def _end(self, job: Job) -> None:
+        if job not in self._slots.jobs:
+            self._waiting.remove(job)
+            return
+        slot = self._slots.take_back(job)
+        if job.reply and job.settings.prompt_cache and job.settings.keeps == "reply":
+            self.prompts.expected[slot] = Expected(job.reply.tokens[:-1].copy(), job.settings)
+            if self._idling:
+                self._idling.cancel()
+            self._idling = threading.Timer(_IDLE, self._thread.submit, [self._store_if_idle])
+            self._idling.daemon = True
+            self._idling.start()
 
-
-def _is_intact(job: Job) -> bool:
-    """Whether all that the reply has emitted has been delivered."""
-    reply = job.reply
-    return not reply or (not reply.finish_reason and reply.emitted == len(job.tally.tokens))
+    def _store_if_idle(self) -> None:
+        if not (self.jobs or self.pair.closed):
+            self.prompts.store(self._slots.free)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from specchat.errors import UserError
-from specchat.runtime import machine
+from specchat import machine
+from specchat.errors import cannot_listen
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,7 @@ def start_worker(host: str, port: int, device: str, threads: int | None) -> Runn
         with socket.create_server((host, port)) as probe:  # For its reasons, and to pick a port.
             host, port = probe.getsockname()
     except (OSError, UnicodeError, TypeError) as error:
-        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise UserError(
-            f"Cannot listen on {host}:{port}: {reason}. Choose another --port, or an IPv4 --host."
-        ) from None
+        raise cannot_listen(host, port, error, "an IPv4 --host") from None
     ended: Future[None] = Future()
 
     def serve() -> None:

@@ -1,1 +1,1 @@
-"""The HTTP server: OpenAI's and llama.cpp's protocols, in front of one scheduler."""
+"""The HTTP server: OpenAI's, Anthropic's and llama.cpp's protocols, over the local service."""

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from specchat.api.serving import Job
+from specchat.server.dialects.exchange import Exchange
 from specchat.text.visible import one_line
 
 LOG = logging.getLogger("specchat.requests")
-JOBS = "specchat.jobs"
-"""The key under which a route leaves its jobs in the request's scope."""
+EXCHANGE = "specchat.exchange"
+"""The key under which a route leaves its exchange in the request's scope."""
 _POLLED = ("/health", "/metrics")
 
 
@@ -35,19 +35,17 @@ class AccessLog:
         try:
             await self.app(scope, receive, watch)
         finally:
-            jobs: list[Job] = scope.get(JOBS, [])
-            left = any(job.cancelled and not job.tally.finish_reason for job in jobs)
+            exchange: Exchange | None = scope.get(EXCHANGE)
+            left = exchange and exchange.has_left
             parts = [scope["method"], scope["path"][:100], "cancelled" if left else str(status)]
             parts.append(f"in {time.perf_counter() - started:.2f} s")
-            about = reason if reason and not left else _figures(jobs)
+            about = reason if reason and not left else _figures(exchange) if exchange else ""
             level = logging.DEBUG if scope["path"] in _POLLED and status < 400 else logging.INFO
             LOG.log(level, "%s", one_line(" ".join(parts) + (about and f": {about}")))
 
 
-def _figures(jobs: list[Job]) -> str:
-    if not jobs:
-        return ""
-    first, written = jobs[0], sum(len(job.tally.tokens) for job in jobs)
-    prompt = f"prompt {len(first.tally.request.prompt)} ({first.cached} cached)"
-    rate = f" at {first.tally.tokens_per_s:.1f} tok/s" if first.tally.tokens_per_s else ""
+def _figures(exchange: Exchange) -> str:
+    first, written = exchange.tally, sum(len(tally.tokens) for tally in exchange.tallies)
+    prompt = f"prompt {len(first.request.prompt)} ({first.cached} cached)"
+    rate = f" at {first.tokens_per_s:.1f} tok/s" if first.tokens_per_s else ""
     return f"{prompt}, reply {written}{rate}"

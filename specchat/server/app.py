@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeAlias
@@ -20,11 +20,9 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from specchat.api.events import Request, Round, Status
-from specchat.api.llm import LLM
-from specchat.api.serving import Host, Job, Library, Scheduler, Served
+from specchat.decoding.events import Round, Status
 from specchat.errors import UserError
-from specchat.server.access import JOBS, AccessLog
+from specchat.server.access import EXCHANGE, AccessLog
 from specchat.server.dialects import tokens
 from specchat.server.dialects.anthropic import MessagesExchange, count_tokens
 from specchat.server.dialects.exchange import Chunk, Exchange
@@ -33,21 +31,22 @@ from specchat.server.dialects.openai import chat_exchange, completion_exchange
 from specchat.server.dialects.responses import ResponsesExchange
 from specchat.server.guard import Guard
 from specchat.server.metrics import Metrics
+from specchat.server.models import Models, ServedModel
 from specchat.server.refusals import RefusalError
-from specchat.settings.options import Settings
+from specchat.server.traffic import Traffic
 
 BODY_LIMIT = 2 << 20
 _BODY_TIMEOUT, _LONGEST_SILENCE = 30, 3  # Seconds.
 _NOTHING = Round((), (), (), Status.PLAIN, 0, 0, 0, 0, finish_reason="stop")
 
-Protocol: TypeAlias = Callable[[LLM, bytes], Exchange]
+Protocol: TypeAlias = Callable[[ServedModel, bytes], Exchange]
 Outbox: TypeAlias = asyncio.Queue[tuple[int, Round | Exception]]
 
 
 def make_app(
-    scheduler: Served, defaults: Settings, api_key: str | None, origins: Collection[str]
+    models: Models, traffic: Traffic, api_key: str | None, origins: Collection[str]
 ) -> Starlette:
-    service = _Service(scheduler, defaults)
+    handlers = _Routes(models, traffic)
     protocols: dict[str, Protocol] = {
         "/v1/chat/completions": chat_exchange,
         "/v1/completions": completion_exchange,
@@ -64,18 +63,18 @@ def make_app(
     }
     routes = [
         *(
-            Route(path, partial(service.reply, p), methods=["POST"])
+            Route(path, partial(handlers.reply, p), methods=["POST"])
             for path, p in protocols.items()
         ),
         *(
-            Route(path, partial(service.answer, q), methods=["POST"])
+            Route(path, partial(handlers.answer, q), methods=["POST"])
             for path, q in questions.items()
         ),
-        Route("/props", partial(service.answer, tokens.properties)),
-        Route("/v1/models", service.models),
-        Route("/v1/models/{name:path}", service.models),
-        Route("/health", service.health),
-        Route("/metrics", service.metrics),
+        Route("/props", partial(handlers.answer, tokens.properties)),
+        Route("/v1/models", handlers.models),
+        Route("/v1/models/{name:path}", handlers.models),
+        Route("/health", handlers.health),
+        Route("/metrics", handlers.metrics),
     ]
     cors = {"allow_origins": origins, "allow_methods": ["*"], "allow_headers": ["*"]}
     middleware = [Middleware(CORSMiddleware, **cors)] if origins else []  # type: ignore[arg-type]
@@ -84,10 +83,9 @@ def make_app(
     return Starlette(False, routes, middleware, {HTTPException: _no_route})
 
 
-class _Service:
-    def __init__(self, served: Served, defaults: Settings) -> None:
-        self._served = served if isinstance(served, Library) else LLM(Host(served), defaults)
-        self._metrics = Metrics(served)
+class _Routes:
+    def __init__(self, models: Models, traffic: Traffic) -> None:
+        self._models, self._traffic, self._metrics = models, traffic, Metrics(traffic)
         self._loading = ThreadPoolExecutor(256)  # A wait for one model holds up no other's request.
         self._tokenising = ThreadPoolExecutor(2)
         self._watchers: set[asyncio.Task[None]] = set()
@@ -100,8 +98,7 @@ class _Service:
         return Response(self._metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def models(self, call: Call) -> Response:
-        served = self._served
-        names = [served.public_name] if isinstance(served, LLM) else served.names()
+        names = self._models.names()
         about = {"object": "model", "created": self._started, "owned_by": "specchat"}
         if not call.path_params:
             return JSONResponse({"object": "list", "data": [{"id": n, **about} for n in names]})
@@ -111,7 +108,7 @@ class _Service:
             ).response()
         return JSONResponse({"id": name, **about})
 
-    async def answer(self, question: Callable[[LLM, bytes], Chunk], call: Call) -> Response:
+    async def answer(self, question: Callable[[ServedModel, bytes], Chunk], call: Call) -> Response:
         try:
             with contextlib.ExitStack() as borrowed:
                 data = await _read_body(call)
@@ -128,18 +125,17 @@ class _Service:
 
         return respond
 
-    async def _model_for(self, data: bytes, borrowed: contextlib.ExitStack) -> LLM:
-        if isinstance(served := self._served, LLM):
-            return served
-
-        def borrow() -> LLM:
+    async def _model_for(self, data: bytes, borrowed: contextlib.ExitStack) -> ServedModel:
+        def borrow() -> ServedModel:
             name = None
             with contextlib.suppress(ValueError, RecursionError, AttributeError):
                 name = json.loads(data).get("model")  # A bad body is its protocol's to refuse.
             try:
-                return borrowed.enter_context(served.borrow(name))
+                llm = self._models.open(name)
             except UserError as error:
                 raise RefusalError(503, str(error), "model") from None
+            borrowed.callback(self._loading.submit, llm.close)
+            return llm
 
         return await asyncio.get_running_loop().run_in_executor(self._loading, borrow)
 
@@ -148,52 +144,46 @@ class _Service:
     ) -> Response:
         try:
             data = await _read_body(call)
-            llm = await self._model_for(data, borrowed)
-            llm.scheduler.check_room()
-            build = partial(protocol, llm, data)
+            build = partial(protocol, await self._model_for(data, borrowed), data)
             exchange = await asyncio.get_running_loop().run_in_executor(self._tokenising, build)
-            jobs, outbox = self._start(llm.scheduler, exchange, call)
-            call.scope[JOBS] = jobs
+            outbox = self._start(exchange, call)
             if exchange.stream:
                 headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-                events = _events(exchange, jobs, outbox)
-                return StreamingResponse(events, 200, headers, "text/event-stream")
-            async for _ in _rounds(jobs, outbox):
+                return StreamingResponse(
+                    _events(exchange, outbox), 200, headers, "text/event-stream"
+                )
+            async for _ in _rounds(exchange, outbox):
                 pass
-            return JSONResponse(await asyncio.to_thread(exchange.whole, *jobs))
+            return JSONResponse(await asyncio.to_thread(exchange.whole))
         except Exception as error:
             return RefusalError.of(error).response(call.url.path)
 
-    def _start(
-        self, scheduler: Scheduler, exchange: Exchange, call: Call
-    ) -> tuple[list[Job], Outbox]:
+    def _start(self, exchange: Exchange, call: Call) -> Outbox:
         """Rounds wait in the outbox, so that a slow reader holds up nobody else."""
         outbox: Outbox = asyncio.Queue()
         loop = asyncio.get_running_loop()
 
         def deliver(index: int, event: Round | Exception) -> None:
             if isinstance(event, Round):
-                self._metrics.observe(jobs[index].tally)
+                self._metrics.observe(exchange.tallies[index])
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(outbox.put_nowait, (index, event))
 
         async def watch() -> None:
             while (await call.receive())["type"] != "http.disconnect":
                 pass
-            for job in jobs:
-                job.cancelled = True
+            exchange.has_left = not all(reply.is_over for reply in exchange.replies)
+            for reply in exchange.replies:
+                reply.close()
             outbox.put_nowait((0, ClientDisconnect()))
 
-        requests = enumerate([exchange.request or Request(()), *exchange.more])
-        jobs = [Job(request, exchange.label, partial(deliver, n)) for n, request in requests]
-        if exchange.request is None:
+        self._traffic.start(exchange, deliver)
+        call.scope[EXCHANGE] = exchange
+        if not exchange.replies:
             outbox.put_nowait((0, exchange.refusal or _NOTHING))
-            return jobs, outbox
-        scheduler.submit(*jobs)
-        watcher = asyncio.create_task(watch())
-        self._watchers.add(watcher)
+        self._watchers.add(watcher := asyncio.create_task(watch()))
         watcher.add_done_callback(self._watchers.discard)
-        return jobs, outbox
+        return outbox
 
 
 async def _read_body(call: Call) -> bytes:
@@ -212,35 +202,35 @@ async def _read_body(call: Call) -> bytes:
     return bytes(data)
 
 
-async def _rounds(jobs: Sequence[Job], outbox: Outbox) -> AsyncIterator[tuple[Job, Round | None]]:
+async def _rounds(exchange: Exchange, outbox: Outbox) -> AsyncIterator[tuple[int, Round | None]]:
     """None stands for a second with no round."""
-    unfinished = len(jobs)
+    unfinished = len(exchange.tallies)
     while unfinished:
         try:
             async with asyncio.timeout(1):
                 index, event = await outbox.get()
         except TimeoutError:
-            yield jobs[0], None
+            yield 0, None
             continue
         if isinstance(event, Exception):
             raise RefusalError.of(event, running=True)
-        yield jobs[index], event
+        yield index, event
         unfinished -= bool(event.finish_reason)
 
 
-async def _events(exchange: Exchange, jobs: Sequence[Job], outbox: Outbox) -> AsyncIterator[str]:
+async def _events(exchange: Exchange, outbox: Outbox) -> AsyncIterator[str]:
     """A queue, a long prefill or a long argument must not look like a dead connection."""
     sent_at = time.monotonic()
     try:
-        if chunks := exchange.opening(jobs[0]):
+        if chunks := exchange.opening():
             yield "".join(map(_event, chunks))
-        async for job, round_ in _rounds(jobs, outbox):
-            text = "".join(map(_event, exchange.chunks(job, round_) if round_ else ()))
+        async for index, round_ in _rounds(exchange, outbox):
+            text = "".join(map(_event, exchange.chunks(index, round_) if round_ else ()))
             if text or time.monotonic() - sent_at > _LONGEST_SILENCE:
-                yield text or _event(exchange.keep_alive(job))
+                yield text or _event(exchange.keep_alive())
                 sent_at = time.monotonic()
     except RefusalError as refusal:
-        yield _event(exchange.failure(jobs[0], refusal))
+        yield _event(exchange.failure(refusal))
 
 
 def _event(chunk: Chunk | str | None) -> str:

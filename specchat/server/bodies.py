@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
-from specchat.api.serving import PENALTY_WINDOW
+from specchat.decoding.limits import PENALTY_WINDOW
 from specchat.errors import UserError
 from specchat.server.refusals import RefusalError
 from specchat.settings.options import RANGES, Settings
@@ -314,6 +314,10 @@ class NativeBody(Body):
     n_indent: int = 0
     t_max_predict_ms: float = 0
     response_fields: list[str] | None = None
+
+    def over(self, defaults: Settings) -> Settings:
+        self.seed = None if self.seed == -1 else self.seed
+        return super().over(defaults)
 
 
 class InfillBody(NativeBody):

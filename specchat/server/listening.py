@@ -3,16 +3,15 @@
 import contextlib
 import signal
 import socket
-import threading
 from collections.abc import Collection
 
 import uvicorn
 
-from specchat.api.serving import Served
-from specchat.errors import UsageError, UserError
+from specchat.errors import UsageError, cannot_listen
 from specchat.server.app import make_app
 from specchat.server.guard import is_loopback
-from specchat.settings.options import Settings
+from specchat.server.models import Models
+from specchat.server.traffic import Traffic
 
 _LONGEST_DRAIN = 300  # Seconds. A client that never reads must not keep the server up.
 
@@ -24,10 +23,7 @@ def open_port(host: str, port: int, api_key: str | None) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
     except (OSError, UnicodeError, TypeError) as error:
-        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise UserError(
-            f"Cannot listen on {host}:{port}: {reason}. Choose another --port or --host."
-        ) from None
+        raise cannot_listen(host, port, error) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return listener
 
@@ -39,8 +35,8 @@ def address(listener: socket.socket) -> str:
 
 def serve(
     listener: socket.socket,
-    scheduler: Served,
-    defaults: Settings,
+    models: Models,
+    traffic: Traffic,
     api_key: str | None,
     origins: Collection[str],
 ) -> None:
@@ -49,7 +45,7 @@ def serve(
     Losing a worker ends it too, with that error, so that whatever started it can do so again.
     """
     config = uvicorn.Config(
-        make_app(scheduler, defaults, api_key, origins),
+        make_app(models, traffic, api_key, origins),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -66,10 +62,7 @@ def serve(
         # uvicorn raises the signal again once it has drained, which would skip our own closing.
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, server.handle_exit))
-        decoding = threading.Thread(target=scheduler.run, args=(stop,))
-        decoding.start()
-        stack.callback(decoding.join)
-        stack.callback(scheduler.close)
+        traffic.on_lost = stop
         server.run([listener])
-    if scheduler.lost:
-        raise scheduler.lost
+    if traffic.lost:
+        raise traffic.lost

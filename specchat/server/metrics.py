@@ -6,16 +6,16 @@ from prometheus_client import CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from specchat.api.events import Tally
-from specchat.api.machine import used_memory
-from specchat.api.serving import Served
+from specchat.decoding.tally import Tally
+from specchat.machine import used_memory
+from specchat.server.traffic import Traffic
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150)
 
 
 class Metrics(Collector):
-    def __init__(self, scheduler: Served) -> None:
-        self._scheduler, self._registry = scheduler, CollectorRegistry()
+    def __init__(self, traffic: Traffic) -> None:
+        self._traffic, self._registry = traffic, CollectorRegistry()
         self._registry.register(self)
         self._first, self._between = (
             Histogram(f"specchat_{name}_seconds", about, buckets=_SECONDS, registry=self._registry)
@@ -39,15 +39,19 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        totals, (live, waiting) = self._scheduler.totals, self._scheduler.load()
-        for name, about, count in (
-            ("generated_tokens", "Tokens of replies.", totals.tokens),
-            ("drafted_tokens", "Guesses that the target scored.", totals.drafted),
-            ("accepted_tokens", "Guesses that the target accepted.", totals.accepted),
+        totals, (live, waiting) = self._traffic.totals, self._traffic.load()
+        for name, about in (
+            ("generated", "Tokens of replies."),
+            ("drafted", "Guesses that the target scored."),
+            ("accepted", "Guesses that the target accepted."),
         ):
-            yield CounterMetricFamily(f"specchat_{name}", about, count)
+            yield CounterMetricFamily(f"specchat_{name}_tokens", about, totals[name])
         for name, about, value in (
-            ("acceptance_ratio", "Since the start.", totals.accepted / max(totals.drafted, 1)),
+            (
+                "acceptance_ratio",
+                "Since the start.",
+                totals["accepted"] / max(totals["drafted"], 1),
+            ),
             ("live_requests", "Requests that hold a slot.", len(live)),
             ("queue_length", "Requests that wait for a slot.", waiting),
             ("memory_bytes", "Resident memory.", used_memory()),
@@ -55,5 +59,5 @@ class Metrics(Collector):
             yield GaugeMetricFamily(f"specchat_{name}", about, value)
         requests = CounterMetricFamily("specchat_requests", "By how they ended.", labels=["ending"])
         for ending in ("stop", "length", "cancelled", "failed", "refused"):
-            requests.add_metric([ending], totals.endings[ending])
+            requests.add_metric([ending], totals[ending])
         yield requests

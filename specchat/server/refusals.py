@@ -6,14 +6,7 @@ from typing import Any
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
-from specchat.errors import (
-    PromptTooLongError,
-    QueueFullError,
-    UserError,
-    WorkerLostError,
-    explained,
-    first_line,
-)
+from specchat.errors import PromptTooLongError, UserError, WorkerLostError, explained, first_line
 
 _log = logging.getLogger(__name__)
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -32,8 +25,6 @@ class RefusalError(Exception):
         """A failure once the request is `running` is the server's, and before that the client's."""
         if isinstance(error, RefusalError):
             return error
-        if isinstance(error, QueueFullError):
-            return cls(429, str(error), code="queue_full")
         if isinstance(error, PromptTooLongError):
             # Clients know by these words that they should shorten the conversation.
             message = f"This model's maximum context length is {error.capacity} tokens. {error}"

@@ -6,3 +6,5 @@ DEFAULT_CONTEXT = 8192
 """Tokens, where the model was trained on at least as many."""
 KEEP_ALIVE = 300
 """Seconds, for a command at a terminal and for a server's further models."""
+STREAMS = 8
+"""Replies that a program's model, or one in the resident process, decodes at once."""

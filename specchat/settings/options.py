@@ -13,6 +13,7 @@ from specchat.settings.defaults import CODE_TEMP, DEFAULT_CONTEXT, PROSE_TEMP
 
 Backend: TypeAlias = Literal["llamacpp", "pytorch"]
 DataType: TypeAlias = Literal["auto", "float32", "float16", "bfloat16", "int8"]
+Keeps: TypeAlias = Literal["nothing", "memory", "prompt", "reply"]
 
 PAIR, SAMPLING, DISPLAY, INPUT = "pair", "sampling", "display", "input"
 LOG, RECALL, CACHE = "log", "drafting from earlier runs", "prompt cache"
@@ -112,7 +113,7 @@ class PairSettings:
 
 @dataclass(frozen=True)
 class LoadSettings(PairSettings):
-    """What a pair is loaded with. From then on, the pair keeps it up to date."""
+    """What a pair is loaded with."""
 
     slots: int = 1
     """How many replies it can decode at once."""
@@ -290,6 +291,10 @@ class Settings(PairSettings):
         "Keep the model loaded this long for the next command. Default: 5m at a terminal, else 0.",
     )
 
+    keeps: Keeps = "memory"
+    """What stays of a task once its client has gone: nothing; what is in the models' memory;
+    also its prompt, in the prompt cache; or that with its reply, which the client will send back.
+    """
     given: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     """The options that the user has set, if only to their defaults."""
 
@@ -301,11 +306,12 @@ class Settings(PairSettings):
         if self.regex and (self.schema or self.format == "json"):
             raise UsageError("A reply has one shape. Give --regex, or --schema or --format json.")
 
-    def for_loading(self, slots: int = 1) -> LoadSettings:
-        return LoadSettings(**{name: getattr(self, name) for name in names_in(PAIR)}, slots=slots)
+    def reply_room(self, capacity: int) -> int:
+        """The tokens that a chat keeps free for its next reply."""
+        return min(self.max_tokens or 512, capacity // 4)
 
-    def with_loaded(self, loaded: PairSettings) -> "Settings":
-        return replace(self, **{name: getattr(loaded, name) for name in names_in(PAIR)})
+    def for_loading(self, **room: Any) -> LoadSettings:
+        return LoadSettings(**{name: getattr(self, name) for name in names_in(PAIR)}, **room)
 
     def with_recommended(self, sampling: Mapping[str, float]) -> "Settings":
         """A model's own values take the place of our defaults, if they are in range."""

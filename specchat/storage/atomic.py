@@ -1,7 +1,6 @@
 """Writes that either happen whole or not at all."""
 
 import contextlib
-import glob
 import os
 import secrets
 import shutil
@@ -26,7 +25,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         clear_leftovers(path.parent)
-        with _scratch_for(path) as scratch:
+        with scratch_beside(path) as scratch:
             if path.exists():
                 old = path.stat()
                 with contextlib.suppress(AttributeError, PermissionError):
@@ -74,9 +73,6 @@ def build_once(
     if is_built(path):
         return path
     with locked(path):
-        # Whoever left these was killed: a live builder would hold the lock.
-        for leftover in path.parent.glob(f".{glob.escape(path.name[:50])}.*.partial*"):
-            leftover.unlink()
         if not is_built(path):
             with replacing(path) as scratch:
                 build(scratch)
@@ -120,7 +116,7 @@ def _write_in_place(path: Path, data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def _scratch_for(path: Path) -> Iterator[Path]:
+def scratch_beside(path: Path) -> Iterator[Path]:
     """A new file beside `path`. It is locked, so that no one takes it for a leftover."""
     while True:
         scratch = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.partial")

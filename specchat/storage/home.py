@@ -6,6 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
+from specchat.errors import UserError
+
 
 def config_dir() -> Path:
     """What the user writes: settings and the registry."""
@@ -23,5 +25,7 @@ def cache_dir() -> Path:
 
 
 def _folder(inside_home: str, platform_default: Callable[[str], Path]) -> Path:
-    home = os.environ.get("SPECCHAT_HOME")
-    return Path(os.path.expanduser(home), inside_home) if home else platform_default("specchat")
+    home = os.path.expanduser(os.environ.get("SPECCHAT_HOME", ""))
+    if Path(home).is_symlink() and not os.path.exists(home):
+        raise UserError(f"SPECCHAT_HOME, {home}, is a broken link. Mend it, or unset the variable.")
+    return Path(home, inside_home) if home else platform_default("specchat")

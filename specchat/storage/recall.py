@@ -20,12 +20,12 @@ MOST_OF_REPLIES, MOST_OF_COMPLETIONS = 96_000, 32_000
 _MOST_CONVERSATIONS = 100
 
 
-def remembered_texts() -> list[str]:
+def recalled_texts() -> list[str]:
     """The latest first."""
     return [*_within(MOST_OF_REPLIES, _replies()), *_completions()]
 
 
-def remember_completion(before: str, completion: str) -> None:
+def keep_for_recall(before: str, completion: str) -> None:
     """The end of the text `before` is kept too, so that the completion's start can be found."""
     if not completion.strip():
         return

@@ -1,4 +1,4 @@
-"""Turns a request for a chat's next reply into a prompt, a grammar and a parser."""
+"""Turns a chat's next reply, or a text to continue, into a prompt, a grammar and a parser."""
 
 import contextlib
 import json
@@ -10,18 +10,18 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from specchat.decoding.events import Request
-from specchat.decoding.tokens import as_tokens, shared_prefix
+from specchat.decoding.tokens import Tokens, as_tokens, shared_prefix
 from specchat.errors import UsageError, UserError
+from specchat.loading.pair import Pair
 from specchat.models import ollama
-from specchat.runtime.pair import Pair
 from specchat.settings.defaults import PROSE_TEMP
 from specchat.settings.options import Settings
+from specchat.tasks.chat_formats.call_grammar import CallGrammar
+from specchat.tasks.chat_formats.format import ChatFormat, Prompt
+from specchat.tasks.chat_formats.parser import Expected, ReplyParser
 from specchat.tasks.copying import respelled_files
-from specchat.tasks.formats.call_grammar import CallGrammar
-from specchat.tasks.formats.format import ChatFormat, Prompt
-from specchat.tasks.formats.parser import Expected, ReplyParser
-from specchat.tasks.requests import ChatRequest, heal, make_request, refuse_if_huge
-from specchat.text.code_block import FirstBlock
+from specchat.tasks.requests import heal, make_request, refuse_if_huge
+from specchat.tasks.task import ChatTask, TextTask
 from specchat.text.grammar import Grammar, compile_grammar, json_rule, literal, regex_rule
 from specchat.text.messages import Message, with_system
 from specchat.text.schemas import closed, enforceable, expected_tokens
@@ -46,40 +46,62 @@ def format_of(pair: Pair) -> ChatFormat:
     return _FORMATS[pair]
 
 
-def prompt_for(chat_format: ChatFormat, asked: ChatRequest) -> Prompt:
-    messages = asked.messages
+def prompt_for(chat_format: ChatFormat, task: ChatTask) -> Prompt:
+    messages = task.messages
     if messages[0].role != "system":
-        messages = with_system(asked.settings.system_prompt, messages)
-    variables: dict[str, object] = {"enable_thinking": asked.thinks}
-    if (effort := asked.settings.think) not in (None, "on", "off"):
+        messages = with_system(task.settings.system_prompt, messages)
+    variables: dict[str, object] = {"enable_thinking": task.thinks}
+    if (effort := task.settings.think) not in (None, "on", "off"):
         variables["reasoning_effort"] = chat_format.nearest_effort(effort)
-    return chat_format.prompt(
-        messages, asked.tools, asked.opening, {**variables, **asked.variables}
-    )
+    return chat_format.prompt(messages, task.tools, task.opening, {**variables, **task.variables})
 
 
-def chat_request(pair: Pair, asked: ChatRequest) -> Request:
-    refuse_if_huge(pair, "".join(message.content for message in asked.messages))
-    asked = replace(asked, settings=asked.settings.with_recommended(pair.sampling))
-    request = formatted_request(format_of(pair), pair.tokenizer, asked)
+def rendered(pair: Pair, task: ChatTask) -> tuple[str, list[int]]:
+    """The prompt's text and its tokens, which need not quite fit the context."""
+    refuse_if_huge(pair, _text_of(task))
+    template, text = format_of(pair).template, prompt_for(format_of(pair), task).text
+    return template.unescaped(text), template.tokens(text)
+
+
+def known_start(pair: Pair, task: ChatTask, typed: str = "") -> Tokens:
+    """What the prompt will begin with, if its last message goes on with `typed` and then more.
+
+    Empty if that leaves no room for a reply, since the chat would then drop its oldest turns.
+    """
+    *earlier, last = task.messages
+    endings = (Message(last.role, last.content + typed + more) for more in ("a", "?"))
+    one, other = (rendered(pair, replace(task, messages=[*earlier, end]))[1] for end in endings)
+    fits = len(one) + task.settings.reply_room(pair.context.capacity) <= pair.context.capacity
+    # The last token that they share may yet become part of a longer one.
+    return as_tokens(one[: shared_prefix(as_tokens(one), as_tokens(other))][:-1] * fits)
+
+
+def _text_of(task: ChatTask) -> str:
+    return "".join([*(message.role + message.content for message in task.messages), task.opening])
+
+
+def chat_request(pair: Pair, task: ChatTask) -> Request:
+    refuse_if_huge(pair, _text_of(task))
+    task = replace(task, settings=task.settings.with_recommended(pair.sampling))
+    request = formatted_request(format_of(pair), pair.tokenizer, task)
     if not pair.prefiller.context.takes_checkpoints:
         return request
-    return replace(request, checkpoints=_checkpoints(format_of(pair), asked, request.prompt))
+    return replace(request, checkpoints=_checkpoints(format_of(pair), task, request.prompt))
 
 
-def _checkpoints(chat_format: ChatFormat, asked: ChatRequest, prompt: Sequence[int]) -> list[int]:
+def _checkpoints(chat_format: ChatFormat, task: ChatTask, prompt: Sequence[int]) -> list[int]:
     """Templates rewrite what follows the history, and what follows the user's last message.
 
     That message itself may be taken back, or lose a note that an agent has added to it.
     """
-    messages, found = asked.messages, set()
+    messages, found = task.messages, set()
     last = max((n for n, message in enumerate(messages) if message.role == "user"), default=0)
-    variables = {**asked.variables, "add_generation_prompt": False}
+    variables = {**task.variables, "add_generation_prompt": False}
     emptied = [*messages[:last], Message("user", "")]
     for start in (messages, messages[: last + 1], emptied):
         with contextlib.suppress(UserError):
             text = prompt_for(
-                chat_format, replace(asked, messages=start, opening="", variables=variables)
+                chat_format, replace(task, messages=start, opening="", variables=variables)
             ).text
             found.add(
                 shared_prefix(as_tokens(chat_format.template.tokens(text)), as_tokens(prompt))
@@ -87,66 +109,70 @@ def _checkpoints(chat_format: ChatFormat, asked: ChatRequest, prompt: Sequence[i
     return sorted(min(length, len(prompt) - 1) for length in found if length)
 
 
-def formatted_request(chat_format: ChatFormat, tokenizer: Tokenizer, asked: ChatRequest) -> Request:
-    markers, prompt = chat_format.markers, prompt_for(chat_format, asked)
+def formatted_request(chat_format: ChatFormat, tokenizer: Tokenizer, task: ChatTask) -> Request:
+    markers, prompt = chat_format.markers, prompt_for(chat_format, task)
     phase, forced = prompt.phase, ""
-    if phase == "start" and markers.thinks and asked.thinks:
+    if phase == "start" and markers.thinks and task.thinks:
         # A grammar must know where the answer starts.
-        if asked.is_bound or chat_format.would_stop_thinking(asked.messages):
+        if task.is_bound or chat_format.would_stop_thinking(task.messages):
             forced = markers.opens
-    elif phase == "start" and asked.is_bound:
+    elif phase == "start" and task.is_bound:
         phase = "answer"
-    syntax = chat_format.syntax if asked.tools else None
+    syntax = chat_format.syntax if task.tools else None
     names = dict.fromkeys(tokenizer.control_pattern.findall(f"{markers} {syntax}"))
     expected = Expected(
         markers,
         phase,
-        asked.opening,
+        task.opening,
         syntax,
-        _schemas(asked),
-        asked.is_bound,
-        asked.must_call,
+        _schemas(task),
+        task.is_bound,
+        task.must_call,
         [name for name in names if tokenizer.controls[name] not in tokenizer.ends],
         tokenizer.adds_space,
     )
-    request = _parsed(chat_format.template.tokens(prompt.text), tokenizer, asked, expected)
+    request = _parsed(chat_format.template.tokens(prompt.text), tokenizer, task, expected)
     request = replace(request, forced=tokenizer.split_inner(forced, True) if forced else ())
     if syntax:
-        files = respelled_files(asked.messages, not (syntax.tags and syntax.tags.strings))
+        files = respelled_files(task.messages, not (syntax.tags and syntax.tags.strings))
         request = replace(request, sources=tokenizer.encode_inner(files))
-    if asked.opening and not asked.opening.endswith("\n") and not request.grammar:
+    if task.opening and not task.opening.endswith("\n") and not request.grammar:
         tokens, ending = heal(request.prompt, tokenizer)
         return replace(request, prompt=tokens, heal=ending)
     return request
 
 
-def text_request(pair: Pair, tokens: Sequence[int], asked: ChatRequest) -> Request:
-    """Continue `tokens` as they are. Of `asked`, the messages are not used."""
-    asked = replace(asked, settings=asked.settings.with_recommended(pair.sampling))
-    return _parsed(tokens, pair.tokenizer, asked, Expected(phase="answer", bound=asked.is_bound))
+def text_request(pair: Pair, task: TextTask) -> Request:
+    tokenizer, prompt = pair.tokenizer, task.prompt
+    if isinstance(prompt, str):
+        if task.settings.system_prompt and not task.is_rendered:
+            raise UsageError("--raw has no place for a system prompt. Put it in the prompt itself.")
+        refuse_if_huge(pair, prompt)
+        prompt = tokenizer.started(tokenizer.split(prompt, task.is_rendered))
+    settings = task.settings.with_recommended(pair.sampling)
+    as_chat = ChatTask(settings, (), logprobs=task.logprobs, bias=task.bias)
+    return _parsed(prompt, tokenizer, as_chat, Expected(phase="answer", bound=settings.has_shape))
 
 
 def _parsed(
-    tokens: Sequence[int], tokenizer: Tokenizer, asked: ChatRequest, expected: Expected
+    tokens: Sequence[int], tokenizer: Tokenizer, task: ChatTask, expected: Expected
 ) -> Request:
-    request = make_request(tokens, asked.settings, PROSE_TEMP)
+    request = make_request(tokens, task, PROSE_TEMP)
     return replace(
         request,
-        stop=() if asked.is_bound else request.stop,  # Or half of a shape would pass for the whole.
-        rules=[FirstBlock] if asked.first_block else [],
-        reference=tokenizer.encode_inner(asked.predicted),
-        grammar=_grammar(tokenizer, asked, expected),
+        stop=() if task.is_bound else request.stop,  # Or half of a shape would pass for the whole.
+        grammar=_grammar(tokenizer, task, expected),
         spelled=expected.controls,
         parser=partial(ReplyParser, expected),
     )
 
 
-def _grammar(tokenizer: Tokenizer, asked: ChatRequest, expected: Expected) -> Grammar | None:
+def _grammar(tokenizer: Tokenizer, task: ChatTask, expected: Expected) -> Grammar | None:
     """It holds the reply from where the parser says: after the thinking, or at the first call."""
-    settings: Settings = asked.settings
+    settings: Settings = task.settings
     settings.check()
     choices, rules, schema = [], [], json.loads(settings.schema or '{"type": "object"}')
-    if settings.has_shape and not asked.must_call:
+    if settings.has_shape and not task.must_call:
         before = literal("".join(expected.markers.before_answer[:1]), tokenizer)
         choices.append(f"({before})? shape" if before else "shape")
         rules.append(
@@ -154,26 +180,26 @@ def _grammar(tokenizer: Tokenizer, asked: ChatRequest, expected: Expected) -> Gr
         )
     if expected.syntax:
         calls = CallGrammar(expected.syntax, tokenizer)
-        choices.append(calls.calls(expected.schemas, asked.parallel_calls))
+        choices.append(calls.calls(expected.schemas, task.parallel_calls))
         rules += calls.rules
     if not choices:
         return None
-    lead = r"/\n{1,2}/?" if asked.is_bound and expected.phase != "answer" else ""
+    lead = r"/\n{1,2}/?" if task.is_bound and expected.phase != "answer" else ""
     lark = "\n".join([f"start: {lead} ({' | '.join(choices)})", *rules])
-    name = "A tool's schema" if asked.tools else "The reply's shape"
-    return compile_grammar(lark, name, tokenizer, not asked.is_bound, expected_tokens(schema))
+    name = "A tool's schema" if task.tools else "The reply's shape"
+    return compile_grammar(lark, name, tokenizer, not task.is_bound, expected_tokens(schema))
 
 
-def _schemas(asked: ChatRequest) -> dict[str, Mapping[str, Any]]:
+def _schemas(task: ChatTask) -> dict[str, Mapping[str, Any]]:
     """What the arguments are held to, for each tool that may be called."""
     schemas = {}
-    for function in (tool["function"] for tool in asked.tools):
-        if (name := function["name"]) in (asked.allowed or [name]):
+    for function in (tool["function"] for tool in task.tools):
+        if (name := function["name"]) in (task.allowed or [name]):
             parameters = {"type": "object", **(function.get("parameters") or _NO_PARAMETERS)}
             schemas[name], dropped = _enforced(name, json.dumps(parameters))
             if dropped:
                 _log.warning("Not enforced for the tool %s: %s", name, ", ".join(dropped))
-    if (asked.must_call or asked.allowed) and not schemas:
+    if (task.must_call or task.allowed) and not schemas:
         raise UsageError("'tool_choice' asks for a tool that 'tools' does not have. Add it there.")
     return schemas
 

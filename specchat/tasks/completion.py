@@ -1,82 +1,35 @@
 """Completes a file at a cursor."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from specchat.decoding.events import Request
 from specchat.decoding.stopping import StopRule
-from specchat.errors import UsageError, UserError
+from specchat.errors import UserError
+from specchat.loading.pair import Pair
 from specchat.settings.defaults import CODE_TEMP, COMPLETION_LENGTH
-from specchat.settings.options import Settings
 from specchat.storage.files import TextFile
 from specchat.tasks.requests import heal, make_request
 from specchat.tasks.syntax import excerpts
-from specchat.tasks.syntax.blocks import BlockEnd, LoopEnd, StatementEnd, is_looping
+from specchat.tasks.syntax.blocks import BlockEnd, LoopEnd, StatementEnd
 from specchat.tasks.syntax.brackets import PROSE, comment_marker
-from specchat.tasks.syntax.parsing import language_of, syntax_error
+from specchat.tasks.syntax.parsing import language_of
+from specchat.tasks.task import CompletionTask
 from specchat.text.tokenizer import Infill, Tokenizer
 
-if TYPE_CHECKING:  # A command that uses the resident process imports no model's code.
-    from specchat.runtime.pair import Pair
-
-DEFAULT_LENGTH = COMPLETION_LENGTH
 _MOST_PER_TOKEN = 16  # Characters. Text further from the cursor is not even tokenised.
 _LOOKED_UP = 1 << 18  # Characters on each side of the window.
 _CHOICES = 12  # At each token, for further tries.
 
 
-@dataclass(frozen=True)
-class Completion:
-    request: Request
-    name: str
-    before: str
-    after: str
-    is_fitted: bool
-    """Whether a reply that does not fit the code below gives way to another."""
-    is_ranked: bool
-    """Whether lines are compared by how they lead on to it. Infill tokens teach a model that."""
-    notices: tuple[str, ...] = ()
-
-    def fits(self, text: str) -> bool:
-        """A line may be whole already, but it may not stay empty, or copy the next."""
-        rest, _, below = self.after.partition("\n")
-        line = (self.before.rpartition("\n")[2] + text + rest).strip()
-        is_copy = text.strip() and line == below.lstrip().partition("\n")[0].strip()
-        if is_looping(text) or is_copy or not line:
-            return False
-        error = syntax_error(self.name, self.before, text, self.after)
-        return error is None or error[1]
-
-
-def cursor_offset(text: str, line: int | None, column: int | None) -> int:
-    """Lines and columns count from 1. The defaults are the file's end and the line's end."""
-    if line is None:
-        if column is not None:
-            raise UsageError("--column needs a line. Add --line.")
-        return len(text)
-    lines = text.split("\n")
-    if not 0 < line <= len(lines):
-        raise UsageError(f"--line must be from 1 to {len(lines)} in this file, not {line}.")
-    last = len(lines[line - 1]) + 1
-    if column is not None and not 0 < column <= last:
-        raise UsageError(f"--column must be from 1 to {last} on line {line}, not {column}.")
-    return sum(len(above) + 1 for above in lines[: line - 1]) + (column or last) - 1
-
-
-def complete(
-    pair: "Pair",
-    settings: Settings,
-    prefix: str,
-    suffix: str = "",
-    name: str = "",
-    context: Sequence[TextFile] = (),
-) -> Completion:
+def completion_request(pair: Pair, task: CompletionTask) -> Request:
     """No chat template is used, so even a chat-tuned model continues the code itself."""
     tokenizer, capacity = pair.tokenizer, pair.context.capacity
-    length = settings.max_tokens or DEFAULT_LENGTH
+    settings, name, context = task.settings, task.name, task.context
+    prefix, suffix = task.before, task.after
+    length = settings.max_tokens or COMPLETION_LENGTH
     budget = capacity - min(length, capacity // 4) - 4
     has_suffix = bool(suffix.strip())
     infill = tokenizer.infill if has_suffix else None
@@ -131,21 +84,19 @@ def complete(
     unseen += tokenizer.encode_inner(
         prefix[:start][-_LOOKED_UP:] + suffix[len(below) :][:_LOOKED_UP]
     )
-    is_fitted = settings.extent == "auto" and has_suffix
     around = prefix[-_LOOKED_UP:], suffix[:_LOOKED_UP]
-    extent = partial(StatementEnd if is_fitted else BlockEnd, *around)
+    extent = partial(StatementEnd if task.is_fitted else BlockEnd, *around)
     rules: list[Callable[[], StopRule]] = [LoopEnd, partial(extent, not name.endswith(PROSE), name)]
-    request = replace(
-        make_request(prompt, settings, CODE_TEMP),
+    return replace(
+        make_request(prompt, task, CODE_TEMP),
         max_tokens=length,
         heal=ending,
         rules=() if settings.extent == "any" else rules,
         sources=unseen,
         is_code=True,
-        logprobs=_CHOICES if is_fitted else None,
+        logprobs=_CHOICES if task.is_fitted else task.logprobs,
+        notices=notices,
     )
-    is_ranked = not (infill or request.sampling.temp)  # Ranking would undo the sampling.
-    return Completion(request, name, prefix, suffix, is_fitted, is_ranked, tuple(notices))
 
 
 def _marked(

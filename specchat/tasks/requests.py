@@ -1,67 +1,30 @@
-"""What a front end asks for, and the parts that all of the engine's requests share."""
+"""The parts that all of the engine's requests share."""
 
-import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
-from specchat.decoding.events import Request, Sampling
+from specchat.decoding.events import Event, Request, Sampling
 from specchat.errors import PromptTooLongError
-from specchat.settings.options import Settings
-from specchat.text.messages import Message, Tool
+from specchat.loading.pair import Pair
+from specchat.tasks.task import Task, new_seed
 from specchat.text.tokenizer import Tokenizer
-
-if TYPE_CHECKING:  # A command that uses the resident process imports no model's code.
-    from specchat.runtime.pair import Pair
 
 _HEALED_TOKENS = 4
 
-
-@dataclass(frozen=True)
-class ChatRequest:
-    """The command line, the chat, the API and each of the server's protocols fill this in."""
-
-    messages: Sequence[Message]
-    settings: Settings
-    """Sampling, shape, thinking and drafting."""
-    opening: str = ""
-    """The start of the reply, which is to be continued."""
-    tools: Sequence[Tool] = ()
-    must_call: bool = False
-    allowed: Sequence[str] = ()
-    """The only tools that may be called. By default, any may."""
-    parallel_calls: bool = True
-    variables: Mapping[str, object] = field(default_factory=dict)
-    """For the chat template."""
-    predicted: str = ""
-    """Text that the reply should resemble, to draft from."""
-    first_block: bool = False
-    """Whether to give only the first block of code."""
-
-    @property
-    def is_bound(self) -> bool:
-        """Whether a grammar holds the whole answer."""
-        return self.settings.has_shape or self.must_call
-
-    @property
-    def thinks(self) -> bool:
-        """Thinking is on by default, as in llama.cpp, unless the reply is bound."""
-        usual = self.settings.think != "off" if self.settings.think else not self.is_bound
-        return bool(self.variables.get("enable_thinking", usual))
+Decode: TypeAlias = Callable[[Request], Iterator[Event]]
 
 
-def new_seed(settings: Settings) -> int:
-    return secrets.randbits(32) if settings.seed is None else settings.seed
+def make_request(prompt: Sequence[int], task: Task, default_temp: float) -> Request:
+    own = task.settings
+    temp = default_temp if own.temp is None else own.temp
+    penalties = own.repeat_penalty, own.presence_penalty, own.frequency_penalty
+    sampling = Sampling(temp, own.top_k, own.top_p, own.min_p, *penalties, task.bias)
+    return Request(
+        prompt, sampling, new_seed(own), own.max_tokens, own.stop, logprobs=task.logprobs
+    )
 
 
-def make_request(prompt: Sequence[int], settings: Settings, default_temp: float) -> Request:
-    temp = default_temp if settings.temp is None else settings.temp
-    penalties = settings.repeat_penalty, settings.presence_penalty, settings.frequency_penalty
-    sampling = Sampling(temp, settings.top_k, settings.top_p, settings.min_p, *penalties)
-    return Request(prompt, sampling, new_seed(settings), settings.max_tokens, settings.stop)
-
-
-def refuse_if_huge(pair: "Pair", text: str) -> None:
+def refuse_if_huge(pair: Pair, text: str) -> None:
     if tokens := pair.tokenizer.far_over(text, pair.context.capacity):
         raise PromptTooLongError(tokens, pair.context.capacity, pair.longest_context, False)
 

@@ -11,10 +11,13 @@ from typing import Literal, TypeAlias
 
 from rich.text import Text
 
-from specchat.api.events import Event, Reading, Round, Status, Tally
 from specchat.api.stream import Stream
+from specchat.decoding.events import Event, Round, Status
+from specchat.decoding.tally import Tally
+from specchat.errors import UserError
+from specchat.storage.cache import is_first_time
 from specchat.terminal.live import Live
-from specchat.terminal.output import can_redraw, console_for, say
+from specchat.terminal.output import can_redraw, console_for, print_json, say
 from specchat.terminal.panel import Panel, source_legend, source_style, summary
 from specchat.terminal.signals import deferred_interrupt
 from specchat.terminal.stats import say_stats
@@ -27,6 +30,17 @@ Kind: TypeAlias = Literal["prose", "code", "hidden"]
 _DRAWING_SHARE = 0.006  # Of the time, for the text and again for the panel.
 _SHORTEST_FRAME, _LONGEST_FRAME = 0.03, 0.25
 _LONG_PAUSE = 100  # Rounds.
+
+
+def reply(stream: Stream, kind: Kind, as_json: bool, may_stop: bool = False) -> None:
+    """One that is interrupted ends the command, unless it `may_stop` there."""
+    tally = show(stream, "hidden" if as_json else kind)
+    if tally.finish_reason is None and not may_stop:
+        raise KeyboardInterrupt
+    if as_json:
+        print_json(tally.as_json())
+    if tally.finish_reason == "length" and tally.request.is_shaped:
+        raise UserError(_cut_short(tally))
 
 
 def show(stream: Stream, kind: Kind) -> Tally:
@@ -45,54 +59,53 @@ def show(stream: Stream, kind: Kind) -> Tally:
         console.print(summary(tally, console.width), soft_wrap=True)
         _explain_idle_draft(stream)
     piped = kind != "hidden" and not sys.stdout.isatty()
-    if piped and tally.finish_reason == "length" and not tally.request.grammar:
-        say(cut_short(tally), "")
+    if piped and tally.finish_reason == "length" and not tally.request.is_shaped:
+        say(_cut_short(tally), "")
     return tally
 
 
 def _explain_idle_draft(stream: Stream) -> None:
     """Once for a pair: after a long reply in which the draft model was mostly paused."""
-    llm, rounds = stream.llm, stream.tally.rounds
+    info, rounds = stream.llm.info, stream.tally.rounds
     paused = sum(round_.status is Status.RESTING for round_ in rounds)
     mostly = paused > max(_LONG_PAUSE, 0.8 * len(rounds))
-    if mostly and (name := llm.newly_idle(stream.settings.draft)):
+    if mostly and is_first_time(str(info.draft), info.path):
         say(
-            f"{name} was paused, since its right guesses did not repay their cost on this "
-            f"machine. To look for a better draft: specchat models check {llm.name}",
+            f"{info.draft} was paused, since its right guesses did not repay their cost on this "
+            f"machine. To look for a better draft: specchat models check {info.name}",
             "",
         )
 
 
-def cut_short(tally: Tally) -> str:
+def _cut_short(tally: Tally) -> str:
     """For a reply that has met a limit."""
     full = len(tally.tokens) != tally.request.max_tokens
-    shape = ", before its shape was complete" if tally.request.grammar else ""
+    shape = ", before its shape was complete" if tally.request.is_shaped else ""
     fix = "The context is full, so raise --ctx-size" if full else "For more, raise --max-tokens"
     return f"The reply was cut short at token {len(tally.tokens)}{shape}. {fix}."
 
 
 class _Display:
     def __init__(self, stream: Stream, kind: Kind) -> None:
-        llm, tally, settings = stream.llm, stream.tally, stream.settings
+        tally, settings = stream.tally, stream.settings
         self._tally, self._settings, self._kind = tally, settings, kind
         self._formatted = kind != "hidden" and can_redraw(sys.stdout)
         self._panel = None
         # A program that reads a pipe expects the answer, unless the user asks for more.
         asked = "thinking" in settings.given or sys.stdout.isatty()
-        self._writes_thinking = settings.thinking and asked and not tally.request.grammar
+        self._writes_thinking = settings.thinking and asked and not tally.request.is_shaped
         self._thinks_aside = (
             kind == "prose" and not (self._formatted or self._writes_thinking)
         ) and (settings.thinking and can_redraw(sys.stderr))
         if settings.panel and can_redraw(sys.stderr):
-            self._panel = Panel(llm.weights_name, llm.capacity, tally, llm.used_memory)
+            self._panel = Panel(stream.llm.info, tally)
         self._live = None
         if self._formatted or self._panel or self._thinks_aside:
             piped = kind != "hidden" and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
             self._live = Live(
                 sys.stdout if self._formatted and not self._panel else sys.stderr, piped
             )
-        self._shaped = tally.request.grammar is not None
-        prose = kind == "prose" and not self._shaped
+        prose = kind == "prose" and not tally.request.is_shaped
         markdown = prose and settings.markdown and not settings.sources
         self._answer: Writer = MarkdownWriter() if markdown else PlainWriter(at_words=prose)
         self._thoughts = PlainWriter(at_words=True)
@@ -115,9 +128,7 @@ class _Display:
                 self._close()
 
     def update(self, event: Event) -> None:
-        if isinstance(event, Reading) and self._panel:
-            self._panel.reading = event
-        elif isinstance(event, Round) and self._formatted:
+        if isinstance(event, Round) and self._formatted:
             for span in event.spans:
                 style = source_style(span.drafter) if self._settings.sources else ""
                 for delta in span.deltas or [Delta("answer", span.text)]:

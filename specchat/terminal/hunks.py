@@ -8,7 +8,8 @@ from typing import TextIO
 
 from rich.text import Text
 
-from specchat.api.edits import Hunk, Proposal, Rewrite
+from specchat.tasks.editing.edit import Proposal
+from specchat.tasks.editing.rewrite import Hunk, Rewrite
 from specchat.terminal.output import console_for, say
 from specchat.terminal.stdin import answer_to, confirmed
 from specchat.text.visible import one_line

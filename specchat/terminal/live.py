@@ -8,6 +8,7 @@ the bottom, and after a resize leaves copies in the scrollback.
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
@@ -29,6 +30,7 @@ class Live:
         self._stream, self.shared = stream, shared
         self._console = console_for(stream)
         self._drawn = False
+        self._drawing = threading.Lock()
 
     @property
     def size(self) -> os.terminal_size:
@@ -41,7 +43,10 @@ class Live:
 
     def draw(self, rows: Sequence[str], finished: str = "") -> None:
         """Replace the region with `rows`, which fit the width, under any `finished` text."""
-        rows = rows[-max(self.size.lines - 2, 1) :]
+        with self._drawing:
+            self._draw(rows[-max(self.size.lines - 2, 1) :], finished)
+
+    def _draw(self, rows: Sequence[str], finished: str) -> None:
         frame = self._erasure + finished
         frame += _NO_WRAP * bool(rows)  # A resize may overtake this frame.
         if rows and self.shared:
@@ -67,7 +72,7 @@ class Live:
             modes.close()  # First, so that whoever sees the cursor can type.
             os.write(self._stream.fileno(), (erase + _WRAP + _SHOW_CURSOR).encode())
 
-        with around_suspension(leave, enter):
+        with around_suspension(leave, enter, self._drawing.locked):
             try:
                 enter()
                 yield
@@ -94,16 +99,18 @@ def as_ansi(console: Console, line: Text) -> str:
 
 @contextlib.contextmanager
 def _without_echo() -> Iterator[None]:
-    """Keys typed during a reply would move the cursor. They still reach the next prompt."""
+    """Keys typed during a reply would move the cursor. They still reach the next prompt.
+
+    Nor may Ctrl-Z or Ctrl-C discard the part of a frame that the terminal has yet to read.
+    """
     if sys.platform == "win32" or not (sys.stderr.isatty() and in_foreground()):
         yield
         return
     import termios
 
     before = termios.tcgetattr(sys.stderr)
-    termios.tcsetattr(
-        sys.stderr, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
-    )
+    quiet = before[3] & ~termios.ECHO | termios.NOFLSH
+    termios.tcsetattr(sys.stderr, termios.TCSANOW, [*before[:3], quiet, *before[4:]])
     try:
         yield
     finally:

@@ -7,49 +7,63 @@ from typing import TypeVar
 
 from specchat.api.llm import LLM
 from specchat.errors import PromptTooLongError, UserError
-from specchat.settings.options import Settings
+from specchat.settings.defaults import KEEP_ALIVE
+from specchat.settings.options import Keeps, Settings
+from specchat.storage.cache import is_first_time
 from specchat.terminal.output import TerminalReporter, say
 
 _Result = TypeVar("_Result")
 _REPLY_ROOM = 2048  # Tokens that a context which has grown leaves for the reply.
 
 
-def load(
-    settings: Settings,
-    one_reply: bool = False,
-    private: bool = False,
-    make_room: Callable[[], None] = lambda: None,
-) -> LLM:
-    """`make_room` closes the command's last pair. A `private` one leaves no prompt behind."""
-    reporter = TerminalReporter()
-    if llm := LLM.resident(settings, reporter, sys.stderr.isatty(), private):
+def load(settings: Settings, keeps: Keeps, one_reply: bool = False) -> LLM:
+    """The resident process is the default where someone is at a terminal."""
+    is_default = settings.keep_alive is None
+    settings = replace(
+        settings,
+        keeps=keeps if settings.prompt_cache else "nothing",
+        keep_alive=KEEP_ALIVE * sys.stderr.isatty() if is_default else settings.keep_alive,
+    )
+    if llm := LLM.resident(settings, TerminalReporter()):
+        if is_default and is_first_time("resident"):
+            say(
+                f"The model stays loaded for {KEEP_ALIVE // 60} minutes, so that the next command "
+                "starts at once. `specchat stop` frees it, and --keep-alive 0 turns this off.",
+                "",
+            )
         return llm
     if one_reply:
-        from specchat.api.machine import use_small_pages
+        from specchat.machine import use_small_pages
 
         use_small_pages()
-    return LLM.open(settings, reporter, make_room=make_room)
+    return LLM.here(settings, TerminalReporter())
 
 
-def with_room(settings: Settings, work: Callable[[LLM], _Result], private: bool) -> _Result:
-    """Load the pair for one piece of `work`, and again with a longer context if that needs it."""
-    llm = load(settings, True, private)
-    while True:
-        try:
-            with llm:
+def with_room(settings: Settings, keeps: Keeps, work: Callable[[LLM], _Result]) -> _Result:
+    """Load the pair for one piece of `work`, and with a longer context if that needs it."""
+    with load(settings, keeps, one_reply=True) as llm:
+        while True:
+            try:
                 return work(llm)
-        except PromptTooLongError as error:
-            llm = load_longer(settings, error, private)
+            except PromptTooLongError as error:
+                if settings.ctx_size or max(error.tokens, error.capacity) >= error.longest:
+                    raise
+                _lengthen(llm, error)
 
 
-def load_longer(settings: Settings, error: PromptTooLongError, private: bool) -> LLM:
-    """With a context for the prompt of `error`, unless the user has set one, or none can be had."""
-    if settings.ctx_size or error.tokens >= error.longest or error.capacity >= error.longest:
-        raise error
-    wanted = error.tokens * (2 - error.counted_all) + (settings.max_tokens or _REPLY_ROOM)
+def check_room(llm: LLM, settings: Settings, tokens: int) -> None:
+    """A prompt that only just fits would cut its reply short, so it counts as too long too."""
+    capacity, longest = llm.info.capacity, llm.info.longest_context
+    room = min(settings.max_tokens or _REPLY_ROOM, _REPLY_ROOM, capacity // 4)
+    if tokens + room > capacity < longest and not settings.ctx_size:
+        raise PromptTooLongError(tokens, capacity, longest)
+
+
+def _lengthen(llm: LLM, error: PromptTooLongError) -> None:
+    wanted = error.tokens * (2 - error.counted_all) + (llm.settings.max_tokens or _REPLY_ROOM)
     size = min(-(-wanted // 1024) * 1024, error.longest)
     try:
-        llm = load(replace(settings, ctx_size=size), True, private)
+        llm.use(replace(llm.settings, ctx_size=size))
     except UserError as failure:
         raise UserError(
             f"The prompt needs {'' if error.counted_all else 'over '}{error.tokens} tokens, and "
@@ -58,12 +72,3 @@ def load_longer(settings: Settings, error: PromptTooLongError, private: bool) ->
         ) from None
     if sys.stderr.isatty():
         say(f"The context is {size} tokens, to hold this prompt.")
-    return llm
-
-
-def check_room(llm: LLM, settings: Settings, tokens: int) -> None:
-    """A prompt that only just fits would cut its reply short, so it counts as too long too."""
-    room = min(settings.max_tokens or _REPLY_ROOM, _REPLY_ROOM, llm.capacity // 4)
-    is_tight = tokens + room > llm.capacity and not settings.ctx_size
-    if is_tight and llm.capacity < llm.longest_context:
-        raise PromptTooLongError(tokens, llm.capacity, llm.longest_context)

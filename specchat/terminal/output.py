@@ -8,6 +8,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TextIO
 
 from rich.cells import cell_len
@@ -40,6 +41,10 @@ def say_labelled(label: str, width: int, text: str) -> None:
 def screen() -> TextIO:
     """Where a chat shows all but its replies, which alone go down a pipe."""
     return sys.stdout if sys.stdout.isatty() else sys.stderr
+
+
+def report_written(*paths: Path) -> None:
+    say(f"Wrote {', '.join(map(str, paths))}. `specchat undo` takes it back.")
 
 
 def complain(text: str) -> None:

@@ -1,11 +1,14 @@
 """The live panel, and the line that it folds to. Its cost does not grow with the reply."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rich.text import Text
 
-from specchat.api.events import FORCED, Reading, Round, Status, Tally
+from specchat.decoding.events import FORCED, Round, Status
+from specchat.decoding.tally import Tally
 from specchat.reporting import size_text
+from specchat.service.protocol import Info
+from specchat.tasks.task import Fitting
 from specchat.text.visible import one_line
 
 ACCEPTED, REJECTED, OWN = "●", "×", "◆"
@@ -58,13 +61,8 @@ def legend(width: int, drafters: bool = True) -> Text:
 
 
 class Panel:
-    def __init__(
-        self, title: str, capacity: int, tally: Tally, memory: Callable[[], int] | None = None
-    ) -> None:
-        """`memory` is that of the process which has the model, by default this one."""
-        self._memory = memory or _own_memory
-        self._title, self._capacity, self._tally = one_line(title), capacity, tally
-        self.reading: Reading | None = None
+    def __init__(self, info: Info, tally: Tally) -> None:
+        self._info, self._tally = info, tally
 
     def rows(self, width: int, height: int = TALLEST) -> list[Text]:
         """Where `height` is short, the least telling rows are left out."""
@@ -74,18 +72,20 @@ class Panel:
         if rounds:
             body = [body[n] for n in sorted(_BY_IMPORTANCE[: max(height - 2, 0)])]
         status = rounds[-1].status if len(rounds) > 1 else Status.READING
-        if not rounds and self.reading and self.reading.done == self.reading.total:
+        if not rounds and isinstance(self._tally.reading, Fitting):
             status = Status.FITTING
-        return framed(self._title, body, status.value, inner)
+        return framed(one_line(self._info.weights_name), body, status.value, inner)
 
     def _progress(self, width: int) -> Text:
         total = len(self._tally.request.prompt)
-        done = self.reading.done if self.reading else 0
+        done = self._tally.reading.done if self._tally.reading else 0
         label = f" {done}/{total} tokens"
         filled = (width - len(label)) * done // total
         return Text.assemble("━" * filled, ("┄" * (width - len(label) - filled), "dim"), label)
 
     def _figures(self, rounds: Sequence[Round], width: int) -> list[Text]:
+        from specchat.machine import used_memory  # Not before the first token is shown.
+
         tally = self._tally
         rates = [_rate(rounds[max(end - 5, 0) : end]) for end in range(len(rounds), 1, -4)][::-1]
         spark = "".join(
@@ -99,6 +99,7 @@ class Panel:
             speed.append(f" · {_estimate(tally, short=width < 70)}")
         recent = _rate(rounds)
         between = f" · {1e3 / recent:.0f} ms between tokens" if recent else ""
+        memory = size_text(used_memory(self._info.pid))
         used = len(tally.request.prompt) + len(tally.tokens)
         return [
             *_strip(rounds, width),
@@ -106,7 +107,7 @@ class Panel:
             speed,
             Text(" · ".join(_drafting(tally, long=True))),
             Text(f"first token {tally.ttft_s:.2f} s{between}"),
-            Text(f"context {used}/{self._capacity} · memory {size_text(self._memory())}", "dim"),
+            Text(f"context {used}/{self._info.capacity} · memory {memory}", "dim"),
         ]
 
 
@@ -178,9 +179,3 @@ def _fitted(row: Text, width: int, filler: str) -> Text:
     row.rstrip_end(width)
     row.truncate(max(width, 1), overflow="ellipsis")
     return row.append(filler * (width - row.cell_len), "dim" if filler.strip() else None)
-
-
-def _own_memory() -> int:
-    from specchat.api.machine import used_memory
-
-    return used_memory()

@@ -18,15 +18,14 @@ def orderly_ending() -> Iterator[None]:
     numbers = [n for n in numbers if signal.getsignal(n) == signal.SIG_DFL]  # nohup ignores one.
     received: list[int] = []
 
-    def reset() -> None:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
-
     def unwind(number: int, _: object) -> None:
-        reset()
         received.append(number)
+        if received[
+            1:
+        ]:  # A terminal that closes sends two, and the second must not stop the saving.
+            return
         sys.unraisablehook = lambda _: None  # Inside a call from native code, the exit is lost.
-        deadline = threading.Timer(_GRACE, os.kill, (os.getpid(), number))
+        deadline = threading.Timer(_GRACE, os._exit, [128 + number])
         deadline.daemon = True
         deadline.start()
         raise SystemExit(128 + number)
@@ -36,19 +35,25 @@ def orderly_ending() -> Iterator[None]:
     try:
         yield
     finally:
-        reset()
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
         if received:
             signal.raise_signal(received[0])
 
 
 @contextlib.contextmanager
-def around_suspension(leave: Callable[[], None], enter: Callable[[], None]) -> Iterator[None]:
+def around_suspension(
+    leave: Callable[[], None], enter: Callable[[], None], is_busy: Callable[[], bool]
+) -> Iterator[None]:
     """Call `leave` before Ctrl-Z stops the process, and `enter` when it goes on."""
     if sys.platform == "win32" or signal.getsignal(signal.SIGTSTP) != signal.SIG_DFL:
         yield
         return
 
     def suspend(number: int, _: object) -> None:
+        if is_busy():  # Half a frame could not be erased.
+            threading.Timer(0.005, os.kill, (os.getpid(), number)).start()
+            return
         leave()
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from specchat.api.events import Tally
+from specchat.decoding.tally import Tally
 from specchat.terminal.output import say_labelled
 
 _POSITIONS = 8
@@ -11,10 +11,6 @@ _POSITIONS = 8
 def say_stats(tally: Tally) -> None:
     for label, value in _rows(tally):
         say_labelled(label, 16, value)
-
-
-def stats_lines(tally: Tally) -> list[str]:
-    return [f"{label:<15} {value}" for label, value in _rows(tally)]
 
 
 def _rows(tally: Tally) -> list[tuple[str, str]]:

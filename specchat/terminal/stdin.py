@@ -1,11 +1,13 @@
-"""Reads from stdin: piped text, and answers to questions."""
+"""Reads what the user gives: files, piped text, and answers to questions."""
 
 import os
 import stat
 import sys
 import threading
+from pathlib import Path
 
-from specchat.storage.files import read_piped
+from specchat.settings.options import Settings
+from specchat.storage.files import TextFile, read_file, read_piped
 from specchat.terminal.output import say
 from specchat.terminal.signals import in_foreground
 from specchat.text.visible import one_line
@@ -26,6 +28,10 @@ def piped_text(encoding: str | None = None) -> str | None:
         return read_piped(sys.stdin.buffer, encoding, lambda doubt: say(doubt, ""))
     finally:
         reminder.cancel()
+
+
+def read(path: Path, settings: Settings) -> TextFile:
+    return read_file(path, settings.encoding, lambda doubt: say(doubt, ""))
 
 
 def input_was_meant() -> bool:

@@ -40,12 +40,6 @@ class Message:
     name: str = ""
     """Of that call's tool."""
 
-    def __post_init__(self) -> None:
-        """Programs pass `vars(message)` on, so that has only the fields that are in use."""
-        for name in ("thinking", "tool_calls", "tool_call_id", "name"):
-            if not vars(self)[name]:
-                del vars(self)[name]
-
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         """From OpenAI's form. Raises LookupError, TypeError or AttributeError for any other."""

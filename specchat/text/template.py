@@ -39,16 +39,6 @@ class ChatTemplate:
         except jinja2.TemplateSyntaxError as error:
             raise _broken(f"has a mistake on line {error.lineno}", error) from None
 
-    def render(self, messages: Sequence[Message], **variables: object) -> str:
-        """The roles and contents, up to where the assistant's next reply begins."""
-        return self.apply([{"role": m.role, "content": m.content} for m in messages], variables)
-
-    def encode(
-        self, messages: Sequence[Message], opening: str = "", **variables: object
-    ) -> list[int]:
-        """Tokens for `render`, then for `opening`, the reply's first words."""
-        return self.tokens(self.render(self.escaped(messages), **variables) + self.escaped(opening))
-
     def apply(self, turns: Sequence[Turn], variables: Mapping[str, object]) -> str:
         """Raises `UserError` if the template fails, which a program can in any way."""
         if any(turn["role"] == "system" for turn in turns[1:]):

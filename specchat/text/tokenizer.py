@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from llguidance import LLTokenizer
 
+ENDS_KEY = "specchat.end_tokens"
+"""In a GGUF file that we convert: all of them, since the format has places for only three."""
 _SLICE = 1 << 16  # Characters.
 _STRAY_BYTES = re.compile("( ?[\udc80-\udcff]+)")
 
@@ -70,15 +72,6 @@ class Tokenizer:
             else self.split(text, controls)
         )
 
-    def encode_marked(self, text: str, names: Iterable[str]) -> list[int]:
-        """Like `encode`, but these control tokens' names stand for the tokens."""
-        tokens: list[int] = []
-        for index, part in enumerate(any_of(names).split(text)):
-            tokens += (
-                [self.controls[part]] if index % 2 else self.split(part, False) if part else []
-            )
-        return self.started(tokens)
-
     def far_over(self, text: str, limit: int) -> int | None:
         """A number of tokens that `text` exceeds, if its start shows it to be far over `limit`.
 
@@ -112,10 +105,6 @@ class Tokenizer:
     def ids(self) -> dict[bytes, int]:
         """Each text's token. SentencePiece lists single bytes first, and then prefers others."""
         return {piece: token for token, piece in enumerate(self.pieces) if piece}
-
-    @cached_property
-    def longest_piece(self) -> int:
-        return max(map(len, self.pieces))
 
     @cached_property
     def control_pattern(self) -> re.Pattern[str]:

@@ -15,11 +15,11 @@ from typing import Any
 
 from specchat.decoding.events import Request
 from specchat.errors import PromptTooLongError
-from specchat.runtime.pair import Pair
-from specchat.settings.defaults import PROSE_TEMP
+from specchat.loading.pair import Pair
 from specchat.settings.options import Settings
-from specchat.tasks.chat import chat_request, format_of
-from specchat.tasks.requests import ChatRequest, make_request
+from specchat.tasks.chat import format_of
+from specchat.tasks.running import request_for as request_of
+from specchat.tasks.task import ChatTask, Task, TextTask
 from specchat.text.messages import Message, Tool
 
 OWN = "own"
@@ -89,23 +89,20 @@ def request_for(
 ) -> Request | None:
     """At the model's default sampling, as the draft will meet it. None if it is too long."""
     with contextlib.suppress(PromptTooLongError):
-        request = _request_for(pair, lane, seed, most_tokens, own)
-        return request if len(request.prompt) < pair.context.capacity else None
+        return request_of(pair, _task_for(lane, seed, most_tokens, own))
     return None
 
 
-def _request_for(
-    pair: Pair, lane: Lane, seed: int, most_tokens: int, own: Sequence[Sequence[Message]]
-) -> Request:
+def _task_for(lane: Lane, seed: int, most_tokens: int, own: Sequence[Sequence[Message]]) -> Task:
     luck = random.Random(seed)
     settings = Settings(seed=seed, max_tokens=most_tokens, think="on" if lane.thinks else "off")
     if lane.kind == OWN:
-        return chat_request(pair, ChatRequest(luck.choice(own), settings))
+        return ChatTask(settings, luck.choice(own))
     text = _filled(luck.choice(_texts()["kinds"][lane.kind]), luck)
     if lane.kind == "completion":
-        return make_request(pair.tokenizer.encode(text), settings, PROSE_TEMP)
+        return TextTask(settings, text)
     tools = _TOOLS if lane.kind == "tools" else ()
-    return chat_request(pair, ChatRequest([Message("user", text)], settings, tools=tools))
+    return ChatTask(settings, [Message("user", text)], tools=tools)
 
 
 def _filled(frame: str, luck: random.Random) -> str:

@@ -3,17 +3,18 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from specchat import machine
 from specchat.errors import UnsupportedModelError, UsageError, UserError, missing_extra
+from specchat.loading.plan import obtain_target, store_for
+from specchat.loading.weights import Weights
 from specchat.models.backend import has_pytorch
-from specchat.models.drafts import auto_drafts, traits_of
-from specchat.models.formats import folder as folders
-from specchat.models.formats.convert import check_convertible
-from specchat.models.names import lasting, names_weights, resolve, resolve_pair, split_type
+from specchat.models.drafts import traits_of
+from specchat.models.names import lasting, names_weights, resolve
 from specchat.models.registry import Registry, load_registry
 from specchat.models.store import Store
+from specchat.models.weights import folder as folders
+from specchat.models.weights.convert import check_convertible
 from specchat.reporting import Reporter, size_text
-from specchat.runtime import machine
-from specchat.runtime.loading import Loader, Weights
 from specchat.settings.options import LoadSettings
 from specchat.storage.tuned import Tuned, read_tuned
 
@@ -39,12 +40,10 @@ def set_up(settings: LoadSettings, reporter: Reporter) -> Setup:
     if not has_pytorch():
         raise missing_extra("Tuning", "torch")
     registry = load_registry()
-    source, own = resolve_pair(settings.model, registry)
-    loader = Loader(settings, registry, reporter)
-    target = loader.pair(source, split_type(settings.model or "")[1], None)[0]
-    untuned = own or next(iter(auto_drafts(target.path, registry)), "lookup")
+    choice, store = obtain_target(settings, reporter), store_for(settings, reporter)
+    target, untuned = choice.target, next(iter(choice.candidates()), "lookup")
     vocabulary, tuned = traits_of(target.path).vocabulary, read_tuned(target.name)
-    if untuned == "mtp" or (names_weights(untuned) and loader.draft(untuned, target).head_kind):
+    if untuned == "mtp" or ((draft := choice.named(untuned, store)) and draft.head_kind):
         raise UserError(
             f"{target.name} has a head that was trained to draft for it, so there is nothing to "
             "gain. `specchat bench` shows what it does."
@@ -57,7 +56,7 @@ def set_up(settings: LoadSettings, reporter: Reporter) -> Setup:
             f"{target.name} has a draft that was tuned from {tuned.base}, or for another model of "
             f"that name. To start again, run: specchat models rm {settings.model} --tuned"
         )
-    folder = _folder_of(base, registry, Store(settings.offline, reporter))
+    folder = _folder_of(base, registry, store)
     context = min(_CONTEXT, target.footprint().max_context)
     slots = _slots_for(target, context, sum(tensor.count for tensor in folders.tensors(folder)))
     settings = replace(settings, draft="none", ctx_size=context, slots=slots)
@@ -76,7 +75,7 @@ def _can_learn(name: str, registry: Registry) -> bool:
 def _folder_of(base: str, registry: Registry, store: Store) -> Path:
     if not _can_learn(base, registry):
         raise UsageError(f"{base} has no safetensors to learn with. Leave out --draft.")
-    folder = store.obtain(resolve(base, registry), "pytorch")
+    folder = store.obtain_folder(resolve(base, registry))
     try:
         check_convertible(folder)
     except UnsupportedModelError as error:

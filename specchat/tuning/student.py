@@ -18,7 +18,7 @@ from specchat.backends.pytorch.devices import out_of_memory_as_error, pick_devic
 from specchat.decoding.tokens import Tokens
 from specchat.drafters.grafted import Graft
 from specchat.errors import UserError, first_line
-from specchat.models.formats.folder import SINGLE
+from specchat.models.weights.folder import SINGLE
 from specchat.storage.atomic import replacing, write_bytes
 from specchat.tuning.examples import Example
 from specchat.tuning.lessons import Lesson

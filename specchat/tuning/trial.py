@@ -7,19 +7,17 @@ target's passes are left out: each gives the recorded tokens, and is charged its
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import geometric_mean, pstdev
-from typing import cast
 
 import numpy as np
 
 from specchat.decoding.contracts import Context, Feed
 from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request, Round
-from specchat.decoding.pacer.pacer import Pacer
 from specchat.decoding.tokens import Scores, Tokens, as_tokens
-from specchat.runtime.pair import Pair
-from specchat.runtime.timing import pass_costs
+from specchat.loading.pair import Pair
+from specchat.runtime.instruments import pass_costs
 from specchat.tuning.examples import Example
 
 WORTH_USING = 1.03
@@ -58,10 +56,8 @@ def hold_trial(
     target = _Recording(
         pair.context, pass_costs(pair.context, examples[0].tokens, _WIDEST, _REPEATS)
     )
-    engines = [
-        Engine(cast(Context, target), pair.tokenizer, pair.drafters(d), Pacer(), clock=target.clock)
-        for d in drafts
-    ]
+    ways = [pair.drafting(replace(pair.settings, draft=draft)) for draft in drafts]
+    engines = [Engine(target, pair.tokenizer, pair.drafters(w), clock=target.clock) for w in ways]
     ratios = defaultdict(list)
     for number, example in enumerate([examples[0], *examples]):  # The first settles the pacers.
         if not go_on():
@@ -73,12 +69,12 @@ def hold_trial(
 
 
 class _Recording:
-    """Stands in for the target's context, as far as a round uses one."""
+    """Stands in for the target's context."""
 
     rewind_s, reshape_s, warming_up, crowded = 0.0, 0.0, False, False
 
     def __init__(self, context: Context, pass_s: Mapping[int, float]) -> None:
-        self.capacity, self.prefill_chunk = context.capacity, context.capacity
+        self.capacity = self.prefill_chunk = context.capacity
         self.max_rivals, self.free_rewind = context.max_rivals, context.free_rewind
         self._pass_s, self._charged, self._tokens = pass_s, 0.0, as_tokens()
 

@@ -6,21 +6,23 @@ Each part stores its work, so that a later run goes on from wherever this one st
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import count, islice
 
 import numpy as np
 
 from specchat.decoding.events import Request
-from specchat.models.formats.folder import SINGLE
+from specchat.loading import vocabularies
+from specchat.loading.pair import Pair
 from specchat.models.registry import Source
 from specchat.models.store import write_gguf
+from specchat.models.weights.folder import SINGLE
 from specchat.reporting import Quiet, Reporter
-from specchat.runtime import vocabularies
 from specchat.runtime.scheduler import Scheduler
 from specchat.storage.atomic import build_once, replacing
 from specchat.storage.tuned import GRAFT
 from specchat.text.messages import Message
+from specchat.text.tokenizer import Tokenizer
 from specchat.tuning.examples import Example, read_examples, save_examples
 from specchat.tuning.grafting import graft_for, log_shares
 from specchat.tuning.lessons import lessons_from
@@ -37,27 +39,19 @@ _TRIAL_SEEDS = 1 << 30  # They start here, beyond any other's.
 _IN_A_FILE = 32  # Replies. A run that is killed loses no more.
 
 
-@dataclass(frozen=True)
-class OwnPrompts:
-    """The user's, each as the messages before a reply."""
-
-    prompts: Sequence[Sequence[Message]] = ()
-    conversations: Sequence[str] = ()
-
-
 class Tuner:
     def __init__(
         self,
         setup: Setup,
-        scheduler: Scheduler,
-        own: OwnPrompts,
+        pair: Pair,
+        own: Sequence[Sequence[Message]],
         reporter: Reporter,
         go_on: Callable[[], bool],
     ) -> None:
-        """`go_on` is asked after each pass or step."""
-        self._setup, self._scheduler, self._own = setup, scheduler, own
+        """`own` has the user's prompts. `go_on` is asked after each pass or step."""
+        self._setup, self._scheduler, self._own = setup, Scheduler(pair), own
         self._reporter, self._go_on = reporter, go_on
-        self._pair, self._tuned = scheduler.pair, setup.tuned
+        self._pair, self._tuned = pair, setup.tuned
         self._replies = self._tuned.folder / "replies"
         self._weights = self._tuned.folder / "weights"
         self._student: Student | None = None
@@ -65,13 +59,8 @@ class Tuner:
 
     def run(self, seconds: float) -> None:
         tuned, ends = self._tuned, time.monotonic() + seconds
-        if self._own.prompts:  # It is marked before any of them can reach a file.
-            tuned.is_private = True
-            tuned.conversations = sorted({*tuned.conversations, *self._own.conversations})
         tuned.save()
-        base = self._pair.load_draft(self._setup.base)
-        assert base is not None
-        if vocabularies.compare(self._pair.tokenizer, base.model.tokenizer).match:
+        if vocabularies.compare(self._pair.tokenizer, self._base_tokenizer()).match:
             self._reporter.notice(
                 f"{tuned.base} is of {tuned.target}'s own family, so expect little gain."
             )
@@ -91,6 +80,11 @@ class Tuner:
                 self._report(trial, is_last)
             if is_last or not self._go_on():
                 return
+
+    def _base_tokenizer(self) -> Tokenizer:
+        base = self._pair.drafting(replace(self._pair.settings, draft=self._setup.base)).draft
+        assert base is not None
+        return self._pair.drafts[base].model.tokenizer
 
     def _held_back(self) -> list[Example]:
         """The trial's replies. They are never the user's, and are written once."""
@@ -112,13 +106,13 @@ class Tuner:
         return examples
 
     def _write(self, seconds: float, held_back: Sequence[Example]) -> None:
-        lanes = lanes_for(self._pair, has_own=bool(self._own.prompts))
-        lanes = lanes[:: max(len(lanes) // self._scheduler.slots, 1)]
+        lanes = lanes_for(self._pair, has_own=bool(self._own))
+        lanes = lanes[:: max(len(lanes) // self._pair.settings.slots, 1)]
         reserved = {tuple(example.tokens[: example.origin].tolist()) for example in held_back}
         seeds = count(self._tuned.tokens)  # No earlier run has used these.
 
         def request(lane: Lane) -> Request | None:
-            tries = (request_for(self._pair, lane, s, _REPLY, self._own.prompts) for s in seeds)
+            tries = (request_for(self._pair, lane, s, _REPLY, self._own) for s in seeds)
             usable = (r for r in islice(tries, 20) if r and tuple(r.prompt) not in reserved)
             return next(usable, None)
 
@@ -158,10 +152,8 @@ class Tuner:
         placement, target = self._pair.weights.placement, self._pair.tokenizer
         path, seen = self._tuned.folder / GRAFT, np.concatenate([each.tokens for each in examples])
         if not path.exists():
-            base = self._pair.load_draft(self._setup.base)
-            assert base is not None
             with replacing(path) as scratch, scratch.open("wb") as file:
-                np.savez(file, **vars(graft_for(target, base.model.tokenizer, seen)))
+                np.savez(file, **vars(graft_for(target, self._base_tokenizer(), seen)))
         graft = vocabularies.read_graft(path, target)
         if (self._weights / SINGLE).exists():
             return Student(self._weights, graft, placement)

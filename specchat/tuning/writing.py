@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from specchat.decoding.events import Request
-from specchat.runtime.jobs import Drafting, Job
+from specchat.loading.pair import Drafting
+from specchat.runtime.jobs import Job
 from specchat.runtime.scheduler import Scheduler
 from specchat.tuning.examples import TOP, Example
 from specchat.tuning.prompts import Lane
 
-_UNDRAFTED = Drafting("none")  # So wide a pass has no room for guesses.
+_UNDRAFTED = Drafting()  # So wide a pass has no room for guesses.
 
 
 def write_examples(
@@ -21,29 +22,26 @@ def write_examples(
     """Until the lanes have no more requests, or `go_on` says no. A reply's start counts too."""
     lane_of: dict[Job, Lane] = {}
 
-    def next_job(lane: Lane) -> list[Job]:
-        if not (request := request_for(lane)):
-            return []
-        lane_of[job := Job(replace(request, logprobs=TOP), drafting=_UNDRAFTED)] = lane
-        return [job]
+    def submit(lane: Lane) -> None:
+        if request := request_for(lane):
+            lane_of[job := Job(replace(request, logprobs=TOP), _UNDRAFTED)] = lane
+            scheduler.submit(job)
 
     def finished(job: Job) -> list[Example]:
         lane, places = lane_of.pop(job), job.reply.logprobs if job.reply else ()
-        return [Example.of(lane.work, job.tally.request, places)] if places else []
+        return [Example.of(lane.work, job.request, places)] if places else []
 
-    for thinks in (True, False):  # These share a system prompt, which only the first must read.
-        if jobs := [job for lane in lanes if lane.thinks == thinks for job in next_job(lane)]:
-            scheduler.submit(*jobs)
+    for lane in lanes:
+        submit(lane)
     while lane_of and go_on():
         scheduler.step()
         for job, lane in [*lane_of.items()]:
-            while job.unread:
-                if isinstance(event := job.unread.popleft(), Exception):
+            while not job.unread.empty():
+                if isinstance(event := job.unread.get(), Exception):
                     raise event
-            if job.tally.finish_reason:
+            if job.reply and job.reply.finish_reason:
                 yield from finished(job)
-                for following in next_job(lane):
-                    scheduler.submit(following)
+                submit(lane)
     for job in [*lane_of]:
         job.cancelled = True
         yield from finished(job)

@@ -14,6 +14,7 @@ from specchat.settings.options import DISPLAY, LOG, OPTIONS, RECALL, names_in
 from tests.support.command import as_json, output
 from tests.support.command import specchat as command
 from tests.support.models.parrot import parrot_folder
+from tests.support.pairs import pair_of
 
 TEXT = "One two three, one two three, and so on."
 HI = [{"role": "user", "content": "Hi"}]
@@ -86,7 +87,7 @@ def test_eight_streams_give_their_solo_texts(tiny, kind, backend, reader):
     with specchat.load(tiny(kind, backend), max_tokens=30, **options) as llm:
         streams = [llm.generate(prompt, seed=n) for n, prompt in enumerate(PROMPTS)]
         alone = [stream.again().result().tokens for stream in streams]
-        llm.pair.clear_caches()
+        pair_of(llm).forget()
         if reader == "zip":
             list(zip_longest(*(stream.events() for stream in streams)))
         with ThreadPoolExecutor(8) as pool:
@@ -96,8 +97,10 @@ def test_eight_streams_give_their_solo_texts(tiny, kind, backend, reader):
 
 def test_streams_that_are_read_in_turns_share_their_passes(tiny, monkeypatch):
     with specchat.load(tiny(), max_tokens=30, draft="none") as llm:
-        score, widths = llm.pair.context.score, []
-        monkeypatch.setattr(llm.pair.context, "score", lambda f: widths.append(len(f)) or score(f))
+        score, widths = pair_of(llm).context.score, []
+        monkeypatch.setattr(
+            pair_of(llm).context, "score", lambda f: widths.append(len(f)) or score(f)
+        )
         list(zip(*(llm.generate(prompt, seed=0).events() for prompt in PROMPTS[:2]), strict=False))
     assert widths.count(2) > 25 > 5 * widths.count(1) - 5
 
@@ -109,7 +112,7 @@ def test_streams_that_outgrow_the_context_together_all_finish_with_their_solo_te
         streams = [llm.generate("abc"[n] * 40, raw=True, regex="[a-z]{600}") for n in range(2)]
         alone = [stream.again().result().tokens for stream in streams]
         turns = zip_longest(*(stream.events() for stream in streams))
-        live = [len(llm.scheduler.load()[0]) for _ in turns]
+        live = [sum(s.tally.has_started and not s.is_over for s in streams) for _ in turns]
     assert [stream.result().tokens for stream in streams] == alone
     assert max(live) == 2  # They began together, so one had to yield.
 
@@ -120,7 +123,8 @@ def test_a_stream_that_no_one_reads_is_not_written_to_its_end(tiny):
         next(iter(kept))
         next(iter(llm.generate("Dropped")))
         llm.generate("Other").result()
-        assert llm.scheduler.totals.tokens < 115 and len(kept.text) == 100
+        (job,) = llm.service.scheduler(llm.settings).jobs
+        assert job.written < 15 and len(kept.text) == 100
 
 
 def test_a_closed_model_refuses_work_and_finished_replies_stay_readable(parrot, tmp_path):
@@ -130,7 +134,7 @@ def test_a_closed_model_refuses_work_and_finished_replies_stay_readable(parrot, 
         finished.result()
         next(iter(started))
     llm.close()
-    for use in (started.result, lambda: llm.generate("hi"), finished.again().result):
+    for use in (started.result, lambda: llm.generate("hi"), finished.again):
         with pytest.raises(specchat.UserError, match="has been closed"):
             use()
     finished.write()

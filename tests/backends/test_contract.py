@@ -10,7 +10,7 @@ from specchat.decoding.contracts import Feed
 from specchat.decoding.engine import Engine
 from specchat.decoding.events import Request, Sampling
 from specchat.decoding.tokens import as_tokens
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
 from specchat.settings.options import LoadSettings
 from tests.support.models.architectures import KINDS
 from tests.support.pairs import DEVICE

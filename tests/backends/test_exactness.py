@@ -2,7 +2,7 @@
 
 import pytest
 
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
 from specchat.settings.options import LoadSettings, Settings
 from tests.support.pairs import engine_of, one_reply
 from tests.support.simulation import run
@@ -42,7 +42,7 @@ def test_every_draft_gives_the_tokens_of_plain_decoding(pair, plain, draft, leng
 def test_greedy_decoding_equals_the_librarys_own(pair):
     request = one_reply(pair, Settings(temp=0, max_tokens=LENGTH), PROMPT)
     ours = run(engine_of(pair, "none"), request).tokens
-    if pair.weights.backend == "llamacpp":
+    if pair.weights.path.is_file():
         from llama_cpp import Llama
 
         stream = Llama(str(pair.weights.path), verbose=False).generate(request.prompt, temp=0)

@@ -11,20 +11,20 @@ from specchat.backends.llamacpp import INSTALLED, devices
 from specchat.decoding.contracts import Feed
 from specchat.decoding.events import Request
 from specchat.decoding.tokens import as_tokens
-from specchat.runtime import memory
-from specchat.runtime.footprints import gguf_footprint
-from specchat.runtime.pair import Pair
+from specchat.loading import memory
+from specchat.loading.footprints import gguf_footprint
+from specchat.loading.pair import Pair
 from specchat.settings.options import LoadSettings, Settings
 from tests.support.command import specchat
 from tests.support.models.head_models import pair_files
-from tests.support.pairs import engine_of, one_reply, worst_shortfall
+from tests.support.pairs import draft_of, engine_of, one_reply, worst_shortfall
 from tests.support.simulation import Guesser, Timed, run
 
 pytestmark = pytest.mark.skipif(not devices.uses_gpu("auto"), reason="llama.cpp has no GPU.")
 
 
 def assert_own_within_rounding(pair, reply):
-    pair.clear_caches()
+    pair.forget()
     assert worst_shortfall(pair, reply) < 0.25
 
 
@@ -38,7 +38,7 @@ def test_a_drafted_reply_is_the_targets_own_within_rounding(layers, place, real_
     choice = LoadSettings("smollm2-135m", "smollm2-135m:q4_0", gpu_layers=layers, ctx_size=256)
     with Pair(choice) as pair:
         assert pair.target.setup.endswith(place)
-        assert pair.load_draft(choice.draft).model.setup.endswith("GPU")
+        assert draft_of(pair, choice.draft).model.setup.endswith("GPU")
         request = one_reply(pair, Settings(temp=0, max_tokens=16), "Name the capital of France.")
         drafted = run(engine_of(pair, choice.draft, 3, lookup=False), request)
         assert drafted.accepted and "Paris" in drafted.text
@@ -71,7 +71,7 @@ def test_so_is_one_with_second_choices_and_filler(tiny, kind):
 def test_a_drafts_steps_all_have_one_width_on_cuda(tiny, monkeypatch):
     with Pair(LoadSettings(str(tiny()), str(tiny(weights="Q8_0")), 3, lookup=False)) as pair:
         pair.tokenizer = replace(pair.tokenizer, ends=frozenset())
-        context, widths = pair.load_draft(pair.draft).context, []
+        context, widths = draft_of(pair).context, []
         decode = context._decode
         monkeypatch.setattr(
             context, "_decode", lambda runs: widths.append(len(runs[0].tokens)) or decode(runs)

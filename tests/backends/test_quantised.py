@@ -1,8 +1,8 @@
 import pytest
 
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
 from specchat.settings.options import LoadSettings, Settings
-from tests.support.pairs import engine_of, one_reply, worst_shortfall
+from tests.support.pairs import draft_of, engine_of, one_reply, worst_shortfall
 from tests.support.simulation import run
 
 
@@ -26,7 +26,7 @@ def test_each_drafted_token_is_the_targets_choice_within_rounding(choice, real_m
 
 def test_a_pytorch_target_on_a_processor_gets_its_draft_from_llamacpp(real_models):
     with Pair(LoadSettings("smollm2-small", backend="pytorch", device="cpu")) as pair:
-        assert pair.load_draft("auto").model.setup.startswith("llama.cpp")
+        assert draft_of(pair, "auto").model.setup.startswith("llama.cpp")
         request = one_reply(pair, Settings(temp=0), "What is the capital of France?")
         drafted = run(engine_of(pair, "auto", 3, lookup=False), request)
     assert drafted.accepted and "Paris" in drafted.text

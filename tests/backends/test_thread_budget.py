@@ -7,10 +7,10 @@ import pytest
 
 from specchat.backends.thread_budget import ThreadBudget, Usage, read_usage
 from specchat.decoding.events import Request, Sampling
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
 from specchat.runtime.scheduler import Scheduler
 from specchat.settings.options import LoadSettings
-from tests.support.pairs import engine_of
+from tests.support.pairs import drafting_of, engine_of
 from tests.support.simulation import run
 
 
@@ -91,7 +91,7 @@ def test_a_reply_is_the_same_while_its_threads_come_and_go(tiny, backend, monkey
             used.append(llama_cpp.llama_n_threads(own) if own else torch.get_num_threads())
             self.threads = 1 + len(used) // 7 % 3
 
-    monkeypatch.setattr("specchat.runtime.machine.usable_processors", lambda: 3)
+    monkeypatch.setattr("specchat.machine.usable_processors", lambda: 3)
     used, request = [], Request([*b"Once upon"], Sampling(0.8), seed=5, max_tokens=40)
     dtype = "float32" if backend == "pytorch" else "auto"
     with Pair(LoadSettings(str(tiny("full", backend)), "lookup", dtype=dtype, threads=3)) as pair:
@@ -99,6 +99,6 @@ def test_a_reply_is_the_same_while_its_threads_come_and_go(tiny, backend, monkey
         steady = run(engine_of(pair, "none"), request).tokens
         pair.context.budget = Changing(3)
         pair.context.budget.before_pass = lambda: pair.context.budget.threads
-        assert run(scheduler.engine(), request).tokens == steady
+        assert run(scheduler.engine(drafting_of(pair)), request).tokens == steady
         assert {1, 2, 3} == set(used)
         assert set(scheduler.pacer.profile.costs) == {0, -1}  # Each has a curve of its own.

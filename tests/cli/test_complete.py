@@ -6,6 +6,7 @@ import pytest
 
 import specchat as package
 from tests.support.command import output, specchat
+from tests.support.pairs import pair_of, request_of
 
 LOOP = "def total(items):\n    n = 0\n    for item in \n        n += item\n    return n\n"
 LONG = "import os\n\n\nclass A:\n" + "".join(
@@ -48,8 +49,8 @@ def test_a_flag_asks_for_the_rest_of_the_definition(parrot):
 
 def test_a_large_file_is_seen_through_a_window_and_lookup_has_the_rest(tiny):
     with package.load(tiny(context=8192), draft="lookup") as llm:
-        request = llm.complete(LONG, line=1900, name="big.py").request
-        seen, rest = map(llm.tokenizer.decode, (request.prompt, request.sources))
+        request = request_of(llm.complete(LONG, line=1900, name="big.py"))
+        seen, rest = map(pair_of(llm).tokenizer.decode, (request.prompt, request.sources))
         assert len(seen) < 4500 and "f10(" not in seen and "f10(" in rest and "f999(" in rest
         assert all(part in seen for part in ("big.py", "import os", "class A:", "f950("))
         assert len(llm.complete(LONG, line=1900, window=1500).request.prompt) > len(seen)
@@ -82,7 +83,7 @@ def test_a_first_try_that_does_not_fit_gives_way_and_drafting_changes_nothing():
     with package.load("smollm2-small") as llm:
         stream = llm.complete(code, line=3, name="a.py")
         assert stream.text.endswith(":") and not stream.syntax_broken
-        assert stream.request.forced and stream.first_try != stream.text
+        assert stream.tally.reading.first_try != stream.text
         assert stream.tally.cached == 0
         assert stream.again(draft="none").text == stream.text
 
@@ -90,7 +91,9 @@ def test_a_first_try_that_does_not_fit_gives_way_and_drafting_changes_nothing():
 def test_the_prompt_names_the_file_and_its_language_and_puts_no_fence_round_prose(tiny):
     with package.load(tiny(), draft="none") as llm:
         go, prose = (
-            llm.tokenizer.decode(llm.complete("import ", suffix="\nb", name=name).request.prompt)
+            pair_of(llm).tokenizer.decode(
+                llm.complete("import ", suffix="\nb", name=name).request.prompt
+            )
             for name in ("x.go", "x.md")
         )
     assert "`x.go`" in go and go.index("\nb\n") < go.index("```go\nimport")

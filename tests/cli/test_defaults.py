@@ -12,6 +12,7 @@ import specchat as package
 from specchat.text.schemas import closed
 from tests.support.command import SPECCHAT, as_json, error, output, specchat
 from tests.support.models.parrot import parrot_folder
+from tests.support.pairs import draft_of, pair_of
 
 THOUGHT = "<think>\nFirst this.\nThen that.\n</think>\n\nFour.\nSurely."
 
@@ -151,4 +152,4 @@ def test_edit_takes_the_strongest_pair_that_is_here_and_names_it(home, parrot):
 def test_a_folder_as_a_gguf_target_s_draft_is_converted(tiny):
     folder = str(tiny("full", "pytorch"))
     with package.load(tiny(), draft=folder, keep_alive=0) as llm:
-        assert llm.pair.load_draft(folder).model.setup.startswith("llama.cpp, Q4_0")
+        assert draft_of(pair_of(llm), folder).model.setup.startswith("llama.cpp, Q4_0")

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from specchat.runtime.machine import usable_processors
+from specchat.machine import usable_processors
 from specchat.storage.conversation import find_conversation
 from tests.support.command import SPECCHAT, error, output, specchat
 

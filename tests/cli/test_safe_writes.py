@@ -12,6 +12,7 @@ from specchat import load
 from specchat.storage import undo
 from specchat.storage.files import new_file, read_file
 from tests.support.command import as_json, error, output, specchat
+from tests.support.pairs import pair_of
 
 CART = """\
 TAX = 0.2
@@ -241,7 +242,7 @@ def test_the_model_gets_the_users_own_words(parrot):
     instruction = "Rename total to amount in comments."
     with load(parrot("Unused.")) as llm:
         prompt = llm.edit("# total\ntotal = 1\n", instruction, name="a.py").request.prompt
-        assert instruction in llm.pair.tokenizer.decode(prompt)
+        assert instruction in pair_of(llm).tokenizer.decode(prompt)
 
 
 def test_an_edit_that_changes_nothing_fails(parrot, cart):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from specchat.api.chat import split_thinking
+from specchat.tasks.chat_formats.parser import split_thinking
 from specchat.text.code_block import first_block
 from tests.support.command import SPECCHAT, as_json, error, output, specchat
 

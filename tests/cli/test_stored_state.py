@@ -47,7 +47,7 @@ def test_a_changed_converter_converts_again(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(copy.parent))
     command = ("hi", "-m", parrot_folder(tmp_path / "parrot", TEXT), "--backend", "llamacpp")
     assert [b"Converting" in specchat(*command).stderr for _ in range(2)] == [True, False]
-    with (copy / "models/formats/convert.py").open("a") as converter:
+    with (copy / "models/weights/convert.py").open("a") as converter:
         converter.write("CORRECTED = True\n")
     assert b"Converting" in specchat(*command).stderr
 

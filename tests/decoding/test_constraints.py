@@ -8,6 +8,7 @@ import pytest
 
 import specchat
 from specchat.errors import UsageError
+from tests.support.pairs import pair_of, request_of
 from tests.support.schemas import schemas
 
 
@@ -53,7 +54,7 @@ def test_a_huge_constant_is_written_and_not_worked_out_afresh_in_each_round(tiny
     with specchat.load(tiny(), draft="lookup", draft_length=4, max_tokens=12) as llm:
         stream = llm.generate("Hi", schema={"const": "abc def " * 30_000})
         assert stream.text == '"abc def abc'
-        assert not stream.request.grammar.matcher.compute_ff_tokens()
+        assert not request_of(stream).grammar.matcher.compute_ff_tokens()
 
 
 def test_a_draft_model_guesses_under_the_mask(tiny):
@@ -81,7 +82,7 @@ def test_healing_leaves_drafting_on(parrot):
     with specchat.load(parrot("Unused."), draft=parrot("Unused."), draft_length=3) as llm:
         stream = llm.complete("x = abcd", max_tokens=8)
         rounds = stream.result().rounds
-        assert stream.request.heal == b"abcd" and rounds[1].accepted == 3
+        assert request_of(stream).heal == b"abcd" and rounds[1].accepted == 3
         assert stream.result().tokens == stream.again(draft="none").result().tokens
 
 
@@ -113,5 +114,5 @@ def test_penalties_and_suppressed_tokens_act_alike_with_any_draft(tiny):
         penalised = stream.result()
         assert len(set(penalised.tokens)) > len(set(usual)) and penalised.acceptance > 0.9
         assert penalised.tokens == stream.again(draft="none").result().tokens
-        llm.pair.tokenizer = replace(llm.pair.tokenizer, suppressed=frozenset(usual))
+        pair_of(llm).tokenizer = replace(pair_of(llm).tokenizer, suppressed=frozenset(usual))
         assert not {*llm.generate("Hi", draft_length=4).result().tokens} & {*usual}

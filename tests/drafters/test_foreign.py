@@ -16,15 +16,13 @@ from specchat.decoding.events import Sampling
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.foreign import ForeignDrafter
+from specchat.loading.pair import Pair
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
-from specchat.runtime.jobs import Job
-from specchat.runtime.pair import Pair
-from specchat.runtime.scheduler import Scheduler
 from specchat.settings.options import LoadSettings, Settings
 from specchat.text.tokenizer import Tokenizer
 from tests.support.models.vocabulary import ALPHABET, BYTES
-from tests.support.pairs import engine_of, one_reply
+from tests.support.pairs import engine_of, one_reply, together
 from tests.support.simulation import run
 
 TEXTS = {
@@ -82,6 +80,9 @@ class Knowing(PrefixCache):
         row[known[len(read)] if known[: len(read)] == read != known else -1] = 20
         return row
 
+    def close(self):
+        pass
+
     def _truncate(self, slot, length):
         return True
 
@@ -137,11 +138,6 @@ def test_real_vocabularies_give_plain_replies_with_a_grammar_and_in_a_batch(real
         shaped = settings.with_value("schema", schema, "schema")
         requests = [*map(one_reply, [pair] * 3, (settings, settings, shaped), prompts)]
         plain = [run(engine_of(pair, "none"), request).tokens for request in requests]
-        scheduler = Scheduler(pair, queue_limit=0)
-        jobs = [Job(request, "", lambda _: None) for request in requests]
-        for job in jobs:
-            scheduler.submit(job)
-        while scheduler.load() != ([], 0):
-            scheduler.step()
-    assert [job.tally.tokens for job in jobs] == plain
-    assert all(job.tally.accepted for job in jobs)
+        batch = together(pair, requests)
+    assert [tally.tokens for tally in batch] == plain
+    assert all(tally.accepted for tally in batch)

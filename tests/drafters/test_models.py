@@ -1,12 +1,12 @@
 import pytest
 
 from specchat.decoding.events import Request, Sampling
-from specchat.runtime import vocabularies as pairing
-from specchat.runtime.pair import Pair
+from specchat.loading import vocabularies as pairing
+from specchat.loading.pair import Pair
 from specchat.settings.options import LoadSettings
 from tests.support.models.architectures import torch_folder
 from tests.support.models.vocabulary import BYTES, write_tokenizer
-from tests.support.pairs import engine_of
+from tests.support.pairs import draft_of, engine_of
 from tests.support.simulation import run
 
 REQUEST = Request([*b"Once upon a time"], Sampling(0.8), seed=5, max_tokens=60)
@@ -17,9 +17,7 @@ def both_ways(target, draft, request=REQUEST, **choice):
     with Pair(choice) as pair:
         plain, drafted = run(engine_of(pair, "none"), request), run(engine_of(pair), request)
         assert drafted.tokens == plain.tokens
-        return drafted, pairing.describe(
-            pair.tokenizer, pair.load_draft(str(draft)).model.tokenizer
-        )
+        return drafted, pairing.describe(pair.tokenizer, draft_of(pair, str(draft)).model.tokenizer)
 
 
 @pytest.mark.parametrize("draft_backend", ["llamacpp", "pytorch"])
@@ -65,6 +63,6 @@ def test_a_shallow_draft_is_the_targets_first_layers(tiny, backend):
 
 def test_a_shallow_draft_shares_pytorch_weights(tiny):
     with Pair(LoadSettings(str(tiny("full", "pytorch")), "shallow:2")) as pair:
-        modules = (pair.load_draft("shallow:2").model.module, pair.target.module)
+        modules = (draft_of(pair, "shallow:2").model.module, pair.target.module)
         shallow, whole = ({p.data_ptr() for p in module.parameters()} for module in modules)
     assert shallow < whole

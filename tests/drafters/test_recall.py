@@ -15,18 +15,22 @@ LETTER = "Dear Ann, thank you for the lovely café you showed us. We will come b
 
 
 def guessed(drafter, text):
-    (proposal,) = drafter.propose([Ask(as_tokens([*text.encode()]), (), Sampler(Sampling(), 0))])
+    recalled = "\0".join(
+        ["They will come back soon. Did you see it?", LETTER, "Next text"]
+    ).encode()
+    ask = Ask(as_tokens([*text.encode()]), (), Sampler(Sampling(), 0), recalled=recalled)
+    (proposal,) = drafter.propose([ask])
     return bytes(guess.token for guess in proposal.chain).decode()
 
 
 def test_it_continues_the_longest_match_and_stops_at_the_end_of_that_text():
-    drafter = RecallDrafter(byte_tokenizer(), ["They will come back soon.", LETTER, "Next text"])
+    drafter = RecallDrafter(byte_tokenizer())
     assert guessed(drafter, "Ok. We will come back") == " in May."
     assert guessed(drafter, "Nothing like it") == ""
 
 
 def test_it_resumes_soon_after_a_changed_word():
-    drafter = RecallDrafter(byte_tokenizer(), ["Did you see it?", LETTER])
+    drafter = RecallDrafter(byte_tokenizer())
     assert guessed(drafter, "Dear Bo, thank you for the lovely").startswith(" café")
     assert guessed(drafter, "Dear Bo, thank you for the lovely park you").startswith(" showed")
 
@@ -51,9 +55,9 @@ def test_only_a_written_completion_is_kept_and_that_privately(parrot, tmp_path, 
     (tmp_path / "a.py").write_text("total = ")
     command = ("complete", "a.py", "-m", parrot("sum(price for price in prices)"), *options)
     output(*command)
-    assert recall.remembered_texts() == []
+    assert recall.recalled_texts() == []
     output(*command, "--write")
-    assert recall.remembered_texts() == [(tmp_path / "a.py").read_text()] * (not options)
+    assert recall.recalled_texts() == [(tmp_path / "a.py").read_text()] * (not options)
     assert options or (home / "cache/recall").stat().st_mode & 0o777 == 0o700
 
 
@@ -62,8 +66,8 @@ def test_the_memory_is_bounded_keeps_the_latest_and_passes_over_damage(home):
     Conversation("m", messages=[Message("user", "A secret."), *replies]).save()
     (home / "conversations/damaged.json").write_text('{"messages": 5}')
     for n in range(5):
-        recall.remember_completion("", f"{n}-" * 5_000)
-    texts = recall.remembered_texts()
+        recall.keep_for_recall("", f"{n}-" * 5_000)
+    texts = recall.recalled_texts()
     assert sum(map(len, texts)) == recall.MOST_OF_REPLIES + recall.MOST_OF_COMPLETIONS
     assert "".join(text[0] for text in texts) == "987654321"
 

@@ -9,9 +9,9 @@ from transformers import AutoModelForCausalLM
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
 from specchat.errors import UserError
+from specchat.loading.pair import Pair
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
-from specchat.runtime.pair import Pair
 from specchat.settings.options import LoadSettings
 from tests.support.models.architectures import torch_folder
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 import specchat
+from specchat.loading import draft_choice, weights
 from specchat.models.drafts import Traits, suitable_drafts, traits_of
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
-from specchat.runtime import auto_draft, loading
 from tests.support import command
 from tests.support.models.parrot import parrot_folder
 
@@ -105,13 +105,13 @@ def test_the_api_logs_the_same_notice(home, parrot, tmp_path, caplog):
         f'vocabulary = "{traits_of(path).vocabulary}"'
     )
     with caplog.at_level(logging.WARNING, "specchat"), specchat.load(path) as llm:
-        assert "drafted by chick and lookup" in llm.description
+        assert "drafted by chick and lookup" in llm.info.description
     assert caplog.messages[0].startswith("chick is a small model")
 
 
 def test_a_model_with_no_draft_that_pays_is_told_why_once(parrot, monkeypatch, caplog):
     found = replace(traits_of(parrot(SAYING)), pass_bytes=3e8)
-    monkeypatch.setattr(auto_draft, "traits_of", lambda _: found)
+    monkeypatch.setattr(draft_choice, "traits_of", lambda _: found)
     for _ in range(2):
         specchat.load(parrot(SAYING)).close()
     (line,) = caplog.messages
@@ -122,7 +122,7 @@ def test_a_model_with_no_draft_that_pays_is_told_why_once(parrot, monkeypatch, c
 def test_a_slow_load_names_its_backend_its_size_and_a_quicker_way(
     tiny, monkeypatch, caplog, kind, way
 ):
-    monkeypatch.setattr(loading, "_SLOW_TO_LOAD", 0)
+    monkeypatch.setattr(weights, "_SLOW_TO_LOAD", 0)
     specchat.load(tiny(kind, "pytorch"), backend="pytorch", device="cpu").close()
     specchat.load(tiny(kind, "pytorch"), device="cpu").close()
     (line,) = caplog.messages

@@ -9,6 +9,7 @@ import time
 import pytest
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
+from specchat.service.resident import control
 from tests.support.command import SPECCHAT, as_json, error, output, specchat
 from tests.support.models.gguf_models import gguf_file
 from tests.support.models.head_models import eagle3, qwen3
@@ -220,3 +221,14 @@ def test_the_installer_downloads_what_its_command_will_need_and_no_more(hub, tmp
         assert download(*needless) == []
     assert download(*ASK) == ["model.safetensors"]
     assert output(*ASK, "--offline") == "Hello there."
+
+
+@pytest.mark.parametrize("first", [["--offline"], []])
+def test_each_commands_own_offline_holds_in_the_resident_process(hub, parrot, first):
+    kept = ("-m", parrot("Hello there."), "--keep-alive", "1m", "hi")
+    try:
+        assert output(*kept, *first) == "Hello there."
+        assert "offline" in error(*kept, "--draft", "org/parrot", "--offline")
+        assert output(*kept, "--draft", "org/parrot") == "Hello there."
+    finally:
+        control.stop()

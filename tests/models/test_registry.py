@@ -3,10 +3,10 @@ import re
 import pytest
 
 from specchat.errors import UserError
+from specchat.loading import advice
 from specchat.models.names import resolve, resolve_pair
 from specchat.models.registry import load_registry
 from specchat.models.store import estimated_size
-from specchat.runtime import advice
 from tests.support.command import as_json, error, output
 
 

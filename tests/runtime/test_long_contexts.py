@@ -3,22 +3,20 @@
 import logging
 import random
 import re
-from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 
 import pytest
 
-from specchat.api.llm import LLM
 from specchat.decoding.events import Request, Sampling
 from specchat.decoding.tokens import as_tokens, shared_prefix
-from specchat.reporting import Quiet
-from specchat.runtime import memory
-from specchat.runtime.footprints import Footprint, gguf_footprint
-from specchat.runtime.jobs import Job
-from specchat.settings.options import Settings
+from specchat.loading import memory
+from specchat.loading.footprints import Footprint, gguf_footprint
 from specchat.text.messages import Message, ToolCall
+from tests.support import server
 from tests.support.kernels import needs_kernels
 from tests.support.models import head_models
+from tests.support.pairs import engine_of, pair_of, submit, tally_of
+from tests.support.simulation import run
 
 # As Qwen's does, it keeps thinking only since the user's last message.
 TEMPLATE = (
@@ -32,12 +30,7 @@ TEMPLATE = (
 )
 
 
-@contextmanager
-def served(model, **options):
-    """As `specchat serve` loads it."""
-    settings = Settings(str(model), **{"draft": "lookup", "draft_length": 3, **options})
-    with LLM.open(settings, Quiet(), replace(settings.for_loading(4), long_context=True)) as llm:
-        yield llm
+served = partial(server.served, draft="lookup", draft_length=3)
 
 
 def conversation(size):
@@ -79,14 +72,14 @@ def test_each_turn_reads_only_what_is_new_and_gives_a_cold_runs_text(
         model = tiny(kind, weights="F16", context=context)
     options = {"chat_template": template, "max_tokens": 24, "seed": 1}
     with served(model, **options) as llm, served(model, draft="none", **options) as cold:
-        run, read, before = llm.pair.context._run, [], as_tokens()
+        run, read, before = pair_of(llm).context._run, [], as_tokens()
 
         def counted(runs):
             ends = ((one.start, one.start + len(one.tokens)) for one in runs)
             read.extend(at for start, end in ends for at in range(start, end))
             return run(runs)
 
-        monkeypatch.setattr(llm.pair.context, "_run", counted)
+        monkeypatch.setattr(pair_of(llm).context, "_run", counted)
         for turn, messages in enumerate(conversation(size)):
             read.clear()
             result, prompt = (stream := llm.chat(messages)).result(), stream.request.prompt
@@ -95,7 +88,7 @@ def test_each_turn_reads_only_what_is_new_and_gives_a_cold_runs_text(
             assert sum(at < len(prompt) for at in read) <= new + 64
             before = as_tokens(prompt)
             if turn in (3, 8, 9):
-                cold.pair.clear_caches()
+                pair_of(cold).forget()
                 assert cold.chat(messages).result().tokens == result.tokens
         assert len(prompt) > 8 * size
 
@@ -103,26 +96,27 @@ def test_each_turn_reads_only_what_is_new_and_gives_a_cold_runs_text(
 @needs_kernels
 def test_a_prompt_as_long_as_the_context_goes_on_beside_short_ones_and_a_second_waits(tiny):
     with served(tiny(weights="F16", context=12_000)) as llm:
-        luck, scheduler = random.Random(0), llm.scheduler
+        luck, scheduler = random.Random(0), llm.service.scheduler(llm.settings)
         prompts = [luck.choices(range(250), k=size) for size in (11_950, 30, 40, 11_900, 11_000)]
         requests = [Request(prompt, Sampling(0.5), max_tokens=40) for prompt in prompts]
-        jobs, together = [Job(request, "", lambda _: None) for request in requests], []
-        for job in jobs:
-            scheduler.submit(job)
-        while any(scheduler.load()):
+        jobs, together = [submit(scheduler, request) for request in requests], []
+        while scheduler.jobs:
             scheduler.step()
-            together.append({jobs.index(job) for job in scheduler.load()[0]})
+            live = (job for job in jobs if tally_of(job).has_started and job in scheduler.jobs)
+            together.append({*map(jobs.index, live)})
         assert {0, 1, 2} <= together[0] and not any({0, 3, 4} <= live for live in together)
         for n in (1, 2, 4):
-            llm.pair.clear_caches()
-            assert jobs[n].tally.tokens == [*llm.stream(requests[n], draft="none").result().tokens]
+            scheduler.pair.forget()
+            assert (
+                jobs[n].tally.tokens == run(engine_of(scheduler.pair, "none"), requests[n]).tokens
+            )
 
 
 def test_a_long_context_keeps_only_the_window_of_sliding_layers(tiny, caplog):
     model = tiny("sliding", weights="F16", context=32_768)
     with caplog.at_level(logging.INFO), served(model, draft="none") as llm:
         allocated = sum(map(float, re.findall(r"KV buffer size = +([\d.]+) MiB", caplog.text)))
-        assert llm.capacity == 32_768
+        assert llm.info.capacity == 32_768
     footprint = gguf_footprint(model)
     assert allocated * 2**20 < footprint.per_token * 32_768 / 10
     assert allocated * 2**20 == pytest.approx(footprint.cache(32_768, 4), rel=0.3)

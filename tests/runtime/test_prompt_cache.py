@@ -19,7 +19,7 @@ from tests.backends.kernels.test_same_bits import wander
 from tests.support.kernels import needs_kernels
 from tests.support.models.architectures import KINDS
 from tests.support.models.head_models import PAIRS, pair_files
-from tests.support.pairs import DEVICE
+from tests.support.pairs import DEVICE, draft_of, pair_of
 
 TEXT = "".join(random.Random(0).choices("abcdefgh \n", k=400))
 MODELS = [(kind, backend) for backend in ("llamacpp", "pytorch") for kind in KINDS]
@@ -43,7 +43,9 @@ def ask(model, prompt, cache=True, raw=False, **options):
     with specchat.load(model, prompt_cache=cache, **options) as llm:
         stream = llm.generate(prompt, raw=raw, seed=1, max_tokens=12)
         tokens = stream.result().tokens
-        ((logits,),) = llm.pair.context.score([Feed(as_tokens([*stream.request.prompt, *tokens]))])
+        ((logits,),) = pair_of(llm).context.score(
+            [Feed(as_tokens([*stream.request.prompt, *tokens]))]
+        )
         return stream.tally.cached, Reply(tokens, logits.copy())
 
 
@@ -100,9 +102,9 @@ def test_the_draft_model_is_restored_too(tiny):
     options = {"draft": tiny("experts"), "draft_length": 2, "prompt_cache_after": 0}
     ask(tiny(), f"{TEXT} Why?", **options)
     with specchat.load(tiny(), prompt_cache=True, **options) as llm:
-        prompt = llm.generate(f"{TEXT} How?").request.prompt
-        llm.scheduler.prompts.restore(prompt)
-        assert llm.pair.load_draft(llm.pair.draft).context.cached(as_tokens(prompt)) > len(TEXT)
+        prompt = (stream := llm.generate(f"{TEXT} How?", max_tokens=1)).request.prompt
+        stream.result()  # The draft reads nothing before the second token.
+        assert draft_of(pair_of(llm)).context.cached(as_tokens(prompt)) > len(TEXT)
 
 
 def test_other_weights_in_the_same_file_are_a_miss(tiny, tmp_path):
@@ -163,15 +165,13 @@ def test_a_longer_prompt_takes_the_place_of_its_start(tiny):
 
 
 @needs_kernels
-def test_a_retired_pair_keeps_its_state_without_its_weights_and_runs_nothing(tiny):
+def test_a_retired_pair_keeps_its_state_without_its_weights(tiny):
     model = tiny("full", width=256, weights="Q4_0")
     with specchat.load(model, draft="none", device="cpu") as llm:
-        context, feed = llm.pair.context, Feed(as_tokens([n % 200 for n in range(300)]))
+        context, feed = pair_of(llm).context, Feed(as_tokens([n % 200 for n in range(300)]))
         logits, state = context.score([feed])[0].copy(), context.export_state(0)
-        llm.pair.release_weights()
+        pair_of(llm).target.release_weights()
         assert all(map(np.array_equal, state, context.export_state(0)))
-        with pytest.raises(specchat.UserError, match="has been closed"):
-            llm.generate("Why?", raw=True).result()
         assert not np.array_equal(logits, context.score([feed])[0])
 
 

@@ -15,17 +15,18 @@ import pytest
 
 import specchat
 from specchat.backends.llamacpp import INSTALLED, remote
-from specchat.cli.actions import worker as action
+from specchat.cli.app import run
+from specchat.cli.commands import worker as action
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.head import HeadDrafter
 from specchat.errors import UserError
-from specchat.runtime.memory import WORKING_MEMORY
+from specchat.loading.memory import WORKING_MEMORY
 from specchat.runtime.worker import RunningWorker
-from specchat.settings.options import Settings
 from tests.support.command import error, output
 from tests.support.models.architectures import KINDS
 from tests.support.models.head_models import assistant, gemma4, pair_files
+from tests.support.pairs import pair_of
 from tests.support.server import serving
 from tests.support.workers import needs_rpc, workers
 
@@ -47,7 +48,11 @@ def reply(model, **options):
     with specchat.load(model, device="cpu", seed=1, max_tokens=30, **options) as llm:
         stream = llm.generate("Once upon a time " * 5)
         tokens = as_tokens([*stream.request.prompt, *stream.result().tokens])
-        return tokens.tolist(), llm.pair.context.score([Feed(tokens)])[0].copy(), llm.description
+        return (
+            tokens.tolist(),
+            pair_of(llm).context.score([Feed(tokens)])[0].copy(),
+            llm.info.description,
+        )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -111,7 +116,7 @@ def test_a_model_too_large_for_the_devices_puts_there_the_layers_that_fit(
 ):
     """Workers stand where GPUs would: llama.cpp treats them as such."""
     with specchat.load(tiny(), draft="none") as llm:
-        footprint = llm.pair.weights.footprint()
+        footprint = pair_of(llm).weights.footprint()
     two = sum(fixed + 1024 * each for fixed, each in footprint.layers[:2])
     free = WORKING_MEMORY + footprint.on_gpu().working + two + 1000
     monkeypatch.setattr(remote.Workers, "free_memory", lambda _: free)
@@ -130,7 +135,7 @@ def test_each_of_two_workers_holds_under_three_fifths_of_a_real_model(real_model
         with specchat.load("smollm2-135m", dtype="float32", ctx_size=256, rpc=addresses) as llm:
             text = llm.generate(ask[-1], temp=0, max_tokens=12).text
             after = [psutil.Process(p.pid).memory_info().rss for p in started]
-            shares = np.subtract(after, before) / llm.pair.target.weight_bytes
+            shares = np.subtract(after, before) / pair_of(llm).target.weight_bytes
     assert text == output(*ask) and 0.3 < shares.min() <= shares.max() < 0.6
 
 
@@ -150,7 +155,11 @@ def test_the_draft_runs_on_the_thread_of_the_target(tiny, rpc, monkeypatch):
 def test_the_pacer_does_not_time_the_first_pass_of_a_width(tiny, rpc, monkeypatch):
     with specchat.load(tiny(), rpc=rpc, draft="none", temp=0, max_tokens=6) as llm:
         timed = []
-        monkeypatch.setattr(llm.scheduler.pacer, "observe_pass", lambda *pass_: timed.append(pass_))
+        monkeypatch.setattr(
+            llm.service.scheduler(llm.settings).pacer,
+            "observe_pass",
+            lambda *pass_: timed.append(pass_),
+        )
         rounds = llm.generate("Once upon a time").result().rounds
     assert len(timed) == len(rounds) - 2 > 0  # The first round reads the prompt.
 
@@ -226,5 +235,5 @@ def test_a_worker_beyond_loopback_warns(monkeypatch, capsys, host, warns):
     """Nothing listens here, since anyone who reached such a worker could run code."""
     (ended := Future()).set_result(None)
     monkeypatch.setattr(action, "start_worker", lambda *_: RunningWorker(host, 1, "", ended))
-    action.worker(Settings(), host, 0)
+    assert run(["worker", "--host", host, "--port", "0"]) == 0
     assert ("no authentication" in capsys.readouterr().err) == warns

@@ -4,15 +4,10 @@ import json
 
 import pytest
 
-from specchat.api.host import Host
-from specchat.api.llm import LLM
-from specchat.runtime.pair import Pair
-from specchat.runtime.scheduler import Scheduler
 from specchat.server.dialects.llamacpp import InfillExchange
 from specchat.server.dialects.openai import chat_exchange, completion_exchange
-from specchat.settings.options import LoadSettings, Settings
 from tests.support.scripted import spelled
-from tests.support.server import serving
+from tests.support.server import served, serving
 
 CHAT, USER = "/v1/chat/completions", [{"role": "user", "content": "Hi"}]
 MARKED = "<|fim_prefix|>a<|fim_suffix|>b <|im_end|><|fim_middle|>"
@@ -76,25 +71,22 @@ def test_continue_streams_from_the_native_route(server):
 
 def test_markers_act_in_a_completion_s_prompt_and_not_in_a_message(model):
     def controls(exchange, body):
-        prompt = exchange(
-            LLM(Host(Scheduler(pair)), Settings()), json.dumps(body).encode()
-        ).request.prompt
-        return spelled(pair.tokenizer, [t for t in prompt if not pair.tokenizer.pieces[t]])
+        prompt = exchange(llm, json.dumps(body).encode()).tally.request.prompt
+        return spelled(llm.tokenizer, [t for t in prompt if not llm.tokenizer.pieces[t]])
 
-    with Pair(LoadSettings(str(model))) as pair:
+    with served(model) as llm:
         fim = "<|fim_prefix|><|fim_suffix|><|fim_middle|>"
-        assert controls(completion_exchange, {"prompt": MARKED}) == fim
+        assert controls(completion_exchange, {"prompt": MARKED}).replace("<|im_end|>", "") == fim
+        assert controls(completion_exchange, {"prompt": "<|im_start|>user"}) == "<|im_start|>"
         assert "fim" not in controls(chat_exchange, {"messages": [USER[0] | {"content": MARKED}]})
 
 
 def test_extra_files_go_in_the_model_s_repository_format(model):
     extra = [{"filename": "src/db.py", "text": "import os\n"}]
     body = {"input_prefix": "a", "input_suffix": "b", "input_extra": extra}
-    with Pair(LoadSettings(str(model))) as pair:
-        prompt = InfillExchange(
-            LLM(Host(Scheduler(pair)), Settings()), json.dumps(body).encode()
-        ).request.prompt
-        assert spelled(pair.tokenizer, prompt) == (
+    with served(model) as llm:
+        prompt = InfillExchange(llm, json.dumps(body).encode()).tally.request.prompt
+        assert spelled(llm.tokenizer, prompt) == (
             "<|repo_name|>project\n<|file_sep|>src/db.py\nimport os\n<|file_sep|>current\n"
             "<|fim_prefix|>a<|fim_suffix|>b<|fim_middle|>"
         )

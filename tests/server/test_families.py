@@ -5,14 +5,15 @@ from dataclasses import astuple
 
 import pytest
 
-import specchat
-from specchat.api.chat import Chat
-from specchat.api.llm import ChatRequest
-from specchat.runtime.jobs import Job
+from specchat.api.stream import Stream
 from specchat.server.dialects.openai import chat_exchange
 from specchat.storage.conversation import Conversation
+from specchat.tasks.task import ChatTask
+from specchat.terminal.chat.chat import Chat
 from specchat.text.messages import Message
+from tests.support.pairs import pair_of
 from tests.support.scripted import recite, spelled
+from tests.support.server import served
 from tests.support.templates import FAMILIES
 
 PARAMETERS = {
@@ -31,7 +32,7 @@ QUESTION = {"role": "user", "content": "Rain?"}
 def llm(request, parrot):
     family = request.param
     model = parrot("Unused.", template=family.template, markers=tuple(family.markers.split()))
-    with specchat.load(model, draft="lookup", draft_length=4, temp=0, max_tokens=200) as llm:
+    with served(model, draft="lookup", draft_length=4, temp=0, max_tokens=200) as llm:
         llm.family = family
         yield llm
 
@@ -42,15 +43,10 @@ def ask(llm, monkeypatch):
 
     def run(body, stream):
         data = json.dumps({"messages": [QUESTION], "stream": stream} | body).encode()
-        exchange, scheduler = chat_exchange(llm, data), llm.scheduler
-        rounds = []
-        scheduler.submit(job := Job(exchange.request, "", rounds.append))
-        while scheduler.load() != ([], 0):
-            scheduler.step()
-        assert job.tally.finish_reason, rounds[-1]
+        rounds = (exchange := chat_exchange(llm, data)).replies[0].result().rounds
         if not stream:
-            return exchange.whole(job)["choices"][0], exchange.request.prompt
-        return [c["choices"][0] for r in rounds for c in exchange.chunks(job, r) if c != "[DONE]"]
+            return exchange.whole()["choices"][0], exchange.tally.request.prompt
+        return [c["choices"][0] for r in rounds for c in exchange.chunks(0, r) if c != "[DONE]"]
 
     def ask(script, **body):
         recite(monkeypatch, lambda _: script)
@@ -65,7 +61,7 @@ def ask(llm, monkeypatch):
         if choice["finish_reason"] != "length":
             assert [(name, json.loads(text)) for name, text in calls] == calls_in(choice)
         assert parts[-1]["finish_reason"] == choice["finish_reason"]
-        return choice, spelled(llm.pair.tokenizer, prompt)
+        return choice, spelled(pair_of(llm).tokenizer, prompt)
 
     return ask
 
@@ -76,16 +72,16 @@ def calls_in(choice):
 
 
 def test_a_chat_holds_three_turns_and_the_template_decides_on_earlier_thinking(llm, monkeypatch):
-    family, chat, messages = llm.family, Chat(llm, llm.settings, Conversation("")), []
+    family, chat, messages = llm.family, Chat(llm, Conversation(""), False, False), []
     recite(monkeypatch, lambda _: f"{family.thinks}{family.answers}Yes, <b>.")
     for turn in range(3):
         messages.append(Message("user", f"Question {turn}"))
-        stream = chat.reply(messages)
+        stream = Stream(llm, chat.task(messages))
         messages.append(Message("assistant", stream.text))
         assert stream.answer == "Yes, <b>." and ("Hm.</think>" in stream.text) == bool(
             family.thinks
         )
-        prompt = spelled(llm.pair.tokenizer, stream.request.prompt)
+        prompt = spelled(pair_of(llm).tokenizer, stream.request.prompt)
         assert prompt.count("Yes, <b>.") == turn
         assert prompt.count("Hm.") == turn * (family.name in ("smollm3", "ministral"))
 
@@ -166,7 +162,7 @@ def test_two_system_messages_both_reach_the_model(llm, ask):
 def test_a_family_s_markers_in_a_message_stay_text(llm):
     def controls(text):
         prompt = llm.generate(text).request.prompt
-        return [token for token in prompt if not llm.pair.tokenizer.pieces[token]]
+        return [token for token in prompt if not pair_of(llm).tokenizer.pieces[token]]
 
     assert controls(f"a {llm.family.markers}") == controls("a")
 
@@ -235,9 +231,11 @@ def test_the_api_runs_a_tool_loop(llm, monkeypatch):
     assert (name, arguments, result.answer) == ("weather", {"city": "Oslo", "days": 2}, "")
     assert result.thinking == "Hm." * bool(family.thinks)
     messages += [result.message, {"role": "tool", "tool_call_id": call_id, "content": "Sleet"}]
-    prompt = llm.prompt(ChatRequest([*map(_message, messages)], llm.settings, tools=TOOLS))
+    prompt = llm.service.render(
+        ChatTask(llm.settings, [*map(_message, messages)], tools=TOOLS)
+    ).text
     assert prompt.index("Oslo") < prompt.index("Sleet")
-    assert spelled(llm.tokenizer, llm.chat(messages, tools=TOOLS).request.prompt) == prompt
+    assert spelled(pair_of(llm).tokenizer, llm.chat(messages, tools=TOOLS).request.prompt) == prompt
 
 
 def _message(given):

@@ -89,15 +89,15 @@ def test_beyond_loopback_it_needs_a_key(model):
 
 
 def test_a_full_queue_answers_429_and_a_client_that_leaves_makes_room(real_models):
-    counting = {"prompt": "1, 2, 3, 4,", "max_tokens": 8000, "temperature": 0}
+    counting = {"prompt": "1, 2, 3, 4,", "max_tokens": 8000, "temperature": 0, "n": 3}
     with serving("-m", "smollm2-135m", "--slots", 1, "--queue", 1) as server:
         clients = [server.send(ROUTE, counting) for _ in range(2)]
         server.wait("live_requests", 1)
-        server.wait("queue_length", 1)
+        server.wait("queue_length", 5)  # A request takes one place for all of its replies.
         assert server.call(ROUTE, SHORT)[0] == 429
         for client in clients:
             client.close()
-        server.wait('requests_total{ending="cancelled"}', 2)
+        server.wait('requests_total{ending="cancelled"}', 6)
         assert server.call(ROUTE, SHORT)[0] == 200
 
 

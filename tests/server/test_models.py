@@ -39,3 +39,11 @@ def test_a_request_picks_among_the_downloaded_pairs_and_nothing_else(parrot):
 def test_a_named_model_is_the_only_one():
     with serving("-m", "two") as server:
         assert ask(server, "one") == ("two", "Second.")
+
+
+def test_a_mistake_in_the_registry_leaves_the_loaded_models_running(home):
+    with serving("--keep-alive", "1m") as server:
+        before = [ask(server, name) for name in ("one", "two")]
+        (home / "models.toml").write_text("version = 1\n[pairs.one\n")
+        assert [ask(server, name) for name in ("one", "two")] == before
+        assert server.call("/v1/models")[0] == 200

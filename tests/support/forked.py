@@ -12,7 +12,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         *("specchat.cli.app", "specchat.api.llm", "specchat.terminal.chat.repl"),
-        *("specchat.models.formats.convert", "llama_cpp", "chardet", "tomlkit", __name__),
+        *("specchat.models.weights.convert", "llama_cpp", "chardet", "tomlkit", __name__),
     ]
 )
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from specchat.backends.llamacpp.kernels.bindings import Kernels
 from specchat.backends.llamacpp.kernels.build import (
     INSTRUCTION_SETS,
     compile_library,
     runnable_sets,
 )
 from specchat.backends.llamacpp.kernels.install import ggml_library
-from specchat.backends.llamacpp.kernels.library import Kernels
 
 TYPES = [
     *("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"),

@@ -9,6 +9,9 @@ import time
 
 import openai
 
+from specchat.reporting import Quiet
+from specchat.server.models import Models
+from specchat.settings.options import Settings
 from tests.support.command import SPECCHAT
 
 
@@ -53,3 +56,11 @@ def serving(*arguments, program=SPECCHAT):
             yield Server(process)
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def served(model, slots=4, **settings):
+    """As a request to `specchat serve` has it, but in this process."""
+    models = Models(Settings(model=str(model), prompt_cache=False, **settings), slots, Quiet())
+    with models.loaded(), models.open(None) as llm:
+        yield llm

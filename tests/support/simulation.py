@@ -55,6 +55,9 @@ class Formula(PrefixCache):
         pasts += [joined(whole[: node.depth], [node.token]) for node in run.rivals]
         return np.array([self._logits_after(past) for past in pasts], np.float32)
 
+    def close(self):
+        pass
+
     def _truncate(self, slot, length):
         return True
 
@@ -100,6 +103,9 @@ class Guesser:
 
     def backlog(self, ask):
         return 1
+
+    def forget(self, slot):
+        pass
 
     def propose(self, asks):
         self._clock.now += self.weight

@@ -1,7 +1,6 @@
 import pytest
 
 import specchat
-from specchat.api.chat import Chat
 from specchat.errors import PromptTooLongError, UserError
 from specchat.storage.conversation import (
     Conversation,
@@ -9,28 +8,35 @@ from specchat.storage.conversation import (
     folder,
     saved_conversations,
 )
+from specchat.terminal.chat.chat import Chat
 from specchat.text.messages import Message
+from tests.support.pairs import pair_of
 
 # A stored format. It must open in every release.
 VERSION_1 = """{"version": 1, "name": "trip", "model": "smollm2", "system": "Be brief.",
 "messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "你好"}]}"""
 
 
+def reply(chat, messages):
+    chat.reply_to(messages)
+    return chat.last
+
+
 def test_a_long_chat_drops_old_turns_in_batches_and_keeps_the_system_prompt(parrot):
     with specchat.load(parrot("Fine."), ctx_size=1024) as llm:
         notices, messages, read = [], [], []
         llm.reporter.notice = notices.append
-        chat = Chat(llm, llm.settings, Conversation("", system="Be brief."))
+        chat = Chat(llm, Conversation("", system="Be brief."), False, False)
         for turn in range(200):
             messages.append(Message("user", f"Message {turn}"))
-            messages.append(Message("assistant", (stream := chat.reply(messages)).text))
+            messages.append(Message("assistant", (stream := reply(chat, messages)).text))
             read.append(len(stream.request.prompt) - stream.tally.cached)
-        seen = llm.tokenizer.decode(stream.request.prompt)
+        seen = pair_of(llm).tokenizer.decode(stream.request.prompt)
         assert seen.startswith("system\nBe brief.\nuser\n") and "Message 199" in seen
         assert sum(count > 100 for count in read) == len(notices) < 40
         assert "no longer sees the oldest" in notices[0]
         with pytest.raises(PromptTooLongError):
-            chat.reply([*messages, Message("user", "long " * 300)])
+            reply(chat, [*messages, Message("user", "long " * 300)])
 
 
 def test_a_turn_reads_only_what_is_new(real_models):
@@ -42,9 +48,9 @@ def test_a_turn_reads_only_what_is_new(real_models):
 
 def test_each_reply_has_its_own_stream_and_a_seed_repeats_them(parrot):
     with specchat.load(parrot("Fine."), seed=4) as llm:
-        chats = [Chat(llm, llm.settings, Conversation("")) for _ in range(2)]
+        chats = [Chat(llm, Conversation(""), False, False) for _ in range(2)]
         hi = [Message("user", "Hi")]
-        seeds = [[chat.reply(hi).request.seed for _ in range(3)] for chat in chats]
+        seeds = [[reply(chat, hi).request.seed for _ in range(3)] for chat in chats]
     assert seeds[0] == seeds[1] and len(set(seeds[0])) == 3 and seeds[0][0] == 4
 
 

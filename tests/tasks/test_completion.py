@@ -7,14 +7,13 @@ import pytest
 
 import specchat
 from specchat.errors import UserError
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
 from specchat.settings.options import LoadSettings, Settings
-from specchat.tasks.completion import complete, cursor_offset
 from specchat.tasks.syntax.blocks import BlockEnd, LoopEnd, StatementEnd
 from specchat.tasks.syntax.excerpts import above
-from specchat.tasks.syntax.indents import indent_unit, next_margin
+from specchat.tasks.syntax.indents import cursor_offset, indent_unit, next_margin
 from specchat.tasks.syntax.parsing import syntax_error
-from tests.support.pairs import engine_of
+from tests.support.pairs import completing, engine_of
 from tests.support.simulation import run
 
 
@@ -25,9 +24,7 @@ def pair():
 
 
 def completed(pair, prefix, suffix=""):
-    return run(
-        engine_of(pair), complete(pair, Settings(max_tokens=60), prefix, suffix).request
-    ).text
+    return run(engine_of(pair), completing(pair, Settings(max_tokens=60), prefix, suffix)).text
 
 
 @pytest.mark.real_models
@@ -45,10 +42,10 @@ def test_a_chat_model_writes_code_to_the_end_of_the_block_with_its_indent_once(p
 @pytest.mark.real_models
 def test_a_long_file_is_windowed_and_typing_on_keeps_the_window(pair):
     text = "".join(f"value_{n} = {n}\n" for n in range(900))
-    first, second = (complete(pair, Settings(), text + more) for more in ("x = ", "x = 1 + "))
-    assert "too long" in first.notices[0] and len(first.request.prompt) < 512
-    assert first.request.prompt[:200] == second.request.prompt[:200]
-    assert "value_899" in pair.tokenizer.decode(first.request.prompt)
+    first, second = (completing(pair, Settings(), text + more) for more in ("x = ", "x = 1 + "))
+    assert "too long" in first.notices[0] and len(first.prompt) < 512
+    assert first.prompt[:200] == second.prompt[:200]
+    assert "value_899" in pair.tokenizer.decode(first.prompt)
 
 
 @pytest.mark.parametrize("size", [1, 3, 100])

@@ -1,6 +1,6 @@
 import pytest
 
-from specchat.tasks.edit import Edit
+from specchat.tasks.editing.edit import Edit
 from specchat.tasks.syntax.definitions import definitions
 
 CODE = '''\

@@ -9,8 +9,8 @@ import pytest
 
 from specchat.settings.options import Settings
 from specchat.tasks.chat import formatted_request
-from specchat.tasks.formats.parser import split_thinking
-from specchat.tasks.requests import ChatRequest
+from specchat.tasks.chat_formats.parser import split_thinking
+from specchat.tasks.task import ChatTask
 from specchat.text.messages import Message, ToolCall, finished_calls, joined_text
 from tests.support.templates import FAMILIES
 
@@ -40,7 +40,7 @@ def test_that_check_fails_a_template_whose_calls_cannot_be_read_back():
 @pytest.mark.parametrize("name", BY_NAME)
 def test_wherever_a_reply_is_cut_its_deltas_add_up_to_the_whole_replys(name):
     family, own, luck = BY_NAME[name], trial(name), random.Random(name)
-    asked = ChatRequest([QUESTION], Settings(), tools=check.TOOLS)
+    asked = ChatTask(Settings(), [QUESTION], tools=check.TOOLS)
     parser = formatted_request(own.format, own.tokenizer, asked).parser
     calls = own.rendered(asked, Message("assistant", "", tool_calls=check.CALLS[:1]))
     bits = [*family.markers.split(), "</think>", "<tool_", '{"name": "', "\n", "  ", "é", "Yes."]
@@ -68,7 +68,7 @@ def called(text, **fields):
     """The arguments of a call in Qwen's `<parameter=…>` form."""
     schema = {"properties": fields, "required": [*fields][:1], "$defs": {"n": {"type": "integer"}}}
     tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
-    asked = ChatRequest([QUESTION], Settings(think="off"), tools=tools)
+    asked = ChatTask(Settings(think="off"), [QUESTION], tools=tools)
     (call,) = finished_calls(trial("qwen3.5").written(asked, text))
     return call.arguments
 
@@ -108,7 +108,7 @@ def test_arguments_come_in_any_order_each_once_and_with_those_that_are_required(
 
 def test_a_string_argument_arrives_as_it_is_written():
     for name in ("qwen2.5", "qwen3.5", "gemma4"):
-        own, asked = trial(name), ChatRequest([QUESTION], Settings(think="off"), tools=check.TOOLS)
+        own, asked = trial(name), ChatTask(Settings(think="off"), [QUESTION], tools=check.TOOLS)
         call = ToolCall("get_weather", {"city": "x" * 50})
         deltas = own.written(
             asked, own.rendered(asked, Message("assistant", "", tool_calls=[call]))
@@ -117,7 +117,7 @@ def test_a_string_argument_arrives_as_it_is_written():
 
 
 def test_a_thought_that_only_names_a_calls_marker_stays_a_thought():
-    asked = ChatRequest([QUESTION], Settings(), tools=check.TOOLS)
+    asked = ChatTask(Settings(), [QUESTION], tools=check.TOOLS)
     deltas = trial("qwen3.5").written(asked, "I could use <tool_call> tags.</think>No.")
     assert joined_text(deltas) == "<think>I could use <tool_call> tags.</think>No."
 
@@ -125,7 +125,7 @@ def test_a_thought_that_only_names_a_calls_marker_stays_a_thought():
 def test_gemma_gets_an_open_turn_after_text_and_a_call_and_its_stray_markers_are_dropped():
     own, said = trial("gemma4"), Message("assistant", "I will look.", tool_calls=check.CALLS[:1])
     messages = [QUESTION, said, Message("tool", "Sleet", tool_call_id=check.CALLS[0].id)]
-    asked = ChatRequest(messages, Settings(), tools=check.TOOLS)
+    asked = ChatTask(Settings(), messages, tools=check.TOOLS)
     assert own.prompt(asked).endswith("<turn|>\n<|turn>model\n")
     deltas = own.written(asked, "<channel|>It <|channel>is <|channel>thought\nHm.<channel|>sleet.")
     assert [joined_text(deltas, kind) for kind in ("thinking", "answer")] == ["Hm.", "It is sleet."]
@@ -133,7 +133,7 @@ def test_gemma_gets_an_open_turn_after_text_and_a_call_and_its_stray_markers_are
 
 def test_a_model_that_imitates_its_history_is_made_to_think_when_a_client_drops_the_thinking():
     def forced(name, reply, think=None):
-        own, asked = trial(name), ChatRequest([QUESTION, reply, QUESTION], Settings(think=think))
+        own, asked = trial(name), ChatTask(Settings(think=think), [QUESTION, reply, QUESTION])
         return bytes(formatted_request(own.format, own.tokenizer, asked).forced)
 
     bare, whole = Message("assistant", "No."), Message("assistant", "No.", "Hm.")
@@ -146,7 +146,7 @@ def test_a_model_that_imitates_its_history_is_made_to_think_when_a_client_drops_
 def test_a_template_that_drops_calls_gets_them_in_the_form_that_it_asks_for():
     call, result = ToolCall("get", {}, "a"), Message("tool", "Sleet", tool_call_id="a")
     messages = [QUESTION, Message("assistant", "", tool_calls=[call]), result]
-    prompt = trial("smollm3").prompt(ChatRequest(messages, Settings(), tools=check.TOOLS))
+    prompt = trial("smollm3").prompt(ChatTask(Settings(), messages, tools=check.TOOLS))
     turn = '<think>\n\n</think>\n\n<tool_call>\n{"name": "get", "arguments": {}}\n</tool_call><|im'
     assert turn in prompt and "You can call" not in prompt
 

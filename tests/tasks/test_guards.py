@@ -5,7 +5,7 @@ import random
 import pytest
 
 import specchat
-from specchat.tasks.edit import Edit
+from specchat.tasks.editing.edit import Edit
 
 LOAD = """\
 import json

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import specchat
-from specchat.tasks.edit import Edit
+from specchat.tasks.editing.edit import Edit
 from specchat.tasks.editing.rename import Renaming
 
 # In each text, «old|new» marks what must change. A lone «» stands for «total|amount».

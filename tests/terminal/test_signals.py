@@ -1,6 +1,7 @@
 """Whatever ends or suspends specchat leaves the terminal as it was."""
 
 import signal
+import time
 
 import pytest
 
@@ -36,6 +37,8 @@ def test_a_signal_during_a_reply_restores_the_terminal_and_keeps_what_was_learne
     chat.press("hi\r")
     chat.wait("la di da")
     chat.process.kill(number)
+    time.sleep(0.001)
+    chat.process.kill(number)  # A terminal that closes sends two.
     chat.wait(lambda _: is_as_it_was(chat))
     chat.finish()
     assert chat.process.signalstatus == number

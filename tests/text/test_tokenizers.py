@@ -4,11 +4,11 @@ import gguf
 import pytest
 from transformers import LlamaTokenizer
 
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
 from specchat.settings.options import LoadSettings, Settings
-from specchat.tasks.completion import complete
 from specchat.text.tokenizer import text_decoder
 from tests.support.models import architectures, gguf_models
+from tests.support.pairs import completing
 
 SPECIAL = ["<unk>", "<s>", "</s>", "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
 WORDS = ["▁", "i", "f", "x", "▁▁", "▁i", "▁if", "▁x"]
@@ -49,7 +49,7 @@ def test_spaces_survive_streaming(sentencepiece):
 
 
 def test_a_suffix_gets_no_start_token_and_no_space(sentencepiece):
-    prompt = complete(sentencepiece, Settings(), "if ", "x:\n").request.prompt
+    prompt = completing(sentencepiece, Settings(), "if ", "x:\n").prompt
     assert (prompt[:2], prompt[-1], prompt.count(1)) == ([1, 3], 5, 1)
     assert sentencepiece.tokenizer.decode(prompt[prompt.index(4) :]) == "x:\n"
 

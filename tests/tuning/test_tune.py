@@ -1,6 +1,5 @@
 """`models tune` on real llama.cpp and PyTorch. A tiny random draft learns to follow a parrot."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -14,10 +13,11 @@ from types import SimpleNamespace
 import pytest
 
 import specchat as package
-from specchat.api import tuning
+from specchat.cli import app
+from specchat.cli.commands import tune as command
 from specchat.reporting import Quiet
-from specchat.settings.options import Settings
 from specchat.storage import tuned as records
+from specchat.storage.tuned import all_tuned
 from specchat.tuning import lessons, student, trial, tuner
 from specchat.tuning.examples import read_examples
 from tests.support.command import SPECCHAT, as_json, error, output, specchat
@@ -47,11 +47,11 @@ def run(target, base, minutes, pass_s, prompts=()):
         patch.setattr(trial, "pass_costs", lambda *_: dict.fromkeys((1, 2, 4, 8), pass_s))
         patch.setattr(student, "_RATE", 5e-3)  # It starts from nothing.
         patch.setattr(lessons, "_TOKENS", 30)
-        settings = Settings(model=str(target), draft=str(base))
-        done = tuning.tune(
-            settings, minutes, prompts, (), notices, lambda: True, contextlib.nullcontext()
-        )
-    return done, notices.said
+        patch.setattr(command, "TerminalReporter", lambda: notices)
+        (own := Path(os.environ["SPECCHAT_HOME"], "own.txt")).write_text("\n".join(prompts))
+        options = ["--draft", base, "--minutes", minutes, *["--prompts", own] * bool(prompts)]
+        assert app.run(["models", "tune", *map(str, [target, *options])]) == 0
+        return all_tuned()[0], notices.said
 
 
 @pytest.fixture(scope="module")

@@ -15,8 +15,6 @@ from statistics import median
 import numpy as np
 from replay import Machine, Recording, Trace
 
-from specchat.api.instruments import Instruments
-from specchat.api.llm import LLM
 from specchat.backends.cache import PrefixCache
 from specchat.bench.cases import own_cases, read_cases
 from specchat.bench.runs import Mode, run_once
@@ -25,9 +23,12 @@ from specchat.decoding.events import Request
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import as_tokens
 from specchat.drafters.lookup import LookupDrafter
-from specchat.reporting import Quiet
-from specchat.runtime.drafts import LoadedDraft
+from specchat.loading.drafts import LoadedDraft
+from specchat.loading.pair import Pair
+from specchat.runtime.instruments import pass_costs
+from specchat.runtime.scheduler import Scheduler
 from specchat.settings.options import LoadSettings, Settings
+from specchat.tasks.running import request_for
 
 
 def record(kind: str, request: Request, reply: list[int], model: Drafter) -> Trace:
@@ -40,14 +41,14 @@ def record(kind: str, request: Request, reply: list[int], model: Drafter) -> Tra
     return Trace(kind, replace(request, stop=(), rules=(), heal=b""), reply, modelled, looked_up)
 
 
-def measure(llm: LLM, trace: Trace, draft: LoadedDraft) -> Machine:
+def measure(pair: Pair, trace: Trace, draft: LoadedDraft) -> Machine:
     """Steps are timed along a reply, between plain passes, so the caches are as cold as in use."""
     request, origin = trace.request, len(trace.request.prompt)
     sequence = as_tokens([*request.prompt, *trace.reply])
     sampler, clocks = Sampler(request.sampling, request.seed, origin), []
     for end in range(origin, len(sequence)):
         started = time.perf_counter()
-        llm.pair.context.score([Feed(sequence[:end])])
+        pair.context.score([Feed(sequence[:end])])
         between = time.perf_counter()
         draft.drafter.propose([Ask(sequence[:end], (), sampler)])
         clocks.append((between - started, time.perf_counter() - between))
@@ -60,7 +61,7 @@ def measure(llm: LLM, trace: Trace, draft: LoadedDraft) -> Machine:
         draft.context.score([Feed(as_tokens([1] * 32), [2] * (width - 1), rows=1)])
         reading.append(time.perf_counter() - started)
     read = (median(reading[1::2]) - median(reading[::2])) / 31
-    passes = Instruments(llm).pass_costs(request.prompt, repeats=5)
+    passes = pass_costs(pair.context, as_tokens(request.prompt), 32, 5)
     return Machine({n: s / passes[1] for n, s in passes.items()}, step / plain, read / plain)
 
 
@@ -77,22 +78,19 @@ def main() -> None:
     parser.add_argument("--temp", type=float, default=0)
     parser.add_argument("--think", choices=["on", "off"])
     options = parser.parse_args()
-    with LLM.open(
-        Settings(), Quiet(), LoadSettings(options.model, options.draft, backend=options.backend)
-    ) as llm:
-        pair = llm.pair
-        draft, traces = pair.load_draft(pair.draft), []
+    with Pair(LoadSettings(options.model, options.draft, backend=options.backend)) as pair:
+        scheduler, draft, traces = Scheduler(pair), next(iter(pair.drafts.values()), None), []
         if draft is None or not isinstance(draft.context, PrefixCache):
             raise SystemExit("Name a draft model. A head's guesses cannot be recorded this way.")
         settings = Settings(max_tokens=options.max_tokens, temp=options.temp, think=options.think)
         for seed, case in enumerate(
             read_cases(options.prompts) if options.prompts else own_cases()
         ):
-            request = case.request(llm, replace(settings, seed=seed))
-            reply = run_once(llm, request, Mode(pair.draft), cold=False).tally.tokens
+            request = request_for(pair, case.as_task(replace(settings, seed=seed)))
+            reply = run_once(scheduler, request, Mode(options.draft), cold=False).tally.tokens
             traces += [record(case.kind, request, reply, draft.drafter)] if len(reply) > 1 else []
         typical = sorted(traces, key=lambda trace: len(trace.request.prompt) + len(trace.reply))
-        machine = measure(llm, typical[len(typical) // 2], draft)
+        machine = measure(pair, typical[len(typical) // 2], draft)
         recording = Recording(traces, machine, pair.tokenizer.pieces, pair.tokenizer.ends)
     options.file.write_bytes(pickle.dumps(recording))
 

@@ -6,4 +6,3 @@ from specchat.backends.llamacpp.processor import check_build
 
 check_build(processor_features())
 INSTALLED = install()  # Here, so that it comes before any module below loads a model.
-OWN_KERNELS = INSTALLED.kernels is not None

@@ -11,7 +11,7 @@ import numpy as np
 
 from specchat.backends.cache import NO_LOGITS, PrefixCache, Run, State
 from specchat.backends.llamacpp.batch import Batch
-from specchat.backends.llamacpp.kernels.library import Kernels
+from specchat.backends.llamacpp.kernels.bindings import Kernels
 from specchat.backends.llamacpp.library import failure_reason
 from specchat.backends.llamacpp.remote import Caller, Workers, directly
 from specchat.backends.llamacpp.states import PARTIAL, States, state_format

@@ -44,7 +44,7 @@ def failure_reason() -> str:
 
 def metadata(model: llama.llama_model_p, key: str) -> str:
     """A short value from the model's header, or an empty string."""
-    value = ctypes.create_string_buffer(64)
+    value = ctypes.create_string_buffer(1024)
     llama.llama_model_meta_val_str(model, key.encode(), value, len(value))
     return value.value.decode()
 

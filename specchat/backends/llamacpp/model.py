@@ -3,7 +3,6 @@
 import ctypes
 import hashlib
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import llama_cpp as llama
 from specchat.backends.llamacpp import INSTALLED, ggml, library
 from specchat.backends.llamacpp.context import LlamaContext
 from specchat.backends.llamacpp.devices import is_cuda, on_gpu, workers_of
-from specchat.backends.llamacpp.kernels.library import HEAD_MULTIPLE, Coverage
+from specchat.backends.llamacpp.kernels.bindings import HEAD_MULTIPLE, Coverage
 from specchat.backends.llamacpp.remote import directly
 from specchat.backends.llamacpp.spreading import keep_experts_here, spread
 from specchat.backends.llamacpp.threads import ThreadPool
@@ -123,7 +122,6 @@ class LlamaModel:
         return context
 
     def open_head(self, kind: str, target: Context) -> Head:
-        """Run this model, or its MTP layer, on the hidden states of `target`."""
         from specchat.backends.llamacpp.heads.dflash import Dflash2Head, DflashHead
         from specchat.backends.llamacpp.heads.hidden import FINAL
         from specchat.backends.llamacpp.heads.stepwise import (
@@ -162,19 +160,14 @@ class LlamaModel:
     def shallow(self, layers: int) -> "LlamaModel":
         """llama.cpp cannot run part of a loaded model, so the layers get a file of their own."""
         stat = self._path.stat()
-        source = f"{self._path.resolve()} {stat.st_size} {stat.st_mtime_ns}"
-        digest = hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
+        source = f"{stat.st_size} {stat.st_mtime_ns}"
+        digest = hashlib.sha256(bytes(self._path.resolve())).hexdigest()[:12]
         path = cache_dir() / "shallow" / f"{self._path.stem}-{digest}-{layers}.gguf"
         dropped = range(layers, self.layers)
         build_cached(
             path, source, lambda scratch: library.drop_layers(self._path, scratch, dropped)
         )
-        return LlamaModel(
-            path,
-            replace(
-                self._placement, draft=True, mtp=False, gpu_layers=None, workers=(), cpu_experts=0
-            ),
-        )
+        return LlamaModel(path, self._placement.for_draft())
 
     def release_weights(self) -> None:
         if self.kernels and self._handle and self._packed:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specchat.backends.cache import State
+from specchat.backends.llamacpp.kernels.bindings import HEAD_MULTIPLE, Kernels, Transfer
 from specchat.backends.llamacpp.kernels.install import ggml_library
-from specchat.backends.llamacpp.kernels.library import HEAD_MULTIPLE, Kernels, Transfer
 from specchat.backends.llamacpp.library import failure_reason, metadata
 from specchat.storage.cache import file_identity
 

@@ -6,7 +6,8 @@ import re
 import llama_cpp as llama
 
 from specchat.backends.llamacpp.kernels.install import ggml_library
-from specchat.text.tokenizer import Infill, Tokenizer, any_of, split_inner
+from specchat.backends.llamacpp.library import metadata
+from specchat.text.tokenizer import ENDS_KEY, Infill, Tokenizer, any_of, split_inner
 
 _CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 # Markers of channels and calls that llama.cpp counts as text, and would find in a user's text.
@@ -51,7 +52,9 @@ def read_tokenizer(model: llama.llama_model_p) -> Tokenizer:
     while llama.llama_vocab_get_attr(vocab, size - 1) & llama.LLAMA_TOKEN_ATTR_UNUSED:
         size -= 1
     bos, eos = llama.llama_vocab_bos(vocab), llama.llama_vocab_eos(vocab)
-    ends = {t for t in (*silent, eos, llama.llama_vocab_eot(vocab)) if t >= 0}
+    last = (*silent, eos, llama.llama_vocab_eot(vocab))
+    ends = {token for token in last if token >= 0 and llama.llama_vocab_is_eog(vocab, token)}
+    ends |= {*map(int, metadata(model, ENDS_KEY).split())}
     infill = (
         llama.llama_vocab_fim_pre(vocab),
         llama.llama_vocab_fim_suf(vocab),
@@ -65,7 +68,7 @@ def read_tokenizer(model: llama.llama_model_p) -> Tokenizer:
         split=split,
         pieces=pieces[:size],
         controls=controls | markers,
-        ends=frozenset(token for token in ends if llama.llama_vocab_is_eog(vocab, token)),
+        ends=frozenset(ends),
         start=bos if llama.llama_vocab_get_add_bos(vocab) and bos >= 0 else None,
         infill=Infill(*infill, *(t if t >= 0 else None for t in for_files))
         if min(infill) >= 0

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import torch
 import transformers
 
+from specchat.backends.cache import PrefixCache
 from specchat.backends.placement import Placement
 from specchat.backends.pytorch import layers as faster
 from specchat.backends.pytorch.devices import (
@@ -22,7 +23,7 @@ from specchat.backends.pytorch.graphs import cuda_capture
 from specchat.backends.pytorch.static import StaticContext, use_static_cache
 from specchat.backends.pytorch.tokenizer import wrap_tokenizer
 from specchat.backends.thread_budget import ThreadBudget, thread_budget
-from specchat.decoding.contracts import Context
+from specchat.decoding.contracts import Context, Head
 from specchat.errors import UserError, first_line
 from specchat.text.tokenizer import Tokenizer
 
@@ -48,7 +49,7 @@ class TorchModel:
         self.layers: int = config.num_hidden_layers
         self.weight_bytes = sum(p.numel() * p.element_size() for p in module.parameters())
 
-    def open(self, capacity: int, slots: int = 1, total_capacity: int | None = None) -> Context:
+    def open(self, capacity: int, slots: int = 1, total_capacity: int | None = None) -> PrefixCache:
         context = self._new_context(capacity, slots)
         context.total_capacity = total_capacity or context.total_capacity
         context.budget = self._budget
@@ -63,6 +64,9 @@ class TorchModel:
         )
         capture = cuda_capture(device) if on_one_gpu else None
         return StaticContext(self.module, vocabulary, capacity, slots, capture, self._notice)
+
+    def open_head(self, kind: str, target: Context) -> Head:
+        raise UserError("PyTorch runs no heads. Use --backend llamacpp.")
 
     def shallow(self, layers: int) -> "TorchModel":
         """Shares every weight with this model."""

@@ -1,5 +1,6 @@
 """A transformers tokenizer, seen through specchat's `Tokenizer`."""
 
+import json
 import re
 import threading
 from collections.abc import Callable
@@ -25,6 +26,9 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 def wrap_tokenizer(source: Any, model: Any) -> Tokenizer:
+    size = model.config.get_text_config().vocab_size
+    if max(source.added_tokens_decoder, default=0) >= size:
+        _drop_added_tokens(source, size)
     vocabulary: dict[str, int] = source.get_vocab()
     infill = next((names for names in _INFILL_NAMES if all(n in vocabulary for n in names)), ())
     added = source.added_tokens_decoder
@@ -38,7 +42,7 @@ def wrap_tokenizer(source: Any, model: Any) -> Tokenizer:
     controls = {t.content: id_ for id_, t in added.items() if t.special or t.content in unmarked}
 
     to_bytes = _piece_decoder(source)
-    pieces = [b""] * min(max(vocabulary.values()) + 1, model.config.get_text_config().vocab_size)
+    pieces = [b""] * min(max(vocabulary.values()) + 1, size)
     for name, id_ in vocabulary.items():
         if id_ < len(pieces) and name not in controls:
             pieces[id_] = name.encode() if id_ in added else to_bytes(name)
@@ -71,6 +75,13 @@ def wrap_tokenizer(source: Any, model: Any) -> Tokenizer:
         eos_text=source.eos_token or "",
         suppressed=frozenset(model.generation_config.suppress_tokens or ()),
     )
+
+
+def _drop_added_tokens(source: Any, size: int) -> None:
+    """Those that the weights have no row for, so that their text is split as any other."""
+    whole = json.loads(source.backend_tokenizer.to_str())
+    whole["added_tokens"] = [token for token in whole["added_tokens"] if token["id"] < size]
+    source._tokenizer = source.backend_tokenizer.from_str(json.dumps(whole))
 
 
 def _piece_decoder(source: Any) -> Callable[[str], bytes]:

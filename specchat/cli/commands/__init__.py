@@ -1,1 +1,1 @@
-"""One module for each command's options and help. They import little, so `--help` is quick."""
+"""One module for each command. It checks its input before any model is loaded."""

@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer(help="List, export and delete saved conversations.", rich_markup_mode=None)
+from specchat.service.resident import control
+from specchat.storage.conversation import (
+    delete_conversation,
+    find_conversation,
+    latest_conversation,
+)
+from specchat.storage.tuned import all_tuned
+from specchat.terminal.output import say
+from specchat.terminal.tables import print_conversations
+from specchat.text.visible import visible
+
+app = typer.Typer(rich_markup_mode=None)
 Key = Annotated[
     str, typer.Argument(metavar="NAME", help="A name, an id, or a number from the list.")
 ]
@@ -14,17 +25,12 @@ Key = Annotated[
 @app.command("list")
 def list_() -> None:
     """List them, the latest first."""
-    from specchat.terminal.tables import print_conversations
-
     print_conversations()
 
 
 @app.command()
 def export(key: Key = "") -> None:
     """Print one as Markdown; by default, the latest."""
-    from specchat.storage.conversation import find_conversation, latest_conversation
-    from specchat.text.visible import visible
-
     markdown = (find_conversation(key) if key else latest_conversation()).as_markdown()
     print(visible(markdown) if sys.stdout.isatty() else markdown, end="")
 
@@ -32,11 +38,6 @@ def export(key: Key = "") -> None:
 @app.command()
 def rm(key: Key) -> None:
     """Delete one."""
-    from specchat.api.resident import control
-    from specchat.storage.conversation import delete_conversation
-    from specchat.storage.tuned import all_tuned
-    from specchat.terminal.output import say
-
     deleted = delete_conversation(key)
     control.forget()
     say(f"Deleted “{deleted.title}”.", "")

@@ -1,12 +1,19 @@
 """`specchat generate`"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from specchat.cli.one_reply import one_reply, taken_up
 from specchat.cli.options import AsJson, Attached, with_settings
+from specchat.errors import UsageError
 from specchat.settings.options import CACHE, DISPLAY, INPUT, PAIR, RECALL, SAMPLING, SHAPE, Settings
+from specchat.storage.conversation import Conversation
+from specchat.tasks.task import ChatTask, TextTask
+from specchat.terminal.stdin import input_was_meant, piped_text, read
+from specchat.text.messages import Message
 
 
 @with_settings(PAIR, SAMPLING, SHAPE, DISPLAY, INPUT, RECALL, CACHE)
@@ -41,8 +48,24 @@ def generate(
         bool, typer.Option("--show-prompt", help="Print what the model would get, and stop.")
     ] = False,
 ) -> None:
-    """Write one reply to stdout."""
-    from specchat.cli.actions.generate import generate
-
-    text, attached = " ".join(prompt or ()), files or ()
-    generate(settings, text, raw, predict, as_json, save, attached, extract, latest, show_prompt)
+    if raw and (save or latest):
+        raise UsageError("--raw has no conversation. Leave out --save and --continue.")
+    piped, argument = piped_text(settings.encoding) or "", " ".join(prompt or ())
+    attached = [read(path, settings) for path in files or ()]
+    if raw:
+        text = "".join(file.text for file in attached) + piped + argument
+    else:
+        parts = (*(file.attachment for file in attached), piped.rstrip("\n"), argument)
+        text = "\n\n".join(part for part in parts if part.strip())
+    if not text.strip():
+        raise UsageError(
+            'The prompt is empty. Give one, as in: specchat generate "Why is the sky blue?"'
+        )
+    predicted = read(predict, settings).text if predict else ""
+    conversation = taken_up() if latest else Conversation("") if save else None
+    if conversation and latest and settings.model is None:
+        settings = replace(settings, model=conversation.model)
+    lacks_input = not (piped.strip() or attached) and input_was_meant()
+    task = TextTask(settings, text) if raw else ChatTask(settings, [Message("user", text)])
+    task = replace(task, predicted=predicted, first_block=extract)
+    one_reply(task, conversation, save is not False, as_json, show_prompt, lacks_input)

@@ -5,17 +5,16 @@ from typing import Annotated
 
 import typer
 
+from specchat.storage.undo import undo as take_back
+from specchat.terminal.output import say
+
 
 def undo(
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="Default: the file written last.")
     ] = None,
 ) -> None:
-    """Take back the last write by `edit` or `complete`, with all of its files."""
-    from specchat.storage.undo import undo
-    from specchat.terminal.output import say
-
-    for written, needed in undo(file):
+    for written, needed in take_back(file):
         if needed:
             say(f"{'Removed' if written.created else 'Restored'} {written.path}.", "")
         else:

@@ -67,12 +67,8 @@ class Prices:
             rate = tokens / cost
         return rate
 
-    def model_rate(self, acceptance: float, step: float) -> float:
-        """The rate that a draft model would keep up, at its best fixed length."""
-        return self.best_length(acceptance, Stepping(step))[0]
-
     def best_length(self, acceptance: float, stepping: Stepping) -> tuple[float, int]:
-        """That rate, and the length."""
+        """The rate that a draft model would keep up at its best fixed length, and that length."""
         base = self.curve[0][0]
         acceptance = min(acceptance, 0.99)  # The sum below is undefined at 1.
         best = (float(base), 1)

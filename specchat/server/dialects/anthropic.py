@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from specchat.api.llm import LLM, ChatRequest
-from specchat.api.serving import Job
 from specchat.server.bodies import NO_IMAGE, AgentBody, Effort, Stops, ToolName, refuse_images
 from specchat.server.dialects.blocks import Block, BlockExchange
 from specchat.server.dialects.exchange import Chunk
+from specchat.server.models import ServedModel
 from specchat.server.refusals import RefusalError
+from specchat.tasks.task import ChatTask
 from specchat.text.messages import Message, ToolCall, finished_calls
 
 # Claude Code's first line has a stamp that changes with each request, so no prefix would be cached.
@@ -69,7 +69,7 @@ class _Body(AgentBody):
     output_config: _Output | None = None
 
 
-def messages_request(llm: LLM, body: _Body) -> ChatRequest:
+def messages_request(llm: ServedModel, body: _Body) -> ChatTask:
     """Thinking is off unless it is asked for, here or by the server's `--think`."""
     output, choice = body.output_config or _Output(), body.tool_choice or _ToolChoice()
     body.stop, body.json_schema = body.stop_sequences, (output.format or {}).get("schema")
@@ -88,9 +88,9 @@ def messages_request(llm: LLM, body: _Body) -> ChatRequest:
         for tool in body.tools or ()
         if tool.input_schema is not None and choice.type != "none"
     ]
-    return ChatRequest(
-        messages,
+    return ChatTask(
         replace(body.over(llm.settings), think=think),
+        messages,
         opening,
         [{"type": "function", "function": tool} for tool in tools],
         must_call=choice.type in ("any", "tool"),
@@ -99,8 +99,8 @@ def messages_request(llm: LLM, body: _Body) -> ChatRequest:
     )
 
 
-def count_tokens(llm: LLM, data: bytes) -> Chunk:
-    return {"input_tokens": llm.count(messages_request(llm, _Body.parse(data)))}
+def count_tokens(llm: ServedModel, data: bytes) -> Chunk:
+    return {"input_tokens": llm.service.render(messages_request(llm, _Body.parse(data))).tokens}
 
 
 def _messages(turn: _Turn, field: str) -> Iterator[Message]:
@@ -130,18 +130,17 @@ def _result_text(content: Any) -> str:
 class MessagesExchange(BlockExchange):
     label = "messages"
 
-    def __init__(self, llm: LLM, data: bytes) -> None:
+    def __init__(self, llm: ServedModel, data: bytes) -> None:
         body = _Body.parse(data)
-        super().__init__(llm, asked := messages_request(llm, body), bool(body.stream))
-        self.request = llm.reply(asked).request
+        super().__init__(llm, [messages_request(llm, body)], body.stream)
 
-    def opening(self, job: Job) -> list[Chunk | str]:
-        return [{"type": "message_start", "message": self._head(job, self._usage(job, 0))}]
+    def opening(self) -> list[Chunk | str]:
+        return [{"type": "message_start", "message": self._head(self._usage(0))}]
 
-    def keep_alive(self, job: Job) -> Chunk | None:
+    def keep_alive(self) -> Chunk | None:
         return {"type": "ping"}
 
-    def failure(self, job: Job, refusal: RefusalError) -> Chunk:
+    def failure(self, refusal: RefusalError) -> Chunk:
         return refusal.anthropic_body()
 
     def _opened(self, block: Block) -> list[Chunk]:
@@ -159,36 +158,36 @@ class MessagesExchange(BlockExchange):
     def _closed(self, block: Block) -> list[Chunk]:
         return [{"type": "content_block_stop", "index": block.index}]
 
-    def _ended(self, job: Job) -> list[Chunk]:
-        usage = self._usage(job, len(job.tally.tokens))
-        last = {"type": "message_delta", "delta": self._stop(job), "usage": usage}
+    def _ended(self) -> list[Chunk]:
+        usage = self._usage(len(self.tally.tokens))
+        last = {"type": "message_delta", "delta": self._stop(), "usage": usage}
         return [last, {"type": "message_stop"}]
 
-    def _record(self, job: Job) -> Chunk:
+    def _record(self) -> Chunk:
         calls = [block for block in self._blocks if block.kind == "call"]
-        unfinished = calls[len(finished_calls(job.tally.deltas)) :]
+        unfinished = calls[len(finished_calls(self.tally.deltas)) :]
         content = [_worded(block) for block in self._blocks if block not in unfinished]
-        head = self._head(job, self._usage(job, len(job.tally.tokens)))
-        return head | {"content": content} | self._stop(job)
+        head = self._head(self._usage(len(self.tally.tokens)))
+        return head | {"content": content} | self._stop()
 
-    def _head(self, job: Job, usage: Chunk) -> Chunk:
-        named = {"id": f"msg_{self._id}", "type": "message", "model": self._llm.public_name}
+    def _head(self, usage: Chunk) -> Chunk:
+        named = {"id": f"msg_{self._id}", "type": "message", "model": self.llm.public_name}
         unknown: Chunk = {"content": [], "stop_reason": None, "stop_sequence": None}
         return {**named, "role": "assistant", **unknown, "usage": usage}
 
-    def _stop(self, job: Job) -> Chunk:
-        stop, reason = job.tally.rounds[-1].stop_string, "end_turn"
-        if job.tally.finish_reason == "length":
+    def _stop(self) -> Chunk:
+        stop, reason = self.tally.rounds[-1].stop_string, "end_turn"
+        if self.tally.finish_reason == "length":
             reason = "max_tokens"
         elif any(block.kind == "call" for block in self._blocks):
             reason = "tool_use"
         return {"stop_reason": "stop_sequence" if stop else reason, "stop_sequence": stop}
 
-    def _usage(self, job: Job, written: int) -> Chunk:
+    def _usage(self, written: int) -> Chunk:
         """Its input counts only what was not cached."""
         return {
-            "input_tokens": len(job.tally.request.prompt) - job.cached,
-            "cache_read_input_tokens": job.cached,
+            "input_tokens": len(self.tally.request.prompt) - self.tally.cached,
+            "cache_read_input_tokens": self.tally.cached,
             "cache_creation_input_tokens": 0,
             "output_tokens": written,
         }

@@ -2,12 +2,13 @@
 
 import secrets
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from specchat.api.events import Round
-from specchat.api.llm import LLM, ChatRequest
-from specchat.api.serving import Job
+from specchat.decoding.events import Round
 from specchat.server.dialects.exchange import Chunk, Exchange
+from specchat.server.models import ServedModel
+from specchat.tasks.task import Task
 
 
 @dataclass
@@ -22,16 +23,16 @@ class Block:
 
 
 class BlockExchange(Exchange):
-    def __init__(self, llm: LLM, asked: ChatRequest, stream: bool) -> None:
-        self.stream, self._llm, self._asked = stream, llm, asked
+    def __init__(self, llm: ServedModel, tasks: Sequence[Task], stream: bool | None) -> None:
+        super().__init__(llm, tasks, stream)
         self._id, self._blocks = secrets.token_hex(12), list[Block]()
 
-    def whole(self, job: Job, *others: Job) -> Chunk:
-        for round_ in job.tally.rounds:
-            self.chunks(job, round_)
-        return self._record(job)
+    def whole(self) -> Chunk:
+        for round_ in self.tally.rounds:
+            self.chunks(0, round_)
+        return self._record()
 
-    def chunks(self, job: Job, round_: Round) -> list[Chunk | str]:
+    def chunks(self, index: int, round_: Round) -> list[Chunk | str]:
         blocks, events = self._blocks, []
         for delta in (delta for delta in round_.deltas if delta.kind != "tag"):
             goes_on = (
@@ -45,7 +46,7 @@ class BlockExchange(Exchange):
                 blocks[-1].text += delta.text
                 events.append(self._added(blocks[-1], delta.text))
         if round_.finish_reason:
-            events += [*(self._closed(blocks[-1]) if blocks else []), *self._ended(job)]
+            events += [*(self._closed(blocks[-1]) if blocks else []), *self._ended()]
         return [*events]
 
     @abstractmethod
@@ -58,8 +59,8 @@ class BlockExchange(Exchange):
     def _closed(self, block: Block) -> list[Chunk]: ...
 
     @abstractmethod
-    def _ended(self, job: Job) -> list[Chunk]: ...
+    def _ended(self) -> list[Chunk]: ...
 
     @abstractmethod
-    def _record(self, job: Job) -> Chunk:
+    def _record(self) -> Chunk:
         """The whole reply."""

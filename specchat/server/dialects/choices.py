@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from specchat.api.events import Logprobs, Round
+from specchat.decoding.events import Logprobs, Round
 from specchat.text.messages import Delta, finished_calls, joined_text
 from specchat.text.tokenizer import Tokenizer
 

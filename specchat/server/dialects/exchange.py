@@ -1,61 +1,63 @@
-"""A protocol's part in one request: it words that for the engine, and the reply for the client."""
+"""A protocol's part in one request: it words that as tasks, and their replies for the client."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
-from specchat.api.events import Request, Round
-from specchat.api.files import CompletionStream
-from specchat.api.llm import LLM
-from specchat.api.serving import Job
-from specchat.errors import PromptTooLongError
+from specchat.api.stream import Stream
+from specchat.decoding.events import Outline, Round
+from specchat.decoding.seeds import derive_seed
+from specchat.decoding.tally import Tally
+from specchat.server.bodies import Body
+from specchat.server.models import ServedModel
 from specchat.server.refusals import RefusalError
-from specchat.storage.files import TextFile
+from specchat.settings.options import Settings
+from specchat.tasks.task import Task, new_seed
 
 Chunk: TypeAlias = dict[str, Any]
 
 
 class Exchange(ABC):
     label: str
-    stream: bool
-    request: Request | None = None
-    """None if there is nothing for the model to do."""
-    more: Sequence[Request] = ()
-    """For further replies to the same prompt."""
     refusal: RefusalError | None = None
     """Set if the stream is only to say this."""
+    has_left = False
+    """Whether the client went away before the end."""
+
+    def __init__(self, llm: ServedModel, tasks: Sequence[Task], stream: bool | None) -> None:
+        """With no tasks, there is one empty reply."""
+        self.llm, self.stream = llm, bool(stream)
+        self.replies = [Stream(llm, task) for task in tasks]
+        self.tallies = [reply.tally for reply in self.replies] or [Tally(Outline(()))]
+        self.tally = self.tallies[0]
 
     @abstractmethod
-    def whole(self, job: Job, *others: Job) -> Any: ...
+    def whole(self) -> Any: ...
 
     @abstractmethod
-    def chunks(self, job: Job, round_: Round) -> list[Chunk | str]:
+    def chunks(self, index: int, round_: Round) -> list[Chunk | str]:
         """The server-sent events for one round of one of the replies."""
 
-    def opening(self, job: Job) -> list[Chunk | str]:
+    def opening(self) -> list[Chunk | str]:
         """Those that are sent at once."""
         return []
 
-    def keep_alive(self, job: Job) -> Chunk | None:
+    def keep_alive(self) -> Chunk | None:
         """The one that is sent during a silence. None is a comment."""
         return None
 
-    def failure(self, job: Job, refusal: RefusalError) -> Chunk:
+    def failure(self, refusal: RefusalError) -> Chunk:
         return refusal.body()
 
 
-def infill(llm: LLM, prefix: str, suffix: str, others: Sequence[TextFile] = ()) -> CompletionStream:
+def variations(llm: ServedModel, body: Body, task: Task) -> list[Task]:
+    """Replies to one prompt, each with a seed of its own."""
+    first, bias = new_seed(task.settings), body.bias(len(llm.tokenizer.pieces))
+    seeds = [first, *(derive_seed(first, n) for n in range(1, body.n or 1))]
+    return [replace(task, settings=replace(task.settings, seed=seed), bias=bias) for seed in seeds]
+
+
+def for_infill(llm: ServedModel, settings: Settings) -> Settings:
     """An editor has chosen the window itself, and trims the reply itself."""
-    window = 8 * llm.capacity
-    return llm.complete(prefix, suffix=suffix, context=others, extent="definition", window=window)
-
-
-def check_size(llm: LLM, field: str, *texts: str) -> None:
-    """Refuse text that cannot fit, without the wait for its tokens."""
-    least = sum(map(len, texts)) // llm.tokenizer.longest_piece
-    if least > llm.capacity:
-        refusal = RefusalError.of(
-            PromptTooLongError(least, llm.capacity, llm.longest_context, False)
-        )
-        refusal.param = field
-        raise refusal
+    return replace(settings, extent="definition", window=8 * llm.info.capacity)

@@ -1,71 +1,59 @@
 """llama.cpp's own routes: `/infill` for llama.vim and llama.vscode, `/completion` for Continue."""
 
-import time
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from specchat.api.events import Request, Round
-from specchat.api.llm import LLM, ChatRequest
-from specchat.api.serving import Job, variations
+from specchat.decoding.events import Round
 from specchat.server.bodies import InfillBody, NativeBody
-from specchat.server.dialects.exchange import Exchange, check_size, infill
+from specchat.server.dialects.exchange import Exchange, for_infill, variations
+from specchat.server.models import ServedModel
 from specchat.server.refusals import RefusalError
 from specchat.settings.defaults import PROSE_TEMP
 from specchat.storage.files import TextFile
+from specchat.tasks.task import CompletionTask, Task, TextTask
 from specchat.text.encoding import Decoded
 
 
 class _NativeExchange(Exchange):
     label = "completion"
 
-    def __init__(self, llm: LLM, body: NativeBody) -> None:
-        self._llm, self._body, self._model = llm, body, llm.public_name
-        self._warming, self.stream = body.warming, bool(body.stream)
-        self._truncated = False
-        if body.seed == -1:
-            body.seed = None
+    def __init__(self, llm: ServedModel, body: NativeBody, tasks: list[Task]) -> None:
+        self._body, self._warming = body, body.warming
+        limits = body.n_indent, body.t_max_predict_ms / 1e3
+        tasks = [replace(task, line_limits=limits) for task in tasks[: 1 if body.warming else None]]
+        super().__init__(llm, tasks, body.stream)
 
-    def whole(self, job: Job, *others: Job) -> dict[str, Any] | list[dict[str, Any]]:
-        records = [self._ending(each, each.tally.text) for each in (job, *others)]
-        return records if others else records[0]
+    def whole(self) -> dict[str, Any] | list[dict[str, Any]]:
+        records = [self._ending(index, tally.text) for index, tally in enumerate(self.tallies)]
+        return records if records[1:] else records[0]
 
-    def chunks(self, job: Job, round_: Round) -> list[dict[str, Any] | str]:
+    def chunks(self, index: int, round_: Round) -> list[dict[str, Any] | str]:
         text = "" if self._warming else round_.text
-        part = {"index": job.index, "content": text, "stop": False}
+        part = {"index": index, "content": text, "stop": False}
         chunks: list[dict[str, Any] | str] = [part] if text else []
-        return [*chunks, self._ending(job, "")] if round_.finish_reason else chunks
+        return [*chunks, self._ending(index, "")] if round_.finish_reason else chunks
 
-    def _ask(self, request: Request) -> None:
-        body = self._body
-        limits = partial(_LineLimits, body.n_indent, body.t_max_predict_ms / 1e3)
-        # With no parser, any thinking stays in the text as the model wrote it.
-        request = replace(request, rules=[*request.rules, limits], parser=None)
-        bias = body.bias(len(self._llm.tokenizer.pieces))
-        self.request, *more = variations(request, body.n or 1, bias)
-        self.more = [] if self._warming else more
-
-    def _ending(self, job: Job, text: str) -> dict[str, Any]:
-        tally, prompt = job.tally, len(job.tally.request.prompt)
+    def _ending(self, index: int, text: str) -> dict[str, Any]:
+        prompt = len((tally := self.tallies[index]).request.prompt)
         count = 0 if self._warming else len(tally.tokens)
         timings = {
-            "cache_n": job.cached,
-            **_timing("prompt", prompt - job.cached, tally.ttft_s or 0),
+            "cache_n": tally.cached,
+            **_timing("prompt", prompt - tally.cached, tally.ttft_s or 0),
             **_timing("predicted", count, tally.decode_s),
             "draft_n": tally.drafted,
             "draft_n_accepted": tally.accepted,
         }
         record = {
-            "index": job.index,
+            "index": index,
             "content": "" if self._warming else text,
-            "model": self._model,
+            "model": self.llm.public_name,
             "stop": True,
             "stop_type": "limit" if tally.finish_reason == "length" else "eos",
             "tokens_predicted": count,
             "tokens_evaluated": prompt,
             "tokens_cached": prompt + count,
-            "truncated": self._truncated,
+            "truncated": bool(tally.request.notices),
             "timings": timings,
         }
         if not self._body.response_fields:
@@ -77,8 +65,8 @@ class _NativeExchange(Exchange):
 class InfillExchange(_NativeExchange):
     label = "infill"
 
-    def __init__(self, llm: LLM, data: bytes) -> None:
-        super().__init__(llm, body := InfillBody.parse(data))
+    def __init__(self, llm: ServedModel, data: bytes) -> None:
+        body, tasks = InfillBody.parse(data), []
         prefix, settings = body.input_prefix + body.prompt, body.over(llm.settings)
         if settings.has_shape:
             field = "response_format" if body.response_format else "json_schema"
@@ -88,52 +76,22 @@ class InfillExchange(_NativeExchange):
             for extra in body.input_extra or ()
         ]
         if prefix or others or (llm.tokenizer.infill and body.input_suffix.strip()):
-            job = infill(LLM(llm.host, settings), prefix, body.input_suffix, others)
-            self._ask(job.request)
-            self._truncated = bool(job.notices)
+            task = CompletionTask(for_infill(llm, settings), prefix, body.input_suffix, "", others)
+            tasks = variations(llm, body, task)
         if settings.temp is None:  # The first is greedy, and the others would only repeat it.
-            self.more = [
-                replace(r, sampling=replace(r.sampling, temp=PROSE_TEMP)) for r in self.more
+            tasks[1:] = [
+                replace(t, settings=t.settings.with_given(temp=PROSE_TEMP)) for t in tasks[1:]
             ]
+        super().__init__(llm, body, tasks)
 
 
 class PromptExchange(_NativeExchange):
     """The client has applied the model's template, so control tokens' names are those tokens."""
 
-    def __init__(self, llm: LLM, data: bytes) -> None:
-        super().__init__(llm, body := NativeBody.parse(data))
-        check_size(llm, "prompt", body.prompt)
-        tokens = llm.tokenizer.started(llm.tokenizer.split(body.prompt, True))
-        self._ask(llm.continuation(tokens, ChatRequest((), body.over(llm.settings))).request)
-
-
-class _LineLimits:
-    """Ends before a line that is indented too little, or at a line's end once time is up."""
-
-    def __init__(self, least_indent: int, seconds: float) -> None:
-        self._least_indent, self._seconds = least_indent, seconds
-        self._started: float | None = None
-        self._indent: str | None = None  # Held while a new line is still blank.
-
-    def feed(self, text: str) -> tuple[str, bool]:
-        self._started = self._started or time.monotonic()
-        shown = ""
-        for char in text:
-            if self._indent is not None and char in " \t":
-                self._indent += char
-                continue
-            if self._indent is not None and char != "\n" and len(self._indent) < self._least_indent:
-                return shown, True
-            shown += self.flush() + char
-            if char == "\n":
-                if 0 < self._seconds < time.monotonic() - self._started:
-                    return shown, True
-                self._indent = ""
-        return shown, False
-
-    def flush(self) -> str:
-        held, self._indent = self._indent or "", None
-        return held
+    def __init__(self, llm: ServedModel, data: bytes) -> None:
+        body = NativeBody.parse(data)
+        task = TextTask(body.over(llm.settings), body.prompt, is_rendered=True)
+        super().__init__(llm, body, variations(llm, body, task))
 
 
 def _timing(name: str, tokens: int, seconds: float) -> dict[str, float]:

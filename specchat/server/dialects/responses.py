@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from specchat.api.llm import LLM, ChatRequest
-from specchat.api.serving import Job
 from specchat.errors import PromptTooLongError
 from specchat.server.bodies import NO_IMAGE, AgentBody, Reasoning, ToolName, refuse_images
 from specchat.server.dialects.blocks import Block, BlockExchange
 from specchat.server.dialects.exchange import Chunk
+from specchat.server.models import ServedModel
 from specchat.server.refusals import RefusalError
+from specchat.tasks.task import ChatTask
 from specchat.text.messages import Message, ToolCall
 
 _STORED = ("previous_response_id", "conversation", "background")
@@ -66,7 +66,7 @@ class _Body(AgentBody):
     text: _Text | None = None
 
 
-def _request(llm: LLM, body: _Body) -> ChatRequest:
+def _request(llm: ServedModel, body: _Body) -> ChatTask:
     for name in (name for name in _STORED if (body.model_extra or {}).get(name)):
         message = f"'{name}' is not supported, since nothing is stored. Send the whole input."
         raise RefusalError(400, message, name, "unsupported_parameter")
@@ -84,9 +84,9 @@ def _request(llm: LLM, body: _Body) -> ChatRequest:
     ]
     named = [] if isinstance(choice, str) else [choice.name, *(t.name for t in choice.tools)]
     think = (body.reasoning and body.reasoning.level) or llm.settings.think
-    return ChatRequest(
-        messages,
+    return ChatTask(
         replace(body.over(llm.settings), think=think),
+        messages,
         tools=[
             {"type": "function", "function": tool.model_dump(exclude={"type"}, exclude_none=True)}
             for tool in functions
@@ -131,25 +131,25 @@ def _text(content: str | list[_Part] | None) -> str:
 class ResponsesExchange(BlockExchange):
     label = "responses"
 
-    def __init__(self, llm: LLM, data: bytes) -> None:
+    def __init__(self, llm: ServedModel, data: bytes) -> None:
         self._body, self._numbers = _Body.parse(data), itertools.count()
-        super().__init__(llm, asked := _request(llm, self._body), bool(self._body.stream))
-        self._created = int(time.time())
+        self._asked, self._created = _request(llm, self._body), int(time.time())
         try:
-            self.request = llm.reply(asked).request
+            super().__init__(llm, [self._asked], self._body.stream)
         except PromptTooLongError as error:
-            if not self.stream:
+            if not self._body.stream:
                 raise
+            super().__init__(llm, [], stream=True)
             self.refusal = RefusalError.of(error)  # Codex compacts only if it is an event.
 
-    def opening(self, job: Job) -> list[Chunk | str]:
+    def opening(self) -> list[Chunk | str]:
         return [self._event(name, response=self._head()) for name in ("created", "in_progress")]
 
-    def keep_alive(self, job: Job) -> Chunk | None:
+    def keep_alive(self) -> Chunk | None:
         """Codex times its wait between events, and a comment is none."""
         return self._event("in_progress", response=self._head())
 
-    def failure(self, job: Job, refusal: RefusalError) -> Chunk:
+    def failure(self, refusal: RefusalError) -> Chunk:
         error = {"code": refusal.code or "server_error", "message": str(refusal)}
         return self._event("failed", response=self._head() | {"status": "failed", "error": error})
 
@@ -173,17 +173,17 @@ class ResponsesExchange(BlockExchange):
             self._event("output_item.done", output_index=block.index, item=_item(block)),
         ]
 
-    def _ended(self, job: Job) -> list[Chunk]:
-        record = self._record(job)
+    def _ended(self) -> list[Chunk]:
+        record = self._record()
         return [self._event(record["status"], response=record)]
 
-    def _record(self, job: Job) -> Chunk:
-        tally, output = job.tally, [*map(_item, self._blocks)]
+    def _record(self) -> Chunk:
+        tally, output = self.tally, [*map(_item, self._blocks)]
         spans = (span for round_ in tally.rounds for span in round_.spans)
         thought = sum(any(delta.kind == "thinking" for delta in span.deltas) for span in spans)
         usage = {
             "input_tokens": len(tally.request.prompt),
-            "input_tokens_details": {"cached_tokens": job.cached, "cache_write_tokens": 0},
+            "input_tokens_details": {"cached_tokens": self.tally.cached, "cache_write_tokens": 0},
             "output_tokens": len(tally.tokens),
             "output_tokens_details": {"reasoning_tokens": thought},
             "total_tokens": len(tally.request.prompt) + len(tally.tokens),
@@ -204,7 +204,7 @@ class ResponsesExchange(BlockExchange):
             "id": f"resp_{self._id}",
             "object": "response",
             "created_at": self._created,
-            "model": self._llm.public_name,
+            "model": self.llm.public_name,
             "status": "in_progress",
             "output": [],
             "store": False,

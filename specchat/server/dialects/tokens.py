@@ -3,10 +3,10 @@
 from pydantic import BaseModel
 
 from specchat import __version__
-from specchat.api.llm import LLM
 from specchat.server.bodies import parsed
 from specchat.server.dialects.exchange import Chunk
 from specchat.server.dialects.openai import chat_of
+from specchat.server.models import ServedModel
 from specchat.server.refusals import RefusalError
 from specchat.settings.defaults import PROSE_TEMP
 
@@ -22,17 +22,17 @@ class _Tokens(BaseModel):
     tokens: list[int] = []
 
 
-def properties(llm: LLM, _: bytes) -> Chunk:
-    settings, tokenizer = llm.effective(llm.settings), llm.tokenizer
+def properties(llm: ServedModel, _: bytes) -> Chunk:
+    settings, tokenizer = llm.settings.with_recommended(llm.info.sampling), llm.tokenizer
     sampling = {
         name: vars(settings)[name] for name in ("top_k", "top_p", "min_p", "repeat_penalty")
     }
     sampling["temperature"] = PROSE_TEMP if settings.temp is None else settings.temp
     return {
-        "default_generation_settings": {"n_ctx": llm.capacity, "params": sampling},
-        "total_slots": llm.scheduler.slots,
+        "default_generation_settings": {"n_ctx": llm.info.capacity, "params": sampling},
+        "total_slots": llm.slots,
         "model_alias": llm.public_name,
-        "model_path": llm.weights_name,
+        "model_path": llm.info.weights_name,
         "modalities": {"vision": False, "audio": False},
         "chat_template": tokenizer.chat_template or "",
         "bos_token": tokenizer.bos_text,
@@ -41,7 +41,7 @@ def properties(llm: LLM, _: bytes) -> Chunk:
     }
 
 
-def tokenize(llm: LLM, data: bytes) -> Chunk:
+def tokenize(llm: ServedModel, data: bytes) -> Chunk:
     body = parsed(_Text, data)
     tokens = llm.tokenizer.split(body.content, body.parse_special)
     tokens = llm.tokenizer.started(tokens) if body.add_special else tokens
@@ -51,18 +51,18 @@ def tokenize(llm: LLM, data: bytes) -> Chunk:
     return {"tokens": [{"id": token, "piece": piece} for token, piece in pieces]}
 
 
-def detokenize(llm: LLM, data: bytes) -> Chunk:
+def detokenize(llm: ServedModel, data: bytes) -> Chunk:
     tokens, size = parsed(_Tokens, data).tokens, len(llm.tokenizer.pieces)
     if not all(0 <= token < size for token in tokens):
         raise RefusalError(400, f"'tokens' takes ids from 0 to {size - 1}.", "tokens")
     return {"content": b"".join(_pieces(llm, tokens)).decode(errors="replace")}
 
 
-def apply_template(llm: LLM, data: bytes) -> Chunk:
-    return {"prompt": llm.prompt(chat_of(llm, data)[1])}
+def apply_template(llm: ServedModel, data: bytes) -> Chunk:
+    return {"prompt": llm.service.render(chat_of(llm, data)[1]).text}
 
 
-def _pieces(llm: LLM, tokens: list[int]) -> list[bytes]:
+def _pieces(llm: ServedModel, tokens: list[int]) -> list[bytes]:
     names = {token: name.encode() for name, token in llm.tokenizer.controls.items()}
     return [names.get(token) or llm.tokenizer.pieces[token] for token in tokens]
 

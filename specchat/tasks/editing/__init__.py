@@ -1,1 +1,1 @@
-"""What an edit adds to the model's work: guards on a rewrite, and renaming by scopes."""
+"""An edit: the parts that the model gets, its prompt, guards on a rewrite, and renaming."""

@@ -5,6 +5,8 @@ from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
+from specchat.errors import UsageError
+
 CLOSER = re.compile(r"\s*(?:[)\]}]|(?:end|fi|done|esac)\b|</)")
 HEAD_END = re.compile(r"(?:[:{(\[]|=>|\b(?:do|then))\s*$")
 _MAKEFILE = re.compile(r"(?i)(?:gnu)?makefile\b.*|.*\.mk")
@@ -39,3 +41,18 @@ def next_margin(name: str, line: str, unit: str) -> str:
     is_rule = _MAKEFILE.fullmatch(name) and re.match(r"[^\s#=][^=]*:(?!=)", line)
     opens = HEAD_END.search(line) and not line.lstrip().startswith(("#", "//"))
     return margin_of(line) + unit * bool(is_rule or opens)
+
+
+def cursor_offset(text: str, line: int | None, column: int | None) -> int:
+    """Lines and columns count from 1. The defaults are the file's end and the line's end."""
+    if line is None:
+        if column is not None:
+            raise UsageError("--column needs a line. Add --line.")
+        return len(text)
+    lines = text.split("\n")
+    if not 0 < line <= len(lines):
+        raise UsageError(f"--line must be from 1 to {len(lines)} in this file, not {line}.")
+    last = len(lines[line - 1]) + 1
+    if column is not None and not 0 < column <= last:
+        raise UsageError(f"--column must be from 1 to {last} on line {line}, not {column}.")
+    return sum(len(above) + 1 for above in lines[: line - 1]) + (column or last) - 1

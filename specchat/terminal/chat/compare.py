@@ -3,22 +3,19 @@
 from dataclasses import replace
 from os.path import commonprefix
 
-from specchat.api.chat import Chat
-from specchat.api.events import Tally
+from specchat.api.stream import Stream
 from specchat.errors import UserError
 from specchat.terminal.display import show
 from specchat.terminal.output import say
 
 
-def compare(chat: Chat, drafted: Tally) -> None:
-    if not drafted.tokens_per_s:
+def compare(last: Stream) -> None:
+    if not (drafted := last.tally).tokens_per_s:
         raise UserError("The last reply was too short to time. Ask for a longer one.")
-    request = drafted.request
+    settings = replace(last.settings, stats=False, draft="none")
     if drafted.finish_reason is None:
-        request = replace(request, max_tokens=len(drafted.tokens))
-    stream = chat.llm.stream(request, draft="none")
-    stream.settings = replace(chat.settings, stats=False, draft="none")
-    plain = show(stream, "hidden")
+        settings = replace(settings, max_tokens=len(drafted.tokens))
+    plain = show(Stream(last.llm, replace(last.task, settings=settings)), "hidden")
     if plain.finish_reason is None or not plain.tokens_per_s:
         return
     for label, tally in (("as it ran", drafted), ("with no draft", plain)):

@@ -5,29 +5,29 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from specchat.api.chat import split_thinking
-from specchat.api.events import Tally
-from specchat.api.models import load_registry
-from specchat.errors import UserError, near_names
+from specchat.api.stream import Stream
+from specchat.errors import PromptTooLongError, UserError, near_names
+from specchat.models.registry import draft_names, load_registry
 from specchat.settings.options import DISPLAY, INPUT, SAMPLING, SHAPE, names_in, spelled
 from specchat.storage.atomic import write_bytes
 from specchat.storage.conversation import Conversation, find_conversation, saved_conversations
 from specchat.storage.files import read_file
+from specchat.tasks.chat_formats.parser import split_thinking
+from specchat.terminal.chat.chat import Chat
 from specchat.terminal.chat.compare import compare
 from specchat.terminal.chat.desktop import copy, written_in_editor
 from specchat.terminal.chat.explain import explain_panel
 from specchat.terminal.chat.prompt import Choices, paths
-from specchat.terminal.chat.session import Session
 from specchat.terminal.output import say, say_labelled, screen
 from specchat.terminal.stats import say_stats
 from specchat.terminal.tables import print_conversations
 from specchat.text.code_block import first_block
 from specchat.text.visible import visible
 
-Run = Callable[[Session, str], None]
+Run = Callable[[Chat, str], None]
 
 _SETTABLE = [
     n for n in (*names_in(SAMPLING, SHAPE, DISPLAY, INPUT), "draft_length") if n != "system_prompt"
@@ -58,7 +58,7 @@ def is_command(text: str) -> bool:
     return bool(re.match(r"/[\w?]*(\s|$)", text))
 
 
-def run_command(session: Session, line: str) -> None:
+def run_command(chat: Chat, line: str) -> None:
     name, *argument = line.split(maxsplit=1)
     if name in ("/nothink", "/no_think", "/thinking"):
         raise UserError(f"There is no command {name}. {_THINK_HINT}")
@@ -66,7 +66,7 @@ def run_command(session: Session, line: str) -> None:
         raise UserError(
             f"There is no command {name}.{near_names(name, COMMANDS)} /help lists them."
         )
-    COMMANDS[name].run(session, "".join(argument).strip())
+    COMMANDS[name].run(chat, "".join(argument).strip())
 
 
 def _command(usage: str, choices: Choices | None = None) -> Callable[[Run], Run]:
@@ -83,15 +83,7 @@ def _pairs(typed: str) -> Iterable[str]:
 
 
 def _drafts(typed: str) -> Iterable[str]:
-    return [
-        "auto",
-        "none",
-        "lookup",
-        "mtp",
-        "shallow",
-        *load_registry().models,
-        *(paths(typed) if typed else ()),
-    ]
+    return [*draft_names(), *(paths(typed) if typed else ())]
 
 
 def _saved(typed: str) -> Iterable[str]:
@@ -99,7 +91,7 @@ def _saved(typed: str) -> Iterable[str]:
 
 
 @_command("/help [panel]", lambda _: ["panel"])
-def _help(session: Session, topic: str) -> None:
+def _help(chat: Chat, topic: str) -> None:
     """Show this list, or explain the panel"""
     if topic not in ("", "panel"):
         raise UserError(f"There is no help on {topic}. Use /help, or /help panel.")
@@ -113,78 +105,77 @@ def _help(session: Session, topic: str) -> None:
 
 
 @_command("/exit, /bye")
-def _exit(session: Session, _: str) -> None:
+def _exit(chat: Chat, _: str) -> None:
     """Leave"""
     raise Leave
 
 
 @_command("/clear")
-def _clear(session: Session, _: str) -> None:
+def _clear(chat: Chat, _: str) -> None:
     """Start a new conversation"""
-    session.switch_to(Conversation(session.conversation.model, session.conversation.system))
+    chat.switch_to(Conversation(chat.conversation.model, chat.conversation.system))
     say("This is a new conversation.")
 
 
 @_command("/system [TEXT]")
-def _system(session: Session, text: str) -> None:
+def _system(chat: Chat, text: str) -> None:
     """Set the system prompt; `off` removes it"""
     if text:
-        session.conversation.system = None if text == "off" else text
-        session.save()
-    say(f"System prompt: {session.conversation.system or 'none'}")
+        chat.conversation.system = None if text == "off" else text
+        chat.save()
+    say(f"System prompt: {chat.conversation.system or 'none'}")
 
 
 @_command("/set NAME VALUE", lambda _: map(spelled, _SETTABLE))
-def _set(session: Session, argument: str) -> None:
+def _set(chat: Chat, argument: str) -> None:
     """Change a setting; `default` resets it"""
     key, _, value = argument.partition(" ")
-    name, chat = key.lstrip("-").replace("-", "_"), session.chat
+    name = key.lstrip("-").replace("-", "_")
     if name in ("nothink", "no_think") or (name in ("think", "thinking") and not value):
         raise UserError(_THINK_HINT)
     if name not in _SETTABLE or not value:
         raise UserError(f"Use /set NAME VALUE, with one of: {', '.join(map(spelled, _SETTABLE))}.")
     if value.strip() == "default":
-        changed = chat.settings.with_default(name)
+        changed = chat.llm.settings.with_default(name)
     else:
-        changed = chat.settings.with_value(name, value.strip(), key)
-    if name == "draft_length":
-        chat.llm.use_draft_length(changed.draft_length)
-    else:
-        changed.check()
-        chat.settings = changed
+        changed = chat.llm.settings.with_value(name, value.strip(), key)
+    changed.check()
+    chat.llm.use(changed)
     say(f"{spelled(name)} is now {_shown(getattr(changed, name))}.")
     if name == "thinking":
         say(f"That only shows or hides it. {_THINK_HINT}")
-    if name == "think" and changed.think not in (None, "off") and not chat.llm.thinks:
-        say(f"{chat.llm.name} is no reasoning model, so that changes nothing. /model switches.")
+    if name == "think" and changed.think not in (None, "off") and not chat.thinks:
+        say(
+            f"{chat.llm.info.name} is no reasoning model, so that changes nothing. /model switches."
+        )
 
 
 @_command("/think [LEVEL]", lambda _: ["on", "off", "low", "medium", "high"])
-def _think(session: Session, level: str) -> None:
+def _think(chat: Chat, level: str) -> None:
     """Switch thinking: on, off, low, medium or high"""
     if level:
-        _set(session, f"think {level}")
+        _set(chat, f"think {level}")
     else:
-        say(f"think is {session.chat.settings.think or 'on'}. {_THINK_HINT}")
+        say(f"think is {chat.llm.settings.think or 'on'}. {_THINK_HINT}")
 
 
 @_command("/prompt [TEXT]")
-def _prompt(session: Session, text: str) -> None:
+def _prompt(chat: Chat, text: str) -> None:
     """Show what the model would get with this message"""
-    print(visible(session.prompt(text)), file=screen())
+    print(visible(chat.llm.service.render(chat.task(chat.with_turn(text))).text), file=screen())
 
 
 @_command("/show")
-def _show(session: Session, _: str) -> None:
+def _show(chat: Chat, _: str) -> None:
     """Show the pair and the settings"""
-    chat, conversation = session.chat, session.conversation
-    settings, own = chat.llm.effective(chat.settings), chat.settings
+    conversation, info, own = chat.conversation, chat.llm.info, chat.llm.settings
+    settings = own.with_recommended(info.sampling)
     rows = {
-        "pair": chat.llm.description,
-        "context": f"{chat.llm.capacity} tokens",
+        "pair": chat.llm.info.description,
+        "context": f"{chat.llm.info.capacity} tokens",
         "system": conversation.system or "none",
         "conversation": f"{len(conversation.messages)} messages, "
-        + (f"saved as {conversation.name or conversation.id}" if session.saving else "not saved"),
+        + (f"saved as {conversation.name or conversation.id}" if chat.saving else "not saved"),
     }
     for name in _SETTABLE:
         value = getattr(settings, name)
@@ -195,95 +186,96 @@ def _show(session: Session, _: str) -> None:
 
 
 @_command("/model [NAME]", _pairs)
-def _model(session: Session, name: str) -> None:
+def _model(chat: Chat, name: str) -> None:
     """Go on with another pair"""
     if name:
-        session.switch_model(name)
-    say(session.llm.description)
+        chat.switch_model(name)
+    say(chat.llm.info.description)
 
 
 @_command("/draft [DRAFT]", _drafts)
-def _draft(session: Session, draft: str) -> None:
+def _draft(chat: Chat, draft: str) -> None:
     """Draft with auto, none, lookup or a model"""
-    chat = session.chat
     if draft:
-        chat.llm.use_draft(draft)
-    say(chat.llm.description)
+        chat.llm.use(replace(chat.llm.settings, draft=draft))
+    say(chat.llm.info.description)
 
 
 @_command("/regen")
-def _regen(session: Session, _: str) -> None:
+def _regen(chat: Chat, _: str) -> None:
     """Write the last reply again, differently"""
-    messages = session.conversation.messages
+    messages = chat.conversation.messages
     if not messages:
         raise UserError("There is no reply to write again. Send a message first.")
-    session.reply_to(messages[:-1] if messages[-1].role == "assistant" else messages)
+    chat.reply_to(messages[:-1] if messages[-1].role == "assistant" else messages)
 
 
 @_command("/continue")
-def _continue(session: Session, _: str) -> None:
+def _continue(chat: Chat, _: str) -> None:
     """Go on with the last reply"""
-    messages = session.conversation.messages
+    messages = chat.conversation.messages
     if not messages:
         raise UserError("There is no reply to continue. Send a message first.")
     if messages[-1].role == "assistant":
-        session.reply_to(messages[:-1], opening=messages[-1].content)
+        chat.reply_to(messages[:-1], opening=messages[-1].content)
     else:
-        session.reply_to(messages)
+        chat.reply_to(messages)
 
 
 @_command("/undo")
-def _undo(session: Session, _: str) -> None:
+def _undo(chat: Chat, _: str) -> None:
     """Take back the last turn"""
-    messages = session.conversation.messages
-    if session.attachments:
-        session.attachments.pop()
+    messages = chat.conversation.messages
+    if chat.attachments:
+        chat.attachments.pop()
         say("The last file will not be sent.")
     elif messages:
-        session.update(messages[: -2 if messages[-1].role == "assistant" else -1])
-        session.last = None
+        chat.update(messages[: -2 if messages[-1].role == "assistant" else -1])
+        chat.last = None
         say("The last turn is gone.")
     else:
         raise UserError("There is no turn to take back.")
 
 
 @_command("/read FILE", paths)
-def _read(session: Session, name: str) -> None:
+def _read(chat: Chat, name: str) -> None:
     """Send files, such as *.py, with the next message"""
     if not name:
         raise UserError("Name the file: /read FILE.")
-    llm, found = session.llm, []
-    room = llm.capacity
+    llm, found = chat.llm, []
+    room = llm.info.capacity
     for path in _matching(name):
-        file = read_file(path, session.chat.settings.encoding, llm.reporter.notice)
-        over = llm.host.far_over(file.text)
-        tokens = over or len(llm.host.encode(file.text))
+        file = read_file(path, chat.llm.settings.encoding, llm.reporter.notice)
+        try:
+            tokens, over = len(llm.service.tokenize(llm.settings, file.text)), False
+        except PromptTooLongError as error:
+            tokens, over = error.tokens, True
         found.append((file, tokens))
         if (room := room - tokens) <= 0:
-            more, total = "over " * bool(over or found[1:]), llm.capacity - room
+            more, total = "over " * bool(over or found[1:]), llm.info.capacity - room
             raise UserError(
                 f"{name} has {more}{total} tokens, and the context holds "
-                f"{llm.capacity}. Read a part of it."
+                f"{llm.info.capacity}. Read a part of it."
             )
     for file, tokens in found:
-        session.attachments.append(file.attachment)
+        chat.attachments.append(file.attachment)
         say(f"{file.path.name} ({tokens} tokens) goes with your next message.")
 
 
 @_command("/edit [TEXT]")
-def _edit(session: Session, start: str) -> None:
+def _edit(chat: Chat, start: str) -> None:
     """Write the next message in $EDITOR"""
-    if not (text := written_in_editor(start, session.chat.settings.encoding)).strip():
+    if not (text := written_in_editor(start, chat.llm.settings.encoding)).strip():
         say("The message is empty, so nothing was sent.")
         return
     print(f">>> {visible(text)}", file=screen())
-    session.send(text)
+    chat.reply_to(chat.with_turn(text))
 
 
 @_command("/copy [code]", lambda _: ["code"])
-def _copy(session: Session, part: str) -> None:
+def _copy(chat: Chat, part: str) -> None:
     """Copy the last reply, or its first code block"""
-    replies = [m.content for m in session.conversation.messages if m.role == "assistant"]
+    replies = [m.content for m in chat.conversation.messages if m.role == "assistant"]
     if part not in ("", "code"):
         raise UserError("Use /copy, or /copy code.")
     if not replies:
@@ -293,9 +285,9 @@ def _copy(session: Session, part: str) -> None:
 
 
 @_command("/save [NAME]", paths)
-def _save(session: Session, name: str) -> None:
+def _save(chat: Chat, name: str) -> None:
     """Name it, or export it to FILE.md or .json"""
-    conversation = session.conversation
+    conversation = chat.conversation
     if name.endswith((".md", ".json")):
         if (path := _path(name)).exists():
             raise UserError(f"{path} exists already. Choose another name.")
@@ -307,38 +299,38 @@ def _save(session: Session, name: str) -> None:
         c.name == name and c.id != conversation.id for c in saved_conversations()[0]
     ):
         raise UserError(f"'{name}' already stands for another conversation. Choose another name.")
-    conversation.name, session.saving = name or conversation.name, True
+    conversation.name, chat.saving = name or conversation.name, True
     conversation.save()
     say(f"Saved as {conversation.name or conversation.id}.")
 
 
 @_command("/load [NAME]", _saved)
-def _load(session: Session, key: str) -> None:
+def _load(chat: Chat, key: str) -> None:
     """List the conversations, or open one"""
     if key:
-        session.switch_to(find_conversation(key))
-        session.recap()
+        chat.switch_to(find_conversation(key))
+        chat.recap()
     else:
         with contextlib.redirect_stdout(screen()):
             print_conversations()
 
 
 @_command("/stats")
-def _stats(session: Session, _: str) -> None:
+def _stats(chat: Chat, _: str) -> None:
     """Show the last reply's figures"""
-    say_stats(_last_reply(session))
+    say_stats(_last_reply(chat).tally)
 
 
 @_command("/compare")
-def _compare(session: Session, _: str) -> None:
+def _compare(chat: Chat, _: str) -> None:
     """Time the last reply again with no draft"""
-    compare(session.chat, _last_reply(session))
+    compare(_last_reply(chat))
 
 
-def _last_reply(session: Session) -> Tally:
-    if session.last is None:
+def _last_reply(chat: Chat) -> Stream:
+    if chat.last is None:
         raise UserError("There is no reply to measure yet. Send a message first.")
-    return session.last
+    return chat.last
 
 
 def _path(typed: str) -> Path:

@@ -19,12 +19,12 @@ from prompt_toolkit.lexers import PygmentsLexer
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import TextArea
 
-from specchat.api.files import indent_unit, margin_of, next_margin
 from specchat.api.llm import LLM
 from specchat.errors import UserError, explained
 from specchat.settings.defaults import PROSE_TEMP
 from specchat.storage.files import TextFile, new_file
-from specchat.storage.recall import remember_completion
+from specchat.storage.recall import keep_for_recall
+from specchat.tasks.syntax.indents import indent_unit, margin_of, next_margin
 from specchat.terminal.editor.ghost import GhostWindow
 from specchat.terminal.editor.suggestions import Suggester
 from specchat.terminal.live import as_ansi
@@ -54,10 +54,10 @@ class Editor:
         file: TextFile | None,
         cursor: int,
         context: Sequence[TextFile],
-        remembers: bool = True,
+        keeps: bool = True,
     ) -> None:
         self._llm, self._file, self._context = llm, file, context
-        self._remembers = remembers and llm.settings.recall
+        self._keeps = keeps and llm.settings.recall
         self._suggester = Suggester(lambda: self._app.invalidate())
         self._buffer = Buffer(document=Document(file.text if file else "", cursor))
         self._buffer.on_text_changed += self._typed
@@ -195,9 +195,9 @@ class Editor:
             self._file = file.rewrite(self._buffer.text)
             self._message = f"Saved {file.path}."
             accepted, self._accepted = self._accepted, []
-            for before, part in accepted if self._remembers else ():
+            for before, part in accepted if self._keeps else ():
                 if part in self._buffer.text:
-                    remember_completion(before, part)
+                    keep_for_recall(before, part)
         except (UserError, OSError) as error:  # Offer another name, so that no work is lost.
             self._message = explained(error)
             self._app.layout.focus(self._name_field)

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from specchat.api.events import Reading
-from specchat.api.files import CompletionStream
+from specchat.api.completions import CompletionStream
 from specchat.errors import UserError, explained
+from specchat.tasks.task import Fitting
 from specchat.terminal.panel import Panel
 
 _log = logging.getLogger(__name__)
@@ -82,12 +82,12 @@ class Suggester:
         try:
             stream = build(suggestion.earlier)
             suggestion.message = " ".join(stream.notices)
-            llm = stream.llm
-            suggestion.panel = Panel(llm.weights_name, llm.capacity, stream.tally, llm.used_memory)
+            suggestion.panel = Panel(stream.llm.info, stream.tally)
             for event in stream.events():
-                if isinstance(event, Reading):
-                    suggestion.panel.reading = event
-                suggestion.text = stream.first_try or stream.tally.text
+                if isinstance(event, Fitting):
+                    suggestion.text = event.first_try
+                elif not isinstance(stream.tally.reading, Fitting):
+                    suggestion.text = stream.tally.text
                 self._changed()
                 if suggestion.cancelled.is_set():
                     stream.close()

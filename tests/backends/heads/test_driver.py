@@ -17,9 +17,10 @@ from specchat.decoding.contracts import Ask, Feed
 from specchat.decoding.events import Sampling
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import as_tokens
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
 from specchat.settings.options import LoadSettings
 from tests.support.models.head_models import PAIRS, pair_files
+from tests.support.pairs import draft_of
 
 RECORDED = Path(__file__).with_name("guesses.json")
 LENGTH = 4
@@ -38,7 +39,7 @@ def rounds():
 
 def our_guesses(target, head):
     with Pair(LoadSettings(target, head, device="cpu")) as pair:
-        drafter, found = pair.load_draft(head).drafter, []
+        drafter, found = draft_of(pair, head).drafter, []
         for sequence, draft in rounds():
             if pair.context.cached(as_tokens(sequence)) < len(sequence) - 1:
                 pair.context.score([Feed(as_tokens(sequence[:-1]), rows=0)])

@@ -13,12 +13,12 @@ from specchat.decoding.pacer.pacer import Pacer
 from specchat.decoding.sampling import Sampler
 from specchat.decoding.tokens import as_tokens
 from specchat.errors import UserError
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
 from specchat.settings.options import LoadSettings
 from tests.support.command import as_json, error, output
 from tests.support.models import head_models
 from tests.support.models.head_models import PAIRS, dflash, eagle3, pair_files, qwen3, qwen35
-from tests.support.pairs import DEVICE, engine_of
+from tests.support.pairs import DEVICE, described, draft_of, engine_of
 from tests.support.simulation import Timed, rival, run
 
 PROMPT = [*b"It was a dark and stormy night, and the rain fell in torrents. " * 2]
@@ -35,7 +35,7 @@ def pair(request, weights, tmp_path_factory):
     files = pair_files(tmp_path_factory.mktemp("pair"), request.param, weights=weights)
     with Pair(LoadSettings(*files, lookup=False, device=DEVICE, slots=2)) as pair:
         pair.tokenizer = replace(pair.tokenizer, ends=frozenset())
-        pair.drafter = pair.load_draft(pair.draft).drafter
+        pair.drafter = draft_of(pair).drafter
         yield pair
 
 
@@ -53,16 +53,16 @@ def test_the_text_is_that_of_plain_decoding(pair, temp, length):
     if temp and not length and pair.context.max_rivals:
         assert any(feed.rivals for (feed,) in target.passes)
     # The head shares the noise, which then decides much. But DFlash 2 has only a few candidates.
-    is_confined = isinstance(pair.load_draft(pair.draft).context, Dflash2Head)
+    is_confined = isinstance(draft_of(pair).context, Dflash2Head)
     assert drafted.accepted or not temp or is_confined
 
 
 def test_replies_in_one_batch_get_the_guesses_that_they_would_alone(pair):
     requests = [Request(PROMPT[n:], Sampling(2), seed=n, max_tokens=30) for n in (0, 70)]
     engine = Engine(pair.context, pair.tokenizer, [pair.drafter], draft_length=2)
-    pair.clear_caches()
+    pair.forget()
     alone = [run(engine, request) for request in requests]
-    pair.clear_caches()
+    pair.forget()
     replies = [engine.begin(request, slot) for slot, request in enumerate(requests)]
     accepted = 0
     while live := [reply for reply in replies if not reply.finish_reason]:
@@ -72,14 +72,14 @@ def test_replies_in_one_batch_get_the_guesses_that_they_would_alone(pair):
 
 
 def test_a_head_that_was_paused_or_passed_over_for_a_rival_guesses_as_a_fresh_one(pair):
-    head, tokens = pair.load_draft(pair.draft).context, as_tokens([*PROMPT, 7, 8, 9])
+    head, tokens = draft_of(pair).context, as_tokens([*PROMPT, 7, 8, 9])
     rivals = [rival(1, 8)] if pair.context.max_rivals else []
-    pair.clear_caches()
+    pair.forget()
     pair.context.score([Feed(tokens[:-4])])
     head.step([Ask(tokens[:-3], (), GREEDY)])
     pair.context.score([Feed(tokens[:-3], [7, 2] if rivals else [7, 8], rivals)])
     found = head.step([Ask(tokens, (), GREEDY)])[0][0].copy()
-    pair.clear_caches()
+    pair.forget()
     pair.context.score([Feed(tokens[:-1])])
     np.testing.assert_allclose(found, head.step([Ask(tokens, (), GREEDY)])[0][0], atol=0.08)
 
@@ -93,7 +93,7 @@ def test_a_head_reads_only_the_end_of_a_long_prompt_and_can_join_late(tmp_path, 
         for _ in ("with the prompt cached before the head came", "and read again"):
             drafted = run(engine_of(pair, head, 2, lookup=False), request)
             assert drafted.tokens == plain and drafted.drafted
-            pair.clear_caches()
+            pair.forget()
 
 
 def test_on_a_hybrid_model_a_rejected_draft_costs_no_second_pass(tmp_path, monkeypatch):
@@ -117,10 +117,10 @@ def test_auto_finds_a_head_beside_its_own_target_only(tmp_path):
     eagle3(tmp_path / "eagle3-Other-8B-Q8_0.gguf")
     (tmp_path / "mtp-Tiny-8B-Q8_0.gguf").write_text("damaged")
     with Pair(LoadSettings(str(target))) as pair:
-        assert pair.description.endswith("drafted by lookup")
+        assert described(pair).endswith("drafted by lookup")
     dflash(tmp_path / "dflash-Tiny-8B-Q8_0.gguf")
     with Pair(LoadSettings(str(target))) as pair:
-        assert pair.description.endswith("drafted by dflash-Tiny-8B-Q8_0 and lookup")
+        assert described(pair).endswith("drafted by dflash-Tiny-8B-Q8_0 and lookup")
 
 
 @pytest.mark.parametrize(

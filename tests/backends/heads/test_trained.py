@@ -7,11 +7,11 @@ from specchat.backends.llamacpp.heads.hidden import HiddenStates
 from specchat.decoding.contracts import Feed
 from specchat.decoding.events import Request
 from specchat.decoding.tokens import as_tokens
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
 from specchat.settings.options import LoadSettings
 from tests.support.models.architectures import VOCABULARY
 from tests.support.models.head_models import LAYERS, WIDTH, qwen35
-from tests.support.pairs import engine_of
+from tests.support.pairs import described, engine_of
 from tests.support.simulation import run
 
 # Each pair of letters stands once in the cycle, so the next letter depends on the last two.
@@ -59,7 +59,7 @@ def trained(tmp_path_factory):
 
 def acceptance(model, length):
     with Pair(LoadSettings(model, lookup=False, draft_length=length, device="cpu")) as pair:
-        assert pair.description.endswith("drafted by mtp")
+        assert described(pair).endswith("drafted by mtp")
         request = Request(text(3, 20), max_tokens=120)
         drafted = run(engine_of(pair), request)
     assert drafted.tokens == text(23, 120)

@@ -35,7 +35,7 @@ import json, sys
 import llama_cpp, psutil
 {before}
 from specchat.settings.options import LoadSettings
-from specchat.runtime.pair import Pair
+from specchat.loading.pair import Pair
 from specchat.reporting import Quiet
 from specchat.decoding.events import Request
 
@@ -48,7 +48,8 @@ import specchat.backends.llamacpp.model
 from specchat.runtime.scheduler import Scheduler
 empty = psutil.Process().memory_info().rss
 with Pair(LoadSettings(sys.argv[1], "none", ctx_size=256), Notices()) as pair:
-    rounds = list(Scheduler(pair).engine().generate(Request([1, 2, 3], max_tokens=3)))
+    engine = Scheduler(pair).engine(pair.drafting(pair.settings))
+    rounds = list(engine.generate(Request([1, 2, 3], max_tokens=3)))
     grown = psutil.Process().memory_info().rss - empty
     print(json.dumps([pair.target.setup, Notices.heard, len(rounds), grown]))
 """

@@ -10,12 +10,10 @@ from specchat.backends.llamacpp.model import LlamaModel
 from specchat.backends.placement import Placement
 from specchat.decoding.contracts import Feed
 from specchat.decoding.tokens import as_tokens
-from specchat.runtime.jobs import Job
-from specchat.runtime.pair import Pair
-from specchat.runtime.scheduler import Scheduler
+from specchat.loading.pair import Pair
 from specchat.settings.options import LoadSettings, Settings
 from tests.support.kernels import TYPES, needs_kernels
-from tests.support.pairs import engine_of, one_reply
+from tests.support.pairs import engine_of, one_reply, together
 from tests.support.simulation import random_rivals, rival_paths, run
 
 pytestmark = needs_kernels
@@ -95,17 +93,11 @@ def test_a_real_model_gives_plain_decodings_reply_alone_and_among_others(real_mo
         settings = Settings(temp=temp, seed=5, max_tokens=20)
         requests = [one_reply(pair, settings, f"Tell me about {topic}.") for topic in topics]
         plain = [run(engine_of(pair, "none"), request).tokens for request in requests]
-        drafted = [run(engine_of(pair, pair.draft, 5), request) for request in requests]
+        drafted = [run(engine_of(pair, pair.settings.draft, 5), request) for request in requests]
         assert [tally.tokens for tally in drafted] == plain
         assert all(tally.accepted for tally in drafted)
 
-        scheduler = Scheduler(pair, queue_limit=0)
-        jobs = [Job(request, "", lambda _: None) for request in requests]
-        for job in jobs:
-            scheduler.submit(job)
-        while scheduler.load() != ([], 0):
-            scheduler.step()
-        assert [job.tally.tokens for job in jobs] == plain
+        assert [tally.tokens for tally in together(pair, requests)] == plain
 
 
 @pytest.mark.parametrize("kind", ["full", "sliding"])

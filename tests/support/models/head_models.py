@@ -3,7 +3,7 @@
 import gguf
 import numpy as np
 
-from specchat.models.formats.convert_vocabulary import add_vocabulary
+from specchat.models.weights.convert_vocabulary import add_vocabulary
 from tests.support.ggml import quantise
 from tests.support.models.architectures import VOCABULARY
 from tests.support.models.vocabulary import write_tokenizer

@@ -5,7 +5,7 @@ import json
 import numpy as np
 from safetensors.numpy import save_file
 
-from specchat.models.formats.convert import convert
+from specchat.models.weights.convert import convert
 from tests.support.models.vocabulary import BYTES, write_tokenizer
 
 _WIDTH = 192

@@ -77,8 +77,10 @@ class LlamaHead:
     def focus(self, slots: Collection[int]) -> None:
         """A head's cache is too small for idle slots to slow it."""
 
-    def clear(self) -> None:
-        self._readings.clear()
+    def forget(self, slot: int) -> None:
+        self._readings.pop(slot, None)
+        self._states.replaced(slot)
+        self._remove(slot, 0)
 
     def close(self) -> None:
         if self._handle:
@@ -139,7 +141,7 @@ class LlamaHead:
         if budget := self._target.budget:
             llama.llama_set_n_threads(self._handle, budget.threads, budget.threads)
         if self._target.call(partial(llama.llama_process, self._handle, kind, self._batch)):
-            self.clear()
+            self._readings.clear()
             raise UserError(
                 f"llama.cpp could not run the head: {failure_reason()}. Use --draft lookup."
             )

@@ -7,8 +7,8 @@ import ctypes
 import os
 from dataclasses import dataclass
 
+from specchat.backends.llamacpp.kernels.bindings import Kernels
 from specchat.backends.llamacpp.kernels.build import IS_MAC, WHAT_IS_LOST, runnable_sets
-from specchat.backends.llamacpp.kernels.library import Kernels
 
 BINDINGS_VERSION = "0.3.38"
 """The llama-cpp-python that `src/ggml.h` describes. pyproject.toml pins the same."""
