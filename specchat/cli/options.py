@@ -18,7 +18,7 @@ from specchat.terminal.output import log_to_stderr
 Command: TypeAlias = Callable[..., None]
 AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON in place of the text.")]
 Saves: TypeAlias = Annotated[
-    bool, typer.Option("--save/--no-save", help="With --no-save, nothing of the prompt is stored.")
+    bool, typer.Option("--save/--no-save", help="With --no-save, no prompt is written to disk.")
 ]
 Port: TypeAlias = Annotated[
     int, typer.Option(metavar="N", min=0, max=65535, help="0 picks a free one.")

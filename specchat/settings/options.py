@@ -89,7 +89,7 @@ class PairSettings:
         "N",
         "Default: one for each core that specchat may use.",
     )
-    offline: bool = _option(PAIR, False, v.switch, "", "Never use the network.")
+    offline: bool = _option(PAIR, False, v.switch, "", "Download nothing.")
     chat_template: Path | None = _option(
         PAIR, None, v.path, "FILE", "A Jinja chat template, in place of the model's own."
     )
@@ -133,7 +133,7 @@ class Settings(PairSettings):
         None,
         v.auto_or(v.number(*RANGES["temp"])),
         "X",
-        f"Temperature; 0 is greedy. Default: {PROSE_TEMP} for chat and generate, else {CODE_TEMP}.",
+        f"Temperature; 0 is greedy. Default: {PROSE_TEMP}, or {CODE_TEMP} for code and bench.",
     )
     top_p: float = _option(
         SAMPLING,
@@ -288,7 +288,8 @@ class Settings(PairSettings):
         None,
         v.auto_or(v.duration),
         "TIME",
-        "Keep the model loaded this long for the next command. Default: 5m at a terminal, else 0.",
+        "Keep an idle model loaded this long. Default: 5m at a terminal, else 0. In `serve`, it is "
+        "for all but the default model, and is 5m.",
     )
 
     keeps: Keeps = "memory"

@@ -47,7 +47,7 @@ def test_a_flag_asks_for_the_rest_of_the_definition(parrot):
     assert output(*command, "--extent", "definition").strip() == "1\n    b = 22"
 
 
-def test_a_large_file_is_seen_through_a_window_and_lookup_has_the_rest(tiny):
+def test_a_large_file_is_seen_through_a_window_and_lookup_has_the_rest(tiny, own_process):
     with package.load(tiny(context=8192), draft="lookup") as llm:
         request = request_of(llm.complete(LONG, line=1900, name="big.py"))
         seen, rest = map(pair_of(llm).tokenizer.decode, (request.prompt, request.sources))
@@ -88,7 +88,9 @@ def test_a_first_try_that_does_not_fit_gives_way_and_drafting_changes_nothing():
         assert stream.again(draft="none").text == stream.text
 
 
-def test_the_prompt_names_the_file_and_its_language_and_puts_no_fence_round_prose(tiny):
+def test_the_prompt_names_the_file_and_its_language_and_puts_no_fence_round_prose(
+    tiny, own_process
+):
     with package.load(tiny(), draft="none") as llm:
         go, prose = (
             pair_of(llm).tokenizer.decode(

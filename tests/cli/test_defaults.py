@@ -149,7 +149,7 @@ def test_edit_takes_the_strongest_pair_that_is_here_and_names_it(home, parrot):
     assert "+x = 2" in output(*edit)
 
 
-def test_a_folder_as_a_gguf_target_s_draft_is_converted(tiny):
+def test_a_folder_as_a_gguf_target_s_draft_is_converted(tiny, own_process):
     folder = str(tiny("full", "pytorch"))
     with package.load(tiny(), draft=folder, keep_alive=0) as llm:
         assert draft_of(pair_of(llm), folder).model.setup.startswith("llama.cpp, Q4_0")

@@ -97,7 +97,7 @@ def test_a_huge_text_is_refused_from_its_start(parrot, tmp_path, command):
     ("options", "cause"),
     [
         (("-m", "~nouser/x.gguf"), "no model at ~nouser/x.gguf"),
-        (("--chat-template", "~nouser/t"), "no file ~nouser/t"),
+        (("--chat-template", "~nouser/t"), "~nouser/t. Check the path"),
         (("--ctx-size", 99999999999), "trained on 8192 tokens"),
         (("-m", "m" * 300), "300 bytes, where a file's name may have 255"),
         (("-m", "org/" + "m" * 100), "may have 96 characters"),

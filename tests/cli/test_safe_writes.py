@@ -238,7 +238,7 @@ def test_a_renaming_needs_no_model_and_keeps_the_code_that_follows(tmp_path):
 
 
 @pytest.mark.usefixtures("own_process")
-def test_the_model_gets_the_users_own_words(parrot):
+def test_the_model_gets_the_users_own_words(parrot, own_process):
     instruction = "Rename total to amount in comments."
     with load(parrot("Unused.")) as llm:
         prompt = llm.edit("# total\ntotal = 1\n", instruction, name="a.py").request.prompt

@@ -226,7 +226,9 @@ def test_read_names_a_guessed_encoding_until_it_is_set(chat, tmp_path):
 
 
 @pytest.mark.usefixtures("own_process")
-def test_a_model_that_fails_to_load_is_let_go_and_the_old_one_answers(terminal, parrot, tiny):
+def test_a_model_that_fails_to_load_is_let_go_and_the_old_one_answers(
+    terminal, parrot, tiny, own_process
+):
     chat = terminal("chat", "-m", tiny(), "--draft", "shallow:2", "--max-tokens", 3)
     shallower = parrot("Fine.")
     for _ in range(3):

@@ -23,6 +23,7 @@ from specchat.tasks.task import ChatTask, Task, TaskEvent
 
 _CUT = "The resident process has ended, so the reply was cut. Ask again."
 _MOST_OPEN = 64  # Connections. A program may make any number of streams before it reads one.
+_open: set[Connection] = set()  # So that none is collected before its stream has said goodbye.
 
 
 class RemoteService:
@@ -31,7 +32,6 @@ class RemoteService:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter, self._lock = reporter, threading.Lock()
         self._socket: socket.socket | None = None
-        self._open: set[Connection] = set()
         self._name: str | None = None
         self._closed = False
         self._anywhere = cache(_anywhere)  # A name keeps its meaning if the program changes folder.
@@ -43,7 +43,7 @@ class RemoteService:
     def run(self, task: Task) -> Generator[TaskEvent, None, None]:
         with contextlib.closing(self._call("run", task)) as events:
             outline = next(events)
-            if len(self._open) <= _MOST_OPEN:
+            if len(_open) <= _MOST_OPEN:
                 yield outline
                 yield from events
                 return
@@ -105,11 +105,11 @@ class RemoteService:
                     raise
                 self._socket = admitted()
                 connection = _passed_down(self._socket)
-        self._open.add(connection)
+        _open.add(connection)
         try:
             yield connection
         finally:
-            self._open.discard(connection)
+            _open.discard(connection)
             connection.close()
 
     def _answer(self, connection: Connection) -> tuple[str, Any]:
