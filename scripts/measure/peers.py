@@ -207,6 +207,8 @@ def main() -> None:
             peers = {name: whole[name](request) for name in random.sample(list(whole), len(whole))}
             work = {name: contender(request) for name, contender in field.items()}
             work[AUTO] = contenders.from_api(llm, task, written[AUTO])
+            if whole:  # PyTorch's threads slow down if passes run on two of ours.
+                work[AUTO] = contenders.from_llm(llm, request, written[AUTO])
             return contenders.take_turns({NONE: work[NONE], AUTO: work[AUTO]} | work) | dict(
                 sorted(peers.items())
             )

@@ -38,7 +38,7 @@ class _Unconverted(GroupedCommand):
 
 
 def _processed(parameter: Any, ctx: Any, value: Any) -> Any:
-    """Typer imports pydantic to convert any value, which takes a quarter of a warm command's time.
+    """Typer imports pydantic to convert any value, which makes a warm start 1.3 times as long.
 
     So it gets only those that need converting.
     """

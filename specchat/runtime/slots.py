@@ -6,7 +6,7 @@ from specchat.loading.pair import Pair
 from specchat.runtime.jobs import Job
 
 _GROWTH = 256  # Tokens that every live reply can still add when another job is let in.
-_LEAST_COPIED = 16  # Tokens. Fewer are quicker to read.
+_LEAST_COPIED = 64  # Tokens. Fewer are quicker to read than to wait for.
 _OPENING, _LONG = 64, 512  # Tokens. A long prompt is not given up to save reading an opening.
 
 

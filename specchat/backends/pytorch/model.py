@@ -1,6 +1,8 @@
 """A transformers folder, loaded. transformers supplies the architecture; the loop is ours."""
 
+import contextlib
 import copy
+import ctypes
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
@@ -27,6 +29,7 @@ from specchat.decoding.contracts import Context, Head
 from specchat.errors import UserError, first_line
 from specchat.text.tokenizer import Tokenizer
 
+_PAUSE_SOFT = 1
 _UNBOUNDED = 1 << 20  # A recurrent model has no longest context.
 
 Notice: TypeAlias = Callable[[str], None]
@@ -53,6 +56,7 @@ class TorchModel:
         context = self._new_context(capacity, slots)
         context.total_capacity = total_capacity or context.total_capacity
         context.budget = self._budget
+        _end_this_threads_team()
         return context
 
     def _new_context(self, capacity: int, slots: int) -> GeneralContext | StaticContext:
@@ -101,6 +105,12 @@ class TorchModel:
         elif module.config is self.module.config.get_text_config():
             clone.config = config.get_text_config()
         return clone
+
+
+def _end_this_threads_team() -> None:
+    """Another thread runs the passes. Beside a second team, OpenMP sleeps at each barrier."""
+    with contextlib.suppress(AttributeError, TypeError):  # This build has no OpenMP 5.
+        ctypes.CDLL(None).omp_pause_resource_all(_PAUSE_SOFT)
 
 
 def load_model(folder: Path, placement: Placement, notice: Notice = lambda _: None) -> TorchModel:
