@@ -4,6 +4,9 @@
 # A plain variable hides the cached one that the project forces on.
 set(LLAMA_BUILD_COMMON OFF)
 set(LLAVA_BUILD OFF)
+if(DEFINED GGML_METAL AND NOT GGML_METAL)
+    set(GGML_METAL OFF)
+endif()
 set(GGML_RPC ON CACHE BOOL "For `specchat worker` and --rpc")
 
 # Moves the files of `sources` that match into one unit, where their headers are compiled once.

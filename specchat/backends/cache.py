@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -60,6 +61,8 @@ class PrefixCache(ABC):
     """All that decides the bits of an exported state, but for the weights and the model's setup."""
     budget: ThreadBudget | None = None
     """None off the processor, where other programs' load does not matter."""
+    shares_cells = False
+    """Whether two slots can hold one start between them."""
     warming_up, reshape_s = False, 0.0
     least_width = 0
     """A narrower pass reads earlier tokens again, so that a draft's steps all have one width."""
@@ -78,6 +81,7 @@ class PrefixCache(ABC):
         self._prefill_s, self._prefilled = 0.0, 0
         self._slots = [_Slot() for _ in range(slots)]
         self._in_use: Collection[int] = ()
+        self._shared = np.zeros((slots, slots), np.int64)  # The first cells that two slots share.
 
     @abstractmethod
     def _run(self, runs: Sequence[Run]) -> Sequence[Scores]:
@@ -100,6 +104,10 @@ class PrefixCache(ABC):
         """Truncate to `position` tokens, and append the last pass's rival of that number."""
         raise NotImplementedError("this context offers no rivals")
 
+    def _share(self, source: int, result: int, length: int) -> bool:
+        """Give an empty slot the first cells of another, or refuse."""
+        raise NotImplementedError("this context shares no cells")
+
     def _load(self, slot: int, length: int, state: State) -> bool:
         """Put an exported state into an empty slot, or refuse."""
         raise NotImplementedError("this context exports no state")
@@ -121,11 +129,32 @@ class PrefixCache(ABC):
             self._truncate(slot, 0)
         return loaded
 
-    def copy_slot(self, tokens: Tokens, source: int, result: int) -> None:
-        """Copy a slot, if the other would need more than a few tokens' reading to catch up."""
-        gain = self.cached(tokens, source) - self.cached(tokens, result)
-        if gain > 2 * _SHORTEST_PREFILL and self.exports and not self.exports_whole:
+    def take_start(self, tokens: Tokens, sources: Collection[int], result: int) -> None:
+        """Give a slot the start of `tokens` that another has read, if that saves time."""
+        source = max(sources, key=partial(self.cached, tokens), default=result)
+        length = self.cached(tokens, source)
+        gain = length - self.cached(tokens, result)
+        if gain > 2 * _SHORTEST_PREFILL and self.shares_cells:
+            self._match(result, as_tokens())
+            if self._share(source, result, length):
+                self._slots[result].held = tokens[:length].copy()
+                shared = np.minimum(self._shared[source], length)
+                shared[[source, result]] = length, 0
+                self._shared[result] = self._shared[:, result] = shared
+        elif gain > self._length(source) / 2 and self.exports and not self.exports_whole:
             self.import_state(self._slots[source].held, self.export_state(source), result)
+            self.cut_back(tokens, result)
+
+    def reusable(self, tokens: Tokens, slot: int) -> int:
+        """As `cached`, but only as far as a recurrent state can go back."""
+        length, snapshots = self.cached(tokens, slot), self._slots[slot].snapshots.values()
+        if not self.recurrent or length == self._length(slot):
+            return length
+        return max((kept for kept, _ in snapshots if kept <= length), default=0)
+
+    def loss(self, tokens: Tokens, slot: int) -> int:
+        """How many tokens no slot would hold any more, if this one went on to `tokens`."""
+        return self._length(slot) - max(self.reusable(tokens, slot), int(self._shared[slot].max()))
 
     def set_checkpoints(self, lengths: Collection[int], slot: int) -> None:
         """Keep a way back to these lengths of the slot's next sequence, and to no earlier ones."""
@@ -181,7 +210,8 @@ class PrefixCache(ABC):
         sizes = {f.slot: len(f.tokens) + len(f.draft) + len(f.rivals) for f in feeds}
         if sum(map(self._length, range(len(self._slots)))) + sum(sizes.values()) > self._room:
             for feed in feeds:  # Each frees its cells before any takes more.
-                if len(feeds) > 1 and self._length(feed.slot) > sizes[feed.slot]:
+                parts = self._shared[feed.slot].max() > self.cached(feed.tokens, feed.slot)
+                if parts or (len(feeds) > 1 and self._length(feed.slot) > sizes[feed.slot]):
                     self._match(feed.slot, feed.tokens[:-1], read_again=False)
             self._make_room(sizes)
         for slot in sizes:
@@ -196,12 +226,14 @@ class PrefixCache(ABC):
     def _make_room(self, sizes: Mapping[int, int]) -> None:
         """Cut other slots short until these fit: idle ones first, and the longest unused."""
         others = [slot for slot in range(len(self._slots)) if slot not in sizes]
-        excess = sum(sizes.values()) + sum(map(self._length, others)) - self._room
         others.sort(key=lambda slot: (slot in self._in_use, self._slots[slot].used_at))
-        for slot in others:
-            if excess > 0 and len(held := self._slots[slot].held):
-                kept = max(len(held) - excess - _SPARE_ROOM, 0)
-                excess -= len(held) - self.cut_back(held[:kept], slot)
+        for number, slot in enumerate(others):
+            lengths = sum(sizes.values()) + sum(map(self._length, others))
+            if (excess := lengths - np.tril(self._shared).max(axis=1).sum() - self._room) <= 0:
+                return
+            if len(held := self._slots[slot].held):  # Cells that another needs would stay anyway.
+                needed = self._shared[slot, [*sizes, *others[number + 1 :]]].max()
+                self.cut_back(held[: max(len(held) - excess - _SPARE_ROOM, needed)], slot)
 
     def _prepare(self, feed: Feed) -> Run:
         """Bring the slot to where one pass can finish the feed."""
@@ -226,6 +258,8 @@ class PrefixCache(ABC):
         slot = self._slots[index]
         rivals, slot.rivals = slot.rivals, ()
         matched = keep = shared_prefix(slot.held, wanted)
+        if keep < len(slot.held):
+            self._unshare(index, keep)
         for number, rival in enumerate(rivals if keep < len(wanted) else ()):
             if (rival.depth, rival.token) == (keep, wanted[keep]):
                 self._promote(index, number, keep)
@@ -236,6 +270,7 @@ class PrefixCache(ABC):
         if not self._truncate(index, keep):
             started = time.perf_counter()
             slot.held = as_tokens()
+            self._unshare(index, 0)
             keep, state = max(slot.snapshots.values(), key=lambda kept: kept[0], default=(0, None))
             if keep:
                 self._restore(index, keep, state)
@@ -245,6 +280,9 @@ class PrefixCache(ABC):
             self._read(index, wanted[: matched if read_again else keep])
             self.rewind_s += time.perf_counter() - started
         return matched
+
+    def _unshare(self, slot: int, length: int) -> None:
+        self._shared[slot] = self._shared[:, slot] = np.minimum(self._shared[slot], length)
 
     def _take_checkpoints(self, index: int, unscored: Tokens, matched: int) -> int:
         slot = self._slots[index]

@@ -30,6 +30,7 @@ EXAMPLES = {
         'specchat edit app.py "Add docs." --lines 40:95',
     ),
     "bench": ("specchat bench", "specchat bench --draft auto --draft lookup"),
+    "launch": ("specchat launch claude -m qwen3.8", "specchat launch aider -- app.py"),
     "worker": ("specchat worker", "specchat chat --rpc 127.0.0.1:50052"),
     "serve": ("specchat serve", "specchat serve -m qwen2.5-coder-1.5b --slots 1"),
 }

@@ -52,6 +52,8 @@ def _is_command(words: Sequence[str], commands: Collection[str]) -> bool:
         return not words[1:] or words[1] in (*_SUBCOMMANDS, "clear", "clean", "purge")
     if words[0] in ("worker", "ps"):
         return not words[1:]
+    if words[0] == "launch":  # And so is "launch plan for a shop".
+        return not words[2:] or words[1] in ("claude", "codex", "opencode", "aider")
     if words[0] == "stop":
         return not words[1:] or (not words[2:] and _is_argument(words[1], "chat -m"))
     return words[0] in commands and not (words[0] == "undo" and words[2:])
@@ -63,7 +65,7 @@ def _refuse_slip(words: Sequence[str], commands: Collection[str]) -> None:
     So does a lone word that only resembles a command, as "compile" does, if text is piped to it.
     """
     first, *rest = words
-    near = difflib.get_close_matches(first, {*commands, "help"} - {"ps", "stop"}, 1, 0.75)
+    near = difflib.get_close_matches(first, {*commands, "help"} - {"ps", "stop", "launch"}, 1, 0.75)
     if near and not rest:
         near = [] if input_was_meant() else near
     meant = _ELSEWHERE.get(first) or (near and _ELSEWHERE.get(near[0], near[0]))

@@ -55,6 +55,8 @@ class Outline:
 @dataclass(frozen=True)
 class Request(Outline):
     stop: Sequence[str] = ()
+    ends: Sequence[int] = ()
+    """Tokens that end the reply, beside the model's own."""
     rules: Sequence[Callable[[], StopRule]] = ()
     """Makers of further stop rules, so that a request can run more than once."""
     heal: bytes = b""

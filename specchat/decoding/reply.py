@@ -101,7 +101,7 @@ class Reply:
 
     def emit(self, token: int, drafter: str | None) -> Span:
         """Append a token under the stop rules. An end token is neither stored nor counted."""
-        if token in self._tokenizer.ends:
+        if token in self._tokenizer.ends or token in self.request.ends:
             self.finish_reason = "stop"
             return _span(self._read("", last=True), drafter)
         self._buffer[self._length] = token

@@ -40,23 +40,35 @@ class Footprint:
     """The part of each of `layers` that is a mixture's experts. Empty for a dense model."""
     graph: int = 0
     """The part of `working` that goes to a GPU with the layers."""
+    slides: frozenset[int] = frozenset()
+    """The places among `layers` of those with a sliding window."""
+    checkpoints: int = limits.CHECKPOINTS
 
     def on_gpu(self) -> "Footprint":
-        """Its embeddings, its tokenizer and the logits that it has given stay behind."""
-        return replace(self, weights=sum(fixed for fixed, _ in self.layers), working=self.graph)
+        """Its embeddings, tokenizer and checkpoints, and the logits that it gave, stay behind."""
+        weights = sum(fixed for fixed, _ in self.layers)
+        return replace(self, weights=weights, working=self.graph, checkpoints=0)
+
+    def layer_costs(self, context: int, slots: int) -> list[int]:
+        """On a GPU, with their caches."""
+        cells = limits.pool_size(context, slots), self._cells(context, slots)[1]
+        return [
+            fixed + cells[n in self.slides] * each for n, (fixed, each) in enumerate(self.layers)
+        ]
 
     def needs(self, context: int, slots: int = 1) -> int:
         return self.weights + self.working + self.cache(context, slots)
 
     def cache(self, context: int, slots: int = 1) -> int:
-        context = min(context, self.max_context)
-        cells = limits.pool_size(context, slots) if self.is_pooled else context * slots
-        windows = slots * min(self.window, context)
-        sliding = (
-            min(cells, windows + limits.GPU_CHUNK) if context > limits.SHORT_CONTEXT else cells
-        )
-        sliding += limits.CHECKPOINTS * windows
+        cells, sliding = self._cells(context := min(context, self.max_context), slots)
+        sliding += self.checkpoints * slots * min(self.window, context)
         return (self.per_token - self.per_window_token) * cells + self.per_window_token * sliding
+
+    def _cells(self, context: int, slots: int) -> tuple[int, int]:
+        """Of a layer that sees all tokens, and of one with a window."""
+        cells = limits.pool_size(context, slots) if self.is_pooled else context * slots
+        windows = slots * min(self.window, context) + limits.GPU_CHUNK
+        return cells, min(cells, windows) if context > limits.SHORT_CONTEXT else cells
 
 
 def gguf_footprint(
@@ -72,22 +84,30 @@ def gguf_footprint(
     blocks = range(header.of_model("block_count"))
     caches = [_cache_per_token(header, layer) for layer in blocks]
     caches = [size * 17 // 32 for size in caches] if small_cache else caches
-    # The state itself, one for each token that can be taken back, a snapshot and the checkpoints.
-    copies = slots * (2 + limits.rewind_depth(slots) * any(caches) + limits.CHECKPOINTS)
-    states = [copies * _recurrent_state(header, layer) for layer in blocks]
+    # The state itself, and one for each token that can be taken back, lie with their layer.
+    copies = slots * (1 + limits.rewind_depth(slots) * any(caches))
+    states = [_recurrent_state(header, layer) for layer in blocks]
     output = sizes["output.weight"] or sizes["token_embd.weight"]
-    layers = [(sizes[str(n)] + states[n], caches[n]) for n in reversed(blocks)]
+    layers = [(sizes[str(n)] + copies * states[n], caches[n]) for n in reversed(blocks)]
     logits, graph = _buffers(header, slots, on_gpu)
-    working = sum(states) + logits + graph
+    working = (copies + slots * (1 + limits.CHECKPOINTS)) * sum(states) + logits + graph
     working += _FOR_ANY_MODEL + _FOR_EACH_WORD * header.vocabulary
     context = header.of_model("context_length", DEFAULT_CONTEXT)
     layers.insert(0, (output, 0))
     window = header.of_model("attention.sliding_window")
-    sliding = sum(caches[n] for n in blocks if window and _slides(header, n))
+    slides = frozenset(len(blocks) - n for n in blocks if window and _slides(header, n))
+    sliding = sum(layers[place][1] for place in slides)
     parts = sizes.total(), sum(caches), context, working, tuple(layers)
     experts = (0, *(in_experts[str(n)] for n in reversed(blocks))) if in_experts.total() else ()
     return Footprint(
-        *parts, any(states), window, sliding, is_pooled=True, experts=experts, graph=graph
+        *parts,
+        any(states),
+        window,
+        sliding,
+        is_pooled=True,
+        experts=experts,
+        graph=graph,
+        slides=slides,
     )
 
 

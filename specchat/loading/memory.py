@@ -1,10 +1,11 @@
 """Fits a pair into the memory that is free."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, zip_longest
 
-from specchat.decoding.limits import pool_size
+from specchat import machine
 from specchat.errors import UserError
 from specchat.loading.footprints import Footprint
 from specchat.models.registry import Registry
@@ -18,8 +19,8 @@ GPU_MARGIN = 1 << 30  # As llama.cpp leaves, for the driver, its libraries and t
 _COMFORTABLE_CONTEXT = 2048  # Below this, context is worth more than a draft model.
 _ROUGH_SHARE = 1.2  # The memory for a model, beside the size of its file.
 SMALLEST_CONTEXT = 512
-_AGENT_CONTEXT, _LONGEST_CONTEXT = 32_768, 262_144
-_SPLIT_CONTEXT = 4096  # For a model that does not fit the GPU, where more would cost layers.
+AGENT_CONTEXT, _LONGEST_CONTEXT = 32_768, 262_144
+SPLIT_CONTEXT = 4096  # For a model that does not fit the GPU, where more would cost layers.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Fit:
     gpu_layers: int | None = None
     cpu_experts: int = 0
     mapped: bool = False
+    slots: int | None = None
+    """If they are fewer than were asked for."""
 
 
 def fit(
@@ -66,14 +69,21 @@ def fit(
 
 
 def fit_mapped(
-    target: Footprint, draft: Footprint | None, free: int, context: int | None, slots: int = 1
+    target: Footprint,
+    draft: Footprint | None,
+    free: int,
+    context: int | None,
+    slots: int = 1,
+    least: int = SPLIT_CONTEXT,
 ) -> Fit | None:
     """A mixture that is too large, if all but its experts fit. A token reads few of those."""
     if not target.experts:
         return None
     dense = replace(target, weights=target.weights - sum(target.experts))
-    found = fit(dense, draft, free, context, slots, _SPLIT_CONTEXT)
-    return found and replace(found, notice=_mapping(target, free), mapped=True)
+    if not (found := fit(dense, draft, free, context, slots, least)):
+        return None
+    notice = f"{_mapping(target, free)} {found.notice or ''}".strip()
+    return replace(found, notice=notice, mapped=True)
 
 
 def _mapping(target: Footprint, free: int) -> str:
@@ -101,26 +111,28 @@ def fit_layers(
     layers: int | None = None,
     place: str = "GPU",
     usual: int = DEFAULT_CONTEXT,
+    least: int = SPLIT_CONTEXT,
 ) -> Fit | None:
     """Put as many layers on the GPU as fit beside the draft, and the rest in the host's memory.
 
     A mixture gives up experts before it gives up layers. `layers` overrides all that.
-    None if the rest does not fit.
+    The context is then the `least` that is of use. None if the rest does not fit.
     """
     there = target.on_gpu()
     whole = None if layers is not None else fit(there, draft, free_on_gpu, context, slots, usual)
-    size = context or min(target.max_context, _SPLIT_CONTEXT)
-    if whole and whole.context >= min(size, _COMFORTABLE_CONTEXT):
+    size = context or min(target.max_context, least)
+    enough = least if least > SPLIT_CONTEXT else _COMFORTABLE_CONTEXT
+    if whole and whole.context >= min(size, enough):
         return whole
     if layers is not None and layers >= len(target.layers):
-        size = context or min(target.max_context, DEFAULT_CONTEXT)
+        size = context or min(target.max_context, max(least, DEFAULT_CONTEXT))
     room = free_on_gpu - WORKING_MEMORY - there.working
     beside = _draft_needs(draft, size, slots)
     with_draft = beside < room / 2 or layers is not None
     room -= beside * with_draft
     experts = target.experts if place == "GPU" and layers is None else ()
-    costs = [fixed + pool_size(size, slots) * each for fixed, each in target.layers]
-    costs = [cost - own for cost, own in zip_longest(costs, experts, fillvalue=0)]
+    both = zip_longest(target.layer_costs(size, slots), experts, fillvalue=0)
+    costs = [cost - own for cost, own in both]
     count = _how_many(costs, room) if layers is None else layers
     taken, cpu_experts = sum(costs[:count]), 0
     if experts and count:
@@ -138,9 +150,20 @@ def fit_layers(
             f"{' and no draft' if draft and not with_draft else ''}. "
             f"{rest} run on this machine's processor."
         )
+        if whole and whole.context >= _COMFORTABLE_CONTEXT:
+            notices.append(f"With --ctx-size {whole.context}, all would fit, and be faster.")
     if mapped := left > free:
         notices.append(_mapping(target, free))
     return Fit(size, with_draft, " ".join(notices) or None, count, cpu_experts, mapped)
+
+
+def within_margin(free_on_gpu: int | None) -> int | None:
+    """What a model may take. On a Mac, that is part of the machine's own memory."""
+    if free_on_gpu is None:
+        return None
+    if sys.platform == "darwin":
+        return min(free_on_gpu, machine.free_memory())
+    return max(free_on_gpu - GPU_MARGIN + WORKING_MEMORY, 0)
 
 
 def _how_many(sizes: Sequence[int], room: int) -> int:
@@ -150,8 +173,8 @@ def _how_many(sizes: Sequence[int], room: int) -> int:
 def long_context(target: Footprint, free: int, slots: int) -> int:
     """The model's own context, or as much past an agent's need as takes half of the free memory."""
     size = min(target.max_context, _LONGEST_CONTEXT)
-    while size > _AGENT_CONTEXT and target.cache(size, slots) > (free - target.weights) / 2:
-        size = max(size // 2, _AGENT_CONTEXT)
+    while size > AGENT_CONTEXT and target.cache(size, slots) > (free - target.weights) / 2:
+        size = max(size // 2, AGENT_CONTEXT)
     return size
 
 

@@ -42,7 +42,7 @@ def plan_pair(settings: LoadSettings, reporter: Reporter, make_room: MakeRoom) -
     if fit.gpu_layers is not None:
         placement = replace(placement, gpu_layers=fit.gpu_layers)
     choice = replace(choice, target=replace(target, placement=placement))
-    return Plan(settings, name, choice, draft, fit)
+    return Plan(replace(settings, slots=fit.slots or settings.slots), name, choice, draft, fit)
 
 
 def store_for(settings: PairSettings, reporter: Reporter) -> Store:

@@ -10,6 +10,7 @@ from specchat.backends.model import Model
 from specchat.backends.placement import Placement
 from specchat.errors import UsageError, UserError
 from specchat.loading.footprints import Footprint, folder_footprint, gguf_footprint
+from specchat.loading.memory import within_margin
 from specchat.models import heads, ollama
 from specchat.models.names import names_weights
 from specchat.models.weights.gguf_file import parts_of, read_header
@@ -150,7 +151,7 @@ class _Folder(Weights):
 
         if self.placement.gpu_layers is not None:
             raise UsageError("--gpu-layers is for llama.cpp. Add --backend llamacpp.")
-        return free_gpu_memory(self.placement.device)
+        return within_margin(free_gpu_memory(self.placement.device))
 
     def load(self, reporter: Reporter) -> Model:
         from specchat.backends.pytorch.model import load_model
@@ -177,4 +178,4 @@ def free_on_gpu(device: str = "auto") -> int | None:
     """For a GGUF model. None if that would run in the host's memory."""
     from specchat.backends.llamacpp.devices import free_gpu_memory
 
-    return free_gpu_memory(device)
+    return within_margin(free_gpu_memory(device))

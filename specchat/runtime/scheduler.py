@@ -184,7 +184,7 @@ class Scheduler:
         for job in [*self._waiting]:
             if not self._slots.has_room_for(job):
                 break
-            if (twin := self._slots.twin(job)) is None or twin[1]:  # Or it waits to take a copy.
+            if not self._slots.waits_for_twin(job):
                 self._slots.give(job)
                 self._waiting.remove(job)
                 admitted.append(job)
@@ -223,8 +223,6 @@ class Scheduler:
         if context.takes_checkpoints:  # The slot may have to go further back than the prompts part.
             context.cut_back(prompt, slot)
             context.set_checkpoints(job.request.checkpoints, slot)
-        if twin := self._slots.twin(job):
-            context.copy_slot(prompt, twin[0], slot)
         self._restore(prompt, slot, job.drafting, job.settings, job.user)
         job.unread.put(Started(context.cached(prompt, slot)))
         return reply
@@ -232,6 +230,8 @@ class Scheduler:
     def _restore(
         self, tokens: Tokens, slot: int, drafting: Drafting, settings: Settings, user: object
     ) -> None:
+        """From another slot, or from disk."""
+        self.pair.context.take_start(tokens, self._slots.open_to(user), slot)
         self.prompts.expected.pop(slot, None)
         if settings.prompt_cache:
             spare = self.prompts.restore(tokens, slot, drafting, settings.prompt_cache_after)

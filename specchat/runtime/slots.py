@@ -1,5 +1,7 @@
 """Shares a context among jobs: a slot for each, and room for its tokens."""
 
+from functools import partial
+
 from specchat.decoding.limits import MAX_DRAFT
 from specchat.decoding.tokens import Tokens, shared_prefix
 from specchat.loading.pair import Pair
@@ -7,7 +9,8 @@ from specchat.runtime.jobs import Job
 
 _GROWTH = 256  # Tokens that every live reply can still add when another job is let in.
 _LEAST_COPIED = 64  # Tokens. Fewer are quicker to read than to wait for.
-_OPENING, _LONG = 64, 512  # Tokens. A long prompt is not given up to save reading an opening.
+_REWRITTEN = 512  # Tokens at a prompt's end that the next of the same conversation may change.
+_FADING = 0.9  # What a slot's tokens are worth, after each request that has passed it over.
 
 
 class Slots:
@@ -18,48 +21,51 @@ class Slots:
         self.jobs: dict[Job, int] = {}
         """With their slots, the oldest first."""
         self._private: dict[int, object] = {}  # The users whose tokens must not outlive them.
-        self._long: set[int] = set()
+        self._settled = dict.fromkeys(self.free, 0)  # What the conversation's next prompt keeps.
+        self._worth = dict.fromkeys(self.free, 1.0)
 
     def has_room_for(self, job: Job) -> bool:
         return bool(self.free) and (not self.jobs or self._fit([*self.jobs, job], _GROWTH))
 
     def choose(self, tokens: Tokens, user: object, is_private: bool) -> int:
-        """The free slot that has read most of `tokens`, unless that saves next to nothing.
+        """The free slot that these tokens go on from, or else the one where least is lost.
 
         Another's private slot is taken only if no other is free, and is emptied first.
         """
-        usable = [slot for slot in self.free if self._private.get(slot, user) is user]
+        usable = [slot for slot in self.free if slot in self.open_to(user)]
         if not usable:
             self._forget(usable := self.free[:1])
-        cached = {slot: self._context.cached(tokens, slot) for slot in usable}
-        if max(cached.values()) <= _OPENING:
-            cached = {slot: n for slot, n in cached.items() if slot not in self._long} or cached
-        most = max(cached.values())
-        slot = next(slot for slot, n in cached.items() if n >= most - min(most // 4, 32))
+        slot = min(usable, key=partial(self._cost, tokens))
+        self._worth = {other: worth * _FADING for other, worth in self._worth.items()} | {slot: 1}
+        self._settled[slot] = len(tokens) - min(_REWRITTEN, len(tokens) // 5)
         self._private.pop(slot, None)
         self._private |= {slot: user} if is_private else {}
-        self._long = self._long | {slot} if len(tokens) > _LONG else self._long - {slot}
         return slot
 
     def forget(self, user: object) -> None:
         """Empty a private user's slots."""
         own = [slot for slot, owner in self._private.items() if owner is user]
         self._private = {slot: owner for slot, owner in self._private.items() if slot not in own}
-        self._long -= {*own}
         self._forget(own)
 
-    def twin(self, job: Job) -> tuple[int, bool] | None:
-        """The slot of a live job with much the same prompt, and whether it has read that."""
+    def open_to(self, user: object) -> list[int]:
+        """All slots but others' private ones."""
+        return [slot for slot in self._settled if self._private.get(slot, user) is user]
+
+    def waits_for_twin(self, job: Job) -> bool:
+        """Whether a live job is reading much the same prompt, which this one can then take."""
         for other, slot in self.jobs.items():
             shared = shared_prefix(job.prompt, other.prompt)
-            is_open = other is not job and self._private.get(slot, job.user) is job.user
-            if is_open and shared > max(len(other.prompt) / 2, _LEAST_COPIED):
-                return slot, bool(other.written) or self._context.cached(job.prompt, slot) >= shared
-        return None
+            is_alike = shared > max(len(other.prompt) / 2, _LEAST_COPIED)
+            if is_alike and not other.written and slot in self.open_to(job.user):
+                return self._context.cached(job.prompt, slot) < shared
+        return False
 
     def give(self, job: Job) -> None:
         tokens = job.reply.tokens if job.reply else job.prompt
         slot = self.choose(tokens[:-1], job.user, job.settings.keeps == "nothing")
+        for through_question in job.request.checkpoints[1:2]:
+            self._settled[slot] = through_question
         self.free.remove(slot)
         self.jobs[job] = slot
         if job.reply:
@@ -79,6 +85,13 @@ class Slots:
             preempted.append(job := next(reversed(self.jobs)))
             self.take_back(job)
         return preempted
+
+    def _cost(self, tokens: Tokens, slot: int) -> tuple[float, int]:
+        """In tokens to read, now or by the slot's last user. The draft's cache breaks ties."""
+        context, kept = self._context, self._context.reusable(tokens, slot)
+        goes_on = context.cached(tokens, slot) >= self._settled[slot]
+        lost = 0 if goes_on else self._worth[slot] * context.loss(tokens, slot)
+        return lost - kept * (not context.shares_cells), -kept
 
     def _fit(self, jobs: list[Job], growth: int) -> bool:
         context, needed = self._context, 0

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from specchat.server.dialects.exchange import Exchange
+from specchat.server.omissions import LEFT_OUT
 from specchat.text.visible import one_line
 
 LOG = logging.getLogger("specchat.requests")
@@ -23,6 +24,7 @@ class AccessLog:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, status, reason = time.perf_counter(), 500, ""
+        LEFT_OUT.set(left_out := dict[str, None]())
 
         async def watch(message: Message) -> None:
             nonlocal status, reason
@@ -40,6 +42,7 @@ class AccessLog:
             parts = [scope["method"], scope["path"][:100], "cancelled" if left else str(status)]
             parts.append(f"in {time.perf_counter() - started:.2f} s")
             about = reason if reason and not left else _figures(exchange) if exchange else ""
+            about += f"; left out: {', '.join(left_out)}" * bool(left_out)
             level = logging.DEBUG if scope["path"] in _POLLED and status < 400 else logging.INFO
             LOG.log(level, "%s", one_line(" ".join(parts) + (about and f": {about}")))
 

@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import TypeAlias
 
@@ -34,8 +35,9 @@ from specchat.server.metrics import Metrics
 from specchat.server.models import Models, ServedModel
 from specchat.server.refusals import RefusalError
 from specchat.server.traffic import Traffic
+from specchat.text.messages import whole_characters
 
-BODY_LIMIT = 2 << 20
+BODY_LIMIT = 64 << 20
 _BODY_TIMEOUT, _LONGEST_SILENCE = 30, 3  # Seconds.
 _NOTHING = Round((), (), (), Status.PLAIN, 0, 0, 0, 0, finish_reason="stop")
 
@@ -145,7 +147,9 @@ class _Routes:
         try:
             data = await _read_body(call)
             build = partial(protocol, await self._model_for(data, borrowed), data)
-            exchange = await asyncio.get_running_loop().run_in_executor(self._tokenising, build)
+            exchange = await asyncio.get_running_loop().run_in_executor(
+                self._tokenising, copy_context().run, build
+            )
             outbox = self._start(exchange, call)
             if exchange.stream:
                 headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -199,7 +203,7 @@ async def _read_body(call: Call) -> bytes:
                     raise too_large
     except TimeoutError:
         raise RefusalError(408, f"The body took over {_BODY_TIMEOUT} s to arrive.") from None
-    return bytes(data)
+    return whole_characters(data.decode(errors="replace")).encode()
 
 
 async def _rounds(exchange: Exchange, outbox: Outbox) -> AsyncIterator[tuple[int, Round | None]]:

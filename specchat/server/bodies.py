@@ -1,4 +1,4 @@
-"""What a request may say. A field is honoured, or harmless, or refused by name."""
+"""What a request may say. A field is honoured, or harmless, or named: in the log or a refusal."""
 
 import math
 import re
@@ -10,6 +10,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from specchat.decoding.limits import PENALTY_WINDOW
 from specchat.errors import UserError
+from specchat.server.omissions import left_out
 from specchat.server.refusals import RefusalError
 from specchat.settings.options import RANGES, Settings
 from specchat.text.messages import Message
@@ -17,8 +18,6 @@ from specchat.text.messages import Message
 _Stop = Annotated[str, Field(max_length=1000)]
 Stops = Annotated[list[_Stop], Field(max_length=64)]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-NO_IMAGE = "[An image, which this model cannot see.]"
-"""It stands for one in a tool's result, since a refusal would end the agent's work."""
 _Model = TypeVar("_Model", bound=BaseModel)
 ToolName = Annotated[str, Field(pattern=r"^[\w.-]{1,128}$")]
 _Choices = Annotated[int, Field(ge=1, le=16)]
@@ -39,7 +38,9 @@ _NEUTRAL: dict[str, list[object]] = {
     **{name: [0] for name in ("top_logprobs", "n_probs", "mirostat")},
     **{name: [0] for name in ("dynatemp_range", "xtc_probability", "dry_multiplier")},
     **{name: [[], {}] for name in ("tools", "functions", "lora")},
-    "echo": [False],
+    **{name: [] for name in ("grammar", "audio", "function_call", "suffix", "prediction")},
+    **{name: [] for name in ("guided_json", "guided_regex", "guided_choice", "guided_grammar")},
+    **{name: [False] for name in ("echo", "logprobs", "ignore_eos")},
     "repeat_last_n": [PENALTY_WINDOW],
     "tool_choice": ["none", "auto"],
     "modalities": [["text"]],
@@ -55,19 +56,23 @@ def _within(option: str, lower: str = "ge", **details: Any) -> Any:
 class _Strict(BaseModel):
     model_config = ConfigDict(strict=True, extra="allow", allow_inf_nan=False)
     harmless: ClassVar[set[str]] = set()
+    refuses: ClassVar[bool] = False
+    """Whether a known field that would change the reply gets 400."""
 
     def check(self, where: str = "") -> None:
+        """Clients forward other servers' options, and keep their own fields in the history."""
         for name, value in (self.model_extra or {}).items():
-            unasked = value is None or (name == "logprobs" and value is False)
-            if not (unasked or name in self.harmless or value in _NEUTRAL.get(name, ())):
-                field = where + name[:100]
-                message = f"'{field}' is not supported. Leave it out."
-                raise RefusalError(400, message, field, "unsupported_parameter")
+            if value is None or name in self.harmless or value in _NEUTRAL.get(name, ()):
+                continue
+            if name in _NEUTRAL and self.refuses:
+                message = f"'{name}' is not supported. Leave it out."
+                raise RefusalError(400, message, name, "unsupported_parameter")
+            left_out(where + name)
 
 
 class _Part(BaseModel):
-    type: Literal["text"]
-    text: str
+    type: str
+    text: str | None = None
 
 
 class _Content(_Strict):
@@ -78,7 +83,8 @@ class _Content(_Strict):
     def text(self) -> str:
         if not isinstance(self.content, list):
             return self.content or ""
-        return self.separator.join(part.text for part in self.content)
+        texts = (placeholder(p.type) if p.text is None else p.text for p in self.content)
+        return self.separator.join(texts)
 
 
 class _Invocation(BaseModel):
@@ -165,6 +171,7 @@ class _StreamOptions(BaseModel):
 
 class Body(_Strict):
     harmless: ClassVar[set[str]] = _HARMLESS
+    refuses: ClassVar[bool] = True
 
     temperature: float | None = _within("temp")
     top_p: float | None = _within("top_p")
@@ -251,10 +258,9 @@ class Body(_Strict):
 
 
 class AgentBody(Body):
-    """Agents add fields with each release, so one that is not known here is passed over."""
+    """An agent's user cannot change what it sends."""
 
-    def check(self, where: str = "") -> None:
-        pass
+    refuses: ClassVar[bool] = False
 
 
 class ChatBody(Body):
@@ -272,8 +278,16 @@ class ChatBody(Body):
 
     def check(self, where: str = "") -> None:
         super().check()
+        if (
+            isinstance(parts := self.messages[-1].content, list)
+            and self.messages[-1].role == "user"
+        ):
+            for index, part in enumerate(parts):
+                refuse_unread(
+                    [part.type], f"messages.{len(self.messages) - 1}.content.{index}.type"
+                )
         for index, message in enumerate(self.messages):
-            message.check(f"messages.{index}.")
+            message.check("messages.")
             if message.content is None and message.role in ("system", "developer", "user"):
                 field = f"messages.{index}.content"
                 raise RefusalError(400, f"'{field}' is missing. Give the message's text.", field)
@@ -333,10 +347,19 @@ def parsed(model: type[_Model], data: bytes) -> _Model:
         raise _explained(invalid) from None
 
 
-def refuse_images(types: Iterable[str], field: str) -> None:
-    if kind := next((t for t in types if re.search("image|document|file|audio", t)), None):
+def refuse_unread(types: Iterable[str], field: str) -> None:
+    """Only for what the user has just sent. In the history, it would fail every later request."""
+    if kind := next((t for t in types if re.search("image|file|audio", t)), None):
         what = "Images are" if "image" in kind else f"'{kind[:50]}' is"
         raise RefusalError(400, f"{what} not supported, so '{field}' must be text.", field)
+
+
+def placeholder(kind: str) -> str:
+    """For a part of a message that the model cannot be given."""
+    left_out(f"a part of type {kind}")
+    if "image" in kind:
+        return "[An image, which this model cannot see.]"
+    return f"[A part of type {kind[:50]}, which this model cannot read.]"
 
 
 def _explained(invalid: ValidationError) -> RefusalError:
@@ -346,10 +369,6 @@ def _explained(invalid: ValidationError) -> RefusalError:
         key=lambda error: len(error["loc"]) + ("literal" in error["type"]) + _fits_type(error),
     )
     path = [str(step) for step in problem["loc"] if _is_key(step)]
-    for error in invalid.errors():
-        if error["loc"][-1:] == ("type",) and "image" in str(error["input"])[:20]:
-            field = ".".join(str(step) for step in error["loc"] if _is_key(step))
-            return RefusalError(400, f"Images are not supported, so '{field}' must be text.", field)
     if not path:
         return RefusalError(400, f"The body must be a JSON object: {problem['msg']}.")
     field = ".".join(path)

@@ -23,7 +23,7 @@ from specchat.tasks.copying import respelled_files
 from specchat.tasks.requests import heal, make_request, refuse_if_huge
 from specchat.tasks.task import ChatTask, TextTask
 from specchat.text.grammar import Grammar, compile_grammar, json_rule, literal, regex_rule
-from specchat.text.messages import Message, with_system
+from specchat.text.messages import DEFERRED, Message, with_system
 from specchat.text.schemas import closed, enforceable, expected_tokens
 from specchat.text.tokenizer import Tokenizer
 
@@ -53,7 +53,8 @@ def prompt_for(chat_format: ChatFormat, task: ChatTask) -> Prompt:
     variables: dict[str, object] = {"enable_thinking": task.thinks}
     if (effort := task.settings.think) not in (None, "on", "off"):
         variables["reasoning_effort"] = chat_format.nearest_effort(effort)
-    return chat_format.prompt(messages, task.tools, task.opening, {**variables, **task.variables})
+    listed = [tool for tool in task.tools if not tool.get(DEFERRED)]
+    return chat_format.prompt(messages, listed, task.opening, {**variables, **task.variables})
 
 
 def rendered(pair: Pair, task: ChatTask) -> tuple[str, list[int]]:

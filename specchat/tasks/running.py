@@ -40,11 +40,13 @@ def request_for(pair: Pair, task: Task) -> Request:
     check_prompt(request.prompt, capacity, pair.longest_context)
     predicted = pair.tokenizer.encode_inner(task.predicted[: _PREDICTED * capacity])
     rules = [*request.rules, *[FirstBlock] * task.first_block]
+    controls = pair.tokenizer.controls
     if task.line_limits:
         request = replace(request, parser=None)
         rules.append(partial(LineLimits, *task.line_limits))
     return replace(
         request,
+        ends=[token for name in request.stop if (token := controls.get(name)) is not None],
         rules=rules,
         reference=[*predicted, *request.reference],
         recalled="\0".join(task.recalled).encode(errors="ignore"),

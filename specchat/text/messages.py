@@ -2,12 +2,16 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 Tool: TypeAlias = Mapping[str, Any]
 """As OpenAI has it: {"type": "function", "function": {"name", "description", "parameters"}}."""
+DEFERRED = "defer_loading"
+"""Set in a tool that may be called, but that the prompt's start does not list."""
+_ESCAPES = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class ToolCall:
         arguments = function.get("arguments") or {}
         if isinstance(arguments, str):
             with contextlib.suppress(ValueError, RecursionError):
-                arguments = json.loads(arguments.strip() or "{}")
+                arguments = json.loads(whole_characters(arguments.strip() or "{}"))
         if not isinstance(arguments, Mapping):
             arguments = {"arguments": function["arguments"]}
         return cls(function["name"], arguments, given.get("id") or "")
@@ -68,6 +72,11 @@ class Delta:
     text: str
 
 
+def whole_characters(json_text: str) -> str:
+    """Half of a surrogate pair, as a client that cuts text leaves, reads as U+FFFD."""
+    return _ESCAPES.sub(lambda found: found[1] or "\ufffd", json_text)
+
+
 def joined_text(deltas: Sequence[Delta], *kinds: str) -> str:
     """By default, the reply as a pipe gets it: any thinking between tags, and the answer."""
     wanted = kinds or ("tag", "thinking", "answer")
@@ -85,7 +94,9 @@ def finished_calls(deltas: Sequence[Delta], id_start: str = "") -> list[ToolCall
     calls = []
     for number, (name, *parts) in enumerate(written):
         with contextlib.suppress(ValueError, RecursionError):
-            calls.append(ToolCall(name, json.loads("".join(parts)), f"{id_start}{number}"))
+            calls.append(
+                ToolCall(name, json.loads(whole_characters("".join(parts))), f"{id_start}{number}")
+            )
     return calls
 
 

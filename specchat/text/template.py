@@ -41,8 +41,6 @@ class ChatTemplate:
 
     def apply(self, turns: Sequence[Turn], variables: Mapping[str, object]) -> str:
         """Raises `UserError` if the template fails, which a program can in any way."""
-        if any(turn["role"] == "system" for turn in turns[1:]):
-            turns = self._with_systems_it_takes(turns, variables)
         try:
             return self._render(turns, variables)
         except SecurityError as error:
@@ -79,16 +77,6 @@ class ChatTemplate:
         first, *rest = text.split(self._cut)
         later = (token for part in rest for token in self._tokenizer.split_inner(part, True))
         return self._tokenizer.started([*self._tokenizer.split(first, True), *later])
-
-    def _with_systems_it_takes(
-        self, turns: Sequence[Turn], variables: Mapping[str, object]
-    ) -> Sequence[Turn]:
-        """Join the system messages in front, if the template would refuse or drop any."""
-        systems = [turn["content"] for turn in turns if turn["role"] == "system"]
-        if (text := self.attempt(turns, variables)) and all(s.strip() in text for s in systems):
-            return turns
-        others = (turn for turn in turns if turn["role"] != "system")
-        return [{"role": "system", "content": "\n\n".join(systems)}, *others]
 
     def _render(self, turns: Sequence[Turn], variables: Mapping[str, object]) -> str:
         given = {"tools": None, "documents": None, "add_generation_prompt": True, **variables}

@@ -124,7 +124,7 @@ def test_a_gpu_keeps_a_margin_and_apples_memory_counts_once(
 ):
     footprint = Footprint(10 * GB, 10**5, 4096, 10**8, ((GB, 10**4),) * 10)
     target = SimpleNamespace(
-        backend="llamacpp", footprint=lambda _: footprint, free_apart=lambda: int(on_gpu * GB)
+        footprint=lambda _: footprint, free_apart=lambda: memory.within_margin(int(on_gpu * GB))
     )
     monkeypatch.setattr("sys.platform", system)
     monkeypatch.setattr("specchat.machine.free_memory", lambda: here * GB)

@@ -99,6 +99,6 @@ def test_each_request_gets_a_line_in_the_log_without_its_text(model):
         server.call(CHAT, {}, Origin="https://other.example")
         lines = [server.process.stderr.readline() for _ in range(3)]
     assert [line.split()[1:4] for line in lines] == [
-        ["POST", CHAT, s] for s in ("200", "400", "403")
+        ["POST", CHAT, s] for s in ("200", "200", "403")
     ]
-    assert "secret" not in lines[0] and "'echo␛[2J' is not supported" in lines[1]
+    assert "secret" not in lines[0] and "left out: echo␛[2J" in lines[1]

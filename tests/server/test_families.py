@@ -1,7 +1,7 @@
 """Thinking and tools in each family's own markers, from a request's bytes to the reply's JSON."""
 
 import json
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import pytest
 
@@ -90,6 +90,45 @@ def test_thinking_is_told_from_the_answer_over_http(llm, ask):
     choice, _ = ask(f"{llm.family.thinks}{llm.family.answers}Yes.")
     assert choice["message"]["content"] == "Yes."
     assert choice["message"].get("reasoning_content") == ("Hm." if llm.family.thinks else None)
+
+
+def test_a_later_system_message_leaves_the_prompts_start_as_it_was(llm, ask):
+    if llm.family.name == "no-tools":
+        pytest.skip("Its template takes no system prompt.")
+
+    def said(role, text):
+        return {"role": role, "content": text}
+
+    messages = [said("system", "Rule 1."), said("system", "Rule 2."), QUESTION]
+    messages += [said("assistant", "No."), said("system", "Note 1."), said("user", "Snow?")]
+    more = [said("assistant", "Yes."), said("user", "Hail?"), said("system", "Note 2.")]
+    before, after = (ask("Yes.", messages=turns)[1] for turns in (messages, messages + more))
+    assert after.startswith(before[: before.index("Snow?")])
+    order = ["Rule 1.", "Rule 2.", "Rain?", "No.", "Note 1.", "Snow?", "Hail?", "Note 2."]
+    assert sorted(order, key=after.index) == order
+
+
+def test_two_messages_of_the_user_in_a_row_both_arrive(llm, ask):
+    prompt = ask("Yes.", messages=[QUESTION, {"role": "user", "content": "Snow?"}])[1]
+    assert prompt.index("Rain?") < prompt.index("Snow?")
+
+
+def test_a_streamed_delta_has_one_kind_of_thing(llm, monkeypatch):
+    recite(monkeypatch, lambda _: llm.family.thinks + llm.family.call)
+    data = json.dumps({"messages": [QUESTION], "tools": TOOLS, "stream": True}).encode()
+    rounds = (exchange := chat_exchange(llm, data)).replies[0].result().rounds
+    at_once = replace(rounds[-1], spans=tuple(span for each in rounds for span in each.spans))
+    deltas = [chunk["choices"][0]["delta"] for chunk in exchange.chunks(0, at_once)[1:-2]]
+    kinds = ["reasoning_content"] * bool(llm.family.thinks) + ["tool_calls"] * 2
+    assert [[*delta] for delta in deltas] == [[kind] for kind in kinds]
+    assert deltas[-2]["tool_calls"][0]["function"] == {"name": "weather", "arguments": ""}
+
+
+def test_a_channel_that_is_named_twice_is_not_in_the_answer(llm, ask):
+    if llm.family.name != "gpt-oss":
+        pytest.skip("Only gpt-oss has channels.")
+    choice, _ = ask("<|channel|>commentary<|channel|>final<|message|>Hi")
+    assert choice["message"]["content"] == "Hi"
 
 
 def test_the_effort_reaches_the_template(llm, ask):

@@ -58,7 +58,7 @@ def test_infill_as_editors_call_it(server):
         ({"Origin": "null"}, 403),
         ({"Host": "rebound.example"}, 403),
         ({"Host": "127.0.0.1.rebound.example"}, 403),
-        ({"Content-Length": "3000000"}, 413),
+        ({"Content-Length": str((64 << 20) + 1)}, 413),
     ],
 )
 def test_who_may_call(server, headers, status):

@@ -124,6 +124,7 @@ class LlamaContext(PrefixCache):
         self.vocabulary, self._row_length = vocabulary, llama.llama_vocab_n_tokens(vocab)
         self.takes_checkpoints |= bool(self._window)
         self.exports_whole |= bool(self._window)  # An exported slot keeps only its window.
+        self.shares_cells = not self.exports_whole
         self._states = States(handle, kernels if own_attention else None)
         self.state_format = state_format(model, params, kernels) + " 8 bits" * small_cache
         self._parks = not (self._window or own_attention or workers)
@@ -147,6 +148,7 @@ class LlamaContext(PrefixCache):
                 self._parked[slot] = self._states.export(slot)
                 self._slots[slot].rivals = ()
                 self._remove(slot, 0)
+                self._unshare(slot, 0)
         self._scattered &= not packing
 
     def export_state(self, slot: int) -> State:
@@ -221,6 +223,19 @@ class LlamaContext(PrefixCache):
         self._truncate(slot, position + 1)
         for listener in self.listeners:
             listener.promoted(slot, rival, position)
+
+    def _share(self, source: int, result: int, length: int) -> bool:
+        if source in self._parked:
+            if not self._states.load(source, self._parked[source]):
+                return False
+            del self._parked[source]
+        if result == self._branching_slot:
+            self._branch_from(None)
+        llama.llama_memory_seq_cp(self._memory, source, result, 0, length)
+        for listener in self.listeners:
+            listener.replaced(result)
+        self._scattered = True
+        return True
 
     def _load(self, slot: int, length: int, state: State) -> bool:
         if slot == self._branching_slot:

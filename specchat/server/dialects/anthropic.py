@@ -2,22 +2,31 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from specchat.server.bodies import NO_IMAGE, AgentBody, Effort, Stops, ToolName, refuse_images
+from specchat.server.bodies import AgentBody, Effort, Stops, ToolName, placeholder, refuse_unread
 from specchat.server.dialects.blocks import Block, BlockExchange
-from specchat.server.dialects.exchange import Chunk
+from specchat.server.dialects.exchange import Chunk, with_opening
 from specchat.server.models import ServedModel
+from specchat.server.omissions import left_out
 from specchat.server.refusals import RefusalError
 from specchat.tasks.task import ChatTask
-from specchat.text.messages import Message, ToolCall, finished_calls
+from specchat.text.messages import (
+    DEFERRED,
+    Message,
+    Tool,
+    ToolCall,
+    finished_calls,
+    whole_characters,
+)
 
 # Claude Code's first line has a stamp that changes with each request, so no prefix would be cached.
 _STAMP = re.compile(r"\Ax-anthropic-billing-header:(?: *\w+=[^;\n]*;)*\s*")
+_NO_TEXT = ("tool_result", "tool_use", "thinking", "redacted_thinking")
 
 
 class _Part(BaseModel):
@@ -26,10 +35,13 @@ class _Part(BaseModel):
     thinking: str = ""
     id: str = ""
     name: str = ""
-    input: dict[str, Any] = {}
+    input: Any = None
     tool_use_id: str = ""
-    content: Any = None
+    content: "str | list[_Part] | dict[str, Any] | None" = None
     is_error: bool | None = None
+    title: str | None = None
+    source: str | dict[str, Any] | None = None
+    tool_name: str = ""
 
 
 class _Turn(BaseModel):
@@ -42,6 +54,7 @@ class _Tool(BaseModel):
     description: str | None = None
     input_schema: dict[str, Any] | None = None
     """Tools that run at Anthropic have none, and are left out."""
+    defer_loading: bool | None = None
 
 
 class _ToolChoice(BaseModel):
@@ -79,20 +92,20 @@ def messages_request(llm: ServedModel, body: _Body) -> ChatTask:
     parts = [_Part(type="text", text=body.system)] if isinstance(body.system, str) else body.system
     system = "\n\n".join(filter(None, (_STAMP.sub("", part.text) for part in parts or ())))
     messages = [Message("system", system)] if system else []
-    for index, turn in enumerate(body.messages):
-        messages += _messages(turn, f"messages.{index}.content")
-    is_begun = messages[1:] and messages[-1].role == "assistant" and not messages[-1].tool_calls
-    opening = messages.pop().content if is_begun else ""
-    tools = [
-        {"name": tool.name, "description": tool.description or "", "parameters": tool.input_schema}
-        for tool in body.tools or ()
-        if tool.input_schema is not None and choice.type != "none"
-    ]
+    tools = {
+        tool.name: _offered(tool) for tool in body.tools or () if tool.input_schema is not None
+    }
+    for name in (tool.name for tool in body.tools or () if tool.name not in tools):
+        left_out(f"the tool {name}")
+    if isinstance(last := body.messages[-1].content, list):
+        refuse_unread(
+            (part.type for part in last[-1:]), f"messages.{len(body.messages) - 1}.content"
+        )
+    messages += [message for turn in body.messages for message in _messages(turn, tools)]
     return ChatTask(
         replace(body.over(llm.settings), think=think),
-        messages,
-        opening,
-        [{"type": "function", "function": tool} for tool in tools],
+        *with_opening(messages),
+        [*tools.values()] * (choice.type != "none"),
         must_call=choice.type in ("any", "tool"),
         allowed=[choice.name] * (choice.type == "tool"),
         parallel_calls=not (choice.disable_parallel_tool_use or choice.type == "tool"),
@@ -103,28 +116,55 @@ def count_tokens(llm: ServedModel, data: bytes) -> Chunk:
     return {"input_tokens": llm.service.render(messages_request(llm, _Body.parse(data))).tokens}
 
 
-def _messages(turn: _Turn, field: str) -> Iterator[Message]:
-    """A user's turn holds the results of the calls before it."""
-    if isinstance(turn.content, str):
-        yield Message(turn.role, turn.content)
-        return
-    refuse_images((part.type for part in turn.content), field)
-    results = [part for part in turn.content if part.type == "tool_result"]
-    for part in results:
-        text = "Error: " * bool(part.is_error) + _result_text(part.content)
-        yield Message("tool", text, tool_call_id=part.tool_use_id)
-    text = "\n".join(part.text for part in turn.content if part.type == "text")
-    if text or not results:
-        calls = [ToolCall(p.name, p.input, p.id) for p in turn.content if p.type == "tool_use"]
-        yield Message(turn.role, text, "".join(part.thinking for part in turn.content), calls)
-
-
-def _result_text(content: Any) -> str:
-    if not isinstance(content, list):
-        return str(content or "")
-    return "\n".join(
-        str(p.get("text", NO_IMAGE)) if isinstance(p, dict) else str(p) for p in content
+def _offered(tool: _Tool) -> Tool:
+    function = {
+        "name": tool.name,
+        "description": tool.description or "",
+        "parameters": tool.input_schema,
+    }
+    return {"type": "function", "function": function} | (
+        {DEFERRED: True} if tool.defer_loading else {}
     )
+
+
+def _messages(turn: _Turn, tools: Mapping[str, Tool]) -> Iterator[Message]:
+    """A user's turn holds the results of the calls before it."""
+    parts = (
+        [_Part(type="text", text=turn.content)] if isinstance(turn.content, str) else turn.content
+    )
+    results = [part for part in parts if part.type == "tool_result"]
+    for part in results:
+        text = "Error: " * bool(part.is_error) + _text(part.content, tools)
+        yield Message("tool", text, tool_call_id=part.tool_use_id)
+    text = _text([part for part in parts if part.type not in _NO_TEXT], tools)
+    if text or not results:
+        calls = [
+            ToolCall.of({"id": p.id, "name": p.name, "arguments": p.input})
+            for p in parts
+            if p.type == "tool_use"
+        ]
+        yield Message(turn.role, text, "".join(part.thinking for part in parts), calls)
+
+
+def _text(content: str | list[_Part] | dict[str, Any] | None, tools: Mapping[str, Tool]) -> str:
+    """A deferred tool is described where it is found, so that the prompt's start stays."""
+    if not isinstance(content, list):
+        return json.dumps(content) if isinstance(content, dict) else content or ""
+    texts = []
+    for part in content:
+        source = part.source if isinstance(part.source, dict) else {}
+        if part.type == "text":
+            texts.append(part.text)
+        elif part.type == "tool_reference":
+            found = tools.get(part.tool_name, {"function": {"name": part.tool_name}})
+            texts.append(f"You can now call: {json.dumps(found['function'], ensure_ascii=False)}")
+        elif part.type == "search_result":
+            texts += [f"{part.title} ({part.source})", _text(part.content, tools)]
+        elif part.type == "document" and source.get("type") == "text":
+            texts += [*filter(None, [part.title]), str(source.get("data"))]
+        else:
+            texts.append(placeholder(part.type))
+    return "\n".join(texts)
 
 
 class MessagesExchange(BlockExchange):
@@ -147,13 +187,13 @@ class MessagesExchange(BlockExchange):
         start = {"type": "content_block_start", "index": block.index}
         return [start | {"content_block": _worded(block)}]
 
-    def _added(self, block: Block, text: str) -> Chunk:
+    def _added(self, block: Block, text: str) -> list[Chunk]:
         delta = {
             "thinking": {"type": "thinking_delta", "thinking": text},
             "answer": {"type": "text_delta", "text": text},
             "call": {"type": "input_json_delta", "partial_json": text},
         }
-        return {"type": "content_block_delta", "index": block.index, "delta": delta[block.kind]}
+        return [{"type": "content_block_delta", "index": block.index, "delta": delta[block.kind]}]
 
     def _closed(self, block: Block) -> list[Chunk]:
         return [{"type": "content_block_stop", "index": block.index}]
@@ -195,7 +235,7 @@ class MessagesExchange(BlockExchange):
 
 def _worded(block: Block) -> Chunk:
     if block.kind == "call":
-        arguments = json.loads(block.text or "{}")
+        arguments = json.loads(whole_characters(block.text or "{}"))
         return {
             "type": "tool_use",
             "id": f"toolu_{block.id}",

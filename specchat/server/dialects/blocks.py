@@ -19,6 +19,7 @@ class Block:
     name: str = ""
     text: str = ""
     """For a call, its arguments."""
+    is_cut: bool = False
     id: str = field(default_factory=lambda: secrets.token_hex(12))
 
 
@@ -44,8 +45,10 @@ class BlockExchange(Exchange):
                 events += self._opened(blocks[-1])
             if delta.kind != "call":
                 blocks[-1].text += delta.text
-                events.append(self._added(blocks[-1], delta.text))
+                events += self._added(blocks[-1], delta.text)
         if round_.finish_reason:
+            for last in blocks[-1:]:
+                last.is_cut = round_.finish_reason == "length"
             events += [*(self._closed(blocks[-1]) if blocks else []), *self._ended()]
         return [*events]
 
@@ -53,7 +56,7 @@ class BlockExchange(Exchange):
     def _opened(self, block: Block) -> list[Chunk]: ...
 
     @abstractmethod
-    def _added(self, block: Block, text: str) -> Chunk: ...
+    def _added(self, block: Block, text: str) -> list[Chunk]: ...
 
     @abstractmethod
     def _closed(self, block: Block) -> list[Chunk]: ...

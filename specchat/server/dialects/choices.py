@@ -3,6 +3,7 @@
 import json
 import secrets
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from specchat.decoding.events import Logprobs, Round
@@ -27,19 +28,27 @@ class ChatChoice:
         said = self._said(deltas, calls, finish_reason)
         return {"message": {"role": "assistant", "content": empty, **said}}
 
-    def part(self, round_: Round) -> dict[str, Any]:
-        """A call's name comes first, and its arguments as they are written."""
-        calls: list[dict[str, Any]] = []
-        for delta in round_.deltas:
-            if delta.kind == "call":
-                call = _call(f"{self._call_id}{self._calls}", delta.text, "")
-                calls.append({"index": self._calls, **call})
-                self._calls += 1
-            elif delta.kind == "arguments":
-                calls = calls or [{"index": self._calls - 1, "function": {"arguments": ""}}]
-                calls[-1]["function"]["arguments"] += delta.text
-        said = self._said(round_.deltas, calls, round_.finish_reason)
-        return {"delta": said} if said or round_.logprobs else {}
+    def parts(self, round_: Round) -> list[dict[str, Any]]:
+        """Each has one kind of thing, since some clients read only one field of a delta.
+
+        A call's name comes first, and its arguments as they are written.
+        """
+        parts = []
+        for kind, group in groupby(
+            round_.deltas, key=lambda d: d.kind if d.kind != "call" else id(d)
+        ):
+            deltas, calls = [*group], list[dict[str, Any]]()
+            if deltas[0].kind == "call":
+                call = _call(f"{self._call_id}{self._calls}", deltas[0].text, "")
+                calls, self._calls = [{"index": self._calls, **call}], self._calls + 1
+            elif kind == "arguments":
+                function = {"arguments": joined_text(deltas, "arguments")}
+                calls = [{"index": self._calls - 1, "function": function}]
+            parts.append(self._said(deltas, calls, None))
+        self._said((), [], round_.finish_reason)
+        return [{"delta": said} for said in parts if said] or [{"delta": {}}] * bool(
+            round_.logprobs
+        )
 
     def _said(
         self, deltas: Sequence[Delta], calls: list[dict[str, Any]], finish_reason: str | None
@@ -78,9 +87,9 @@ class TextChoice:
         self.finish_reason = finish_reason
         return {"text": joined_text(deltas)}
 
-    def part(self, round_: Round) -> dict[str, Any]:
+    def parts(self, round_: Round) -> list[dict[str, Any]]:
         self.finish_reason = round_.finish_reason
-        return {"text": round_.text} if round_.text or round_.logprobs else {}
+        return [{"text": round_.text}] if round_.text or round_.logprobs else []
 
     def logprobs(self, found: Sequence[Logprobs]) -> dict[str, Any]:
         offsets = []

@@ -14,6 +14,7 @@ from specchat.server.models import ServedModel
 from specchat.server.refusals import RefusalError
 from specchat.settings.options import Settings
 from specchat.tasks.task import Task, new_seed
+from specchat.text.messages import Message
 
 Chunk: TypeAlias = dict[str, Any]
 
@@ -49,6 +50,12 @@ class Exchange(ABC):
 
     def failure(self, refusal: RefusalError) -> Chunk:
         return refusal.body()
+
+
+def with_opening(messages: list[Message]) -> tuple[list[Message], str]:
+    """A last message from the assistant is to be continued."""
+    is_begun = messages[1:] and messages[-1].role == "assistant" and not messages[-1].tool_calls
+    return (messages[:-1], messages[-1].content) if is_begun else (messages, "")
 
 
 def variations(llm: ServedModel, body: Body, task: Task) -> list[Task]:

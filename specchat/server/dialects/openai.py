@@ -10,7 +10,7 @@ from typing import Any
 from specchat.decoding.events import Round
 from specchat.server.bodies import ChatBody, CompletionBody
 from specchat.server.dialects.choices import ChatChoice, TextChoice
-from specchat.server.dialects.exchange import Exchange, for_infill, variations
+from specchat.server.dialects.exchange import Exchange, for_infill, variations, with_opening
 from specchat.server.models import ServedModel
 from specchat.server.refusals import RefusalError
 from specchat.settings.defaults import COMPLETION_LENGTH
@@ -51,9 +51,10 @@ class OpenAIExchange(Exchange):
         if self._chat and index not in self._begun:
             parts.append(_choice(index, {"delta": {"role": "assistant", "content": ""}}))
         self._begun.add(index)
-        if said := choice.part(replace(round_, spans=()) if self._warming else round_):
+        for said in choice.parts(replace(round_, spans=()) if self._warming else round_):
             logprobs = choice.logprobs(round_.logprobs) if round_.logprobs else None
             parts.append(_choice(index, said, None, logprobs))
+            round_ = replace(round_, logprobs=())
         if reason := choice.finish_reason:
             parts.append(_choice(index, {"delta": {}} if self._chat else {"text": ""}, reason))
         no_usage = {"usage": None} if self._with_usage else {}
@@ -89,12 +90,8 @@ class OpenAIExchange(Exchange):
 
 
 def chat_of(llm: ServedModel, data: bytes) -> tuple[ChatBody, ChatTask]:
-    """A last message from the assistant is to be continued."""
     body = ChatBody.parse(data)
     body.max_tokens = body.max_completion_tokens or body.max_tokens
-    messages, opening = [each.message for each in body.messages], ""
-    if messages[1:] and messages[-1].role == "assistant" and not messages[-1].tool_calls:
-        opening = messages.pop().content
     mode, allowed = body.tool_mode
     offered = {tool.function.name for tool in body.tools or ()}
     if {*allowed} - offered or (mode == "required" and not offered):
@@ -102,8 +99,7 @@ def chat_of(llm: ServedModel, data: bytes) -> tuple[ChatBody, ChatTask]:
         raise RefusalError(400, message, "tool_choice")
     return body, ChatTask(
         body.over(llm.settings),
-        messages,
-        opening,
+        *with_opening([each.message for each in body.messages]),
         # As they were sent, since some templates print them with their keys in that order.
         json.loads(data)["tools"] if body.tools and mode != "none" else (),
         must_call=mode == "required",

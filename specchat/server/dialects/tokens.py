@@ -1,6 +1,6 @@
 """llama.cpp's routes that need no pass: the model's properties, its tokens and its template."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from specchat import __version__
 from specchat.server.bodies import parsed
@@ -10,9 +10,11 @@ from specchat.server.models import ServedModel
 from specchat.server.refusals import RefusalError
 from specchat.settings.defaults import PROSE_TEMP
 
+_CAPABILITIES = ("tools", "tool_calls", "parallel_tool_calls", "system_role", "string_content")
+
 
 class _Text(BaseModel):
-    content: str = ""
+    content: str = Field("", max_length=2 << 20)
     add_special: bool = False
     parse_special: bool = True
     with_pieces: bool = False
@@ -35,6 +37,8 @@ def properties(llm: ServedModel, _: bytes) -> Chunk:
         "model_path": llm.info.weights_name,
         "modalities": {"vision": False, "audio": False},
         "chat_template": tokenizer.chat_template or "",
+        # Whatever a template lacks is written into its messages.
+        "chat_template_caps": {f"supports_{name}": True for name in _CAPABILITIES},
         "bos_token": tokenizer.bos_text,
         "eos_token": tokenizer.eos_text,
         "build_info": f"specchat {__version__}",

@@ -11,7 +11,7 @@ from specchat.settings.values import EFFORTS
 from specchat.tasks.chat_formats import syntax
 from specchat.tasks.chat_formats.learning import learn_markers, learn_syntax
 from specchat.tasks.chat_formats.parser import Phase, split_thinking
-from specchat.tasks.chat_formats.probe import ABOUT, CALLS, QUESTION, RESULT, THOUGHT, Probe
+from specchat.tasks.chat_formats.probe import ABOUT, ANSWER, CALLS, QUESTION, RESULT, THOUGHT, Probe
 from specchat.tasks.chat_formats.syntax import CLOSE, OPEN, CallSyntax
 from specchat.text.messages import Message, Tool
 from specchat.text.template import ChatTemplate
@@ -74,6 +74,7 @@ class ChatFormat:
             messages = _with_empty_thoughts(messages)
         if any(message.tool_calls or message.role == "tool" for message in messages):
             messages = self._with_calls_it_takes(messages)
+        messages = self._with_turns_it_takes(messages)
         if tools and not (self._lists_tools and (self.own_syntax or self._asked_syntax)):
             messages, tools = self._with_instructions(messages, tools), ()
         turns = [self._probe.layout.turn(self._with_thinking(m, thinking)) for m in messages]
@@ -161,6 +162,38 @@ class ChatFormat:
             taken.append(message)
         return taken
 
+    def _with_turns_it_takes(self, messages: Sequence[Message]) -> list[Message]:
+        """Nothing moves up to an earlier turn, so a prompt that has grown has the same start.
+
+        A later system message that the template would refuse or drop is text of the turn beside it.
+        """
+        takes_later_system, takes_repeats = self._takes
+        taken: list[Message] = []
+        is_open = False  # Whether the last turn is only such text.
+        for message in messages:
+            last = taken[-1].role if taken else None
+            is_text = (
+                message.role == "system" and not takes_later_system and last not in (None, "system")
+            )
+            message = replace(message, role="user") if is_text else message
+            repeats = last == message.role != "tool" and (
+                is_open or last == "system" or not takes_repeats
+            )
+            if joins := repeats or (is_text and last != "assistant"):
+                message = _joined(taken.pop(), message)
+            elif message.role == "assistant" and last in (None, "system") and not takes_repeats:
+                taken.append(Message("user", "…"))
+            is_open = is_text and (is_open or not joins)
+            taken.append(message)
+        return taken
+
+    @cached_property
+    def _takes(self) -> tuple[bool, bool]:
+        """Whether a system message may stand later, and one role twice in a row."""
+        later = Message("assistant", ANSWER), Message("system", RESULT), Message("user", THOUGHT)
+        in_place = RESULT in self._probe.whole(*later).partition(ANSWER)[2]
+        return in_place, THOUGHT in self._probe.after(Message("user", THOUGHT))
+
     def _with_instructions(
         self, messages: Sequence[Message], tools: Sequence[Tool]
     ) -> list[Message]:
@@ -214,6 +247,14 @@ class ChatFormat:
             usual = self._probe.after().rstrip()  # For some, those markers begin every message.
             return "start" if usual.endswith(closes) and opens not in usual else "answer"
         return "thinking" if text.rstrip().endswith(opens) else "start"
+
+
+def _joined(first: Message, second: Message) -> Message:
+    content = "\n\n".join(filter(None, (first.content, second.content)))
+    calls = (*first.tool_calls, *second.tool_calls)
+    return replace(
+        first, content=content, thinking=first.thinking + second.thinking, tool_calls=calls
+    )
 
 
 def _has_thinking(text: str) -> bool:

@@ -110,7 +110,10 @@ HARMONY_MARKERS = Markers(
     thinks=True,
     before_answer=tuple(
         f"<|channel|>{channel}<|message|>"
-        for channel in ("final", "commentary", "final <|constrain|> json")
+        for channel in (
+            *("final", "commentary", "final <|constrain|> json"),
+            *(f"{first}<|channel|>final" for first in ("commentary", "analysis", "final")),
+        )
     ),
 )
 

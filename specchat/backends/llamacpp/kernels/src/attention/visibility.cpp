@@ -12,11 +12,15 @@ constexpr uint16_t HIDDEN = 0xFC00;  // Minus infinity.
 
 std::atomic<uint64_t> graphs_planned;
 
-// A token joins the group if it sees a cell that the first one sees.
-bool shares_a_cell(const uint16_t *first, const uint16_t *other, int64_t columns) {
-    for (int64_t column = 0; column < columns; column++)
-        if (first[column] != HIDDEN && other[column] != HIDDEN) return true;
-    return false;
+// A token joins the group if it sees most of the cells that the first one sees. Sequences that
+// share only their opening would each attend over the other's cells, for nothing.
+bool shares_most_cells(const uint16_t *first, const uint16_t *other, int64_t columns) {
+    int32_t seen = 0, shared = 0;
+    for (int64_t column = 0; column < columns; column++) {
+        seen += first[column] != HIDDEN;
+        shared += (first[column] != HIDDEN) & (other[column] != HIDDEN);
+    }
+    return 2 * shared > seen;
 }
 
 // `listed` gives the cell of each column of the mask, unless columns are cells.
@@ -54,7 +58,7 @@ std::vector<Group> find_groups(const Tensor &node, const Cache &keys) {
             const auto mask_of = [&](int token) { return mask.row<uint16_t>(token, 0, slice); };
             end = first + 1;
             while (end < queries.shape[1] &&
-                   shares_a_cell(mask_of(first), mask_of(end), mask.shape[0]))
+                   shares_most_cells(mask_of(first), mask_of(end), mask.shape[0]))
                 end++;
             groups.push_back({slice, first, end - first, {}, {}});
             list_cells(groups.back(), mask, lists ? lists->row<int32_t>(slice) : nullptr, keys);
