@@ -3,7 +3,7 @@
 
 # A plain variable hides the cached one that the project forces on.
 set(LLAMA_BUILD_COMMON OFF)
-set(LLAVA_BUILD OFF)
+set(MTMD_VIDEO OFF)
 if(DEFINED GGML_METAL AND NOT GGML_METAL)
     set(GGML_METAL OFF)
 endif()
@@ -22,9 +22,6 @@ macro(specchat_join name pattern level)
 endmacro()
 
 function(specchat_shorten_build)
-    if(TARGET vendor-hash)
-        set_target_properties(vendor-hash PROPERTIES EXCLUDE_FROM_ALL ON)
-    endif()
     if(MSVC)
         return()
     endif()
@@ -49,6 +46,12 @@ function(specchat_shorten_build)
         ${ggml}/ggml-backend-meta.cpp ${ggml}/ggml-opt.cpp ${ggml}/ggml-backend-reg.cpp
         TARGET_DIRECTORY ggml-base PROPERTIES COMPILE_OPTIONS -Og)
     set_source_files_properties(${ggml}/gguf.cpp TARGET_DIRECTORY ggml-base PROPERTIES COMPILE_OPTIONS -O1)
+    if(TARGET mtmd)  # Its arithmetic is ggml's too, but for resizing a picture.
+        get_target_property(mtmd mtmd SOURCE_DIR)
+        target_compile_options(mtmd PRIVATE -O0)
+        set_source_files_properties(
+            ${mtmd}/mtmd-image.cpp TARGET_DIRECTORY mtmd PROPERTIES COMPILE_OPTIONS -O2)
+    endif()
     if(TARGET ggml-rpc)
         target_compile_options(ggml-rpc PRIVATE -O1)
     endif()
