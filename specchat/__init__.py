@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from specchat.api.edits import EditStream
     from specchat.api.llm import LLM, load
     from specchat.api.stream import Result, Stream
+    from specchat.api.tools import Transcript
     from specchat.decoding.events import Reading, Round
     from specchat.text.messages import Delta, Message, ToolCall
 
@@ -33,6 +34,7 @@ __all__ = [
     "Round",
     "Stream",
     "ToolCall",
+    "Transcript",
     "UsageError",
     "UserError",
     "load",
@@ -41,6 +43,7 @@ __all__ = [
 _HOMES = {
     "api.llm": ("LLM", "load"),
     "api.stream": ("Result", "Stream"),
+    "api.tools": ("Transcript",),
     "api.completions": ("CompletionStream",),
     "api.edits": ("EditStream",),
     "decoding.events": ("Reading", "Round"),

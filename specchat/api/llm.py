@@ -1,20 +1,22 @@
-"""A loaded pair, and the four things that can be asked of it."""
+"""A loaded pair, and what can be asked of it."""
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from specchat.api.options import FilePath, LoadOptions, ReplyOptions, with_options
 from specchat.api.stream import Stream
+from specchat.api.tools import MAX_STEPS, Function, Transcript, follow_calls
 from specchat.errors import ResidentLostError, UsageError
 from specchat.reporting import Logged, Reporter
 from specchat.service.protocol import Service
 from specchat.settings.defaults import STREAMS
 from specchat.settings.options import SHAPE, Keeps, Settings, names_in
 from specchat.settings.sources import load_settings
+from specchat.storage.attachments import read_attachment
 from specchat.storage.files import TextFile, files_to_edit, read_file
 from specchat.tasks.task import ChatTask, CompletionTask, EditTask, TextTask
 from specchat.text.messages import Message, Tool
@@ -92,11 +94,22 @@ class LLM:
         self.info, self.settings = self.service.info(settings), settings
 
     def generate(
-        self, prompt: str, *, raw: bool = False, predict: str = "", **options: Unpack[ReplyOptions]
+        self,
+        prompt: str,
+        *,
+        images: Iterable[FilePath | bytes] = (),
+        raw: bool = False,
+        predict: str = "",
+        **options: Unpack[ReplyOptions],
     ) -> Stream:
         """Answer one prompt, or continue it if `raw`. `predict` is text to draft from."""
-        settings = self._settings_with(options)
-        task = TextTask(settings, prompt) if raw else ChatTask(settings, [Message("user", prompt)])
+        settings, asked = (
+            self._settings_with(options),
+            Message("user", prompt, images=_images(images)),
+        )
+        if raw and asked.images:
+            raise UsageError("A raw prompt has no place for an image. Leave out `raw`.")
+        task = TextTask(settings, prompt) if raw else ChatTask(settings, [asked])
         return Stream(self, replace(task, predicted=predict))
 
     def chat(
@@ -104,7 +117,7 @@ class LLM:
         messages: Iterable[Message | Mapping[str, Any]],
         *,
         opening: str = "",
-        tools: Iterable[Tool] = (),
+        tools: Iterable[Tool | Callable[..., object]] = (),
         tool_choice: str = "auto",
         **options: Unpack[ReplyOptions],
     ) -> Stream:
@@ -123,6 +136,30 @@ class LLM:
             parallel_calls=not is_name,
         )
         return Stream(self, task)
+
+    def run_tools(
+        self,
+        messages: str | Iterable[Message | Mapping[str, Any]],
+        tools: Iterable[Callable[..., object]],
+        *,
+        max_steps: int = MAX_STEPS,
+        **options: Unpack[ReplyOptions],
+    ) -> Transcript:
+        """Chat, and run the functions that the model calls, for `max_steps` replies at most."""
+        if max_steps < 1:
+            raise UsageError("max_steps must be 1 or more.")
+        functions, results = {one.name: one for one in map(Function.of, tools)}, []
+
+        def reply(so_far: Sequence[Message]) -> list[Message]:
+            offers = [function.offer for function in functions.values()]
+            results.append(self.chat(so_far, tools=offers, **options).result())
+            return [*so_far, results[-1].message]
+
+        given = [Message("user", messages)] if isinstance(messages, str) else _messages(messages)
+        every = follow_calls(
+            reply(given), lambda call: functions[call.name].run(call.arguments), reply, max_steps
+        )
+        return Transcript(every, results[-1])
 
     def complete(
         self,
@@ -212,16 +249,28 @@ def _messages(given: Iterable[Message | Mapping[str, Any]]) -> list[Message]:
         raise UsageError(
             'A chat takes a list of messages, as in [{"role": "user", "content": "Hi"}].'
         )
-    return messages
+    return [replace(message, images=_images(message.images)) for message in messages]
 
 
-def _tools(given: Iterable[Tool]) -> list[Tool]:
+def _images(given: Iterable[FilePath | bytes]) -> tuple[bytes, ...]:
+    """Each is a file's name or its bytes."""
+
+    def read(path: Path) -> bytes:
+        if not (image := read_attachment(path).image):
+            raise UsageError(f"{path} is not a PNG, JPEG, GIF or WebP file. Convert it to one.")
+        return image
+
+    listed = [given] if isinstance(given, str | bytes | os.PathLike) else given
+    return tuple(one if isinstance(one, bytes) else read(Path(one)) for one in listed)
+
+
+def _tools(given: Iterable[Tool | Callable[..., object]]) -> list[Tool]:
     """A function may come without the object around it."""
     tools: list[Tool] = [
         tool
         if isinstance(tool, Mapping) and "function" in tool
         else {"type": "function", "function": tool}
-        for tool in given
+        for tool in (Function.of(one).offer if callable(one) else one for one in given)
     ]
     for function in (tool["function"] for tool in tools):
         named = isinstance(function, Mapping) and isinstance(function.get("name"), str)

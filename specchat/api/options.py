@@ -53,6 +53,7 @@ class LoadOptions(ReplyOptions, total=False):
     threads: int | None
     offline: bool
     chat_template: FilePath | None
+    mmproj: FilePath | None
     trust_remote_code: bool
     gpu_layers: int | None
     kv_type: Literal["f16", "q8_0"]

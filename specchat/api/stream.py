@@ -4,7 +4,7 @@ import contextlib
 import copy
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self, Unpack
 
@@ -35,7 +35,7 @@ class Result:
     tokens_per_s: float | None
     """After the first token, by the wall clock. The caller's time between rounds counts too."""
     acceptance: float | None
-    """The share of drafted tokens that the target accepted."""
+    """Of the guesses whose turn came, the share that the target accepted."""
     tokens_per_pass: float | None
     rounds: tuple[Round, ...] = field(repr=False)
     thinking: str = field(default="", repr=False)
@@ -67,6 +67,18 @@ class Stream:
 
     def __iter__(self) -> Iterator[str]:
         return (event.text for event in self.events() if isinstance(event, Round) and event.text)
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        """Another thread waits for each round, so the event loop never does."""
+        import asyncio
+
+        texts = iter(self)
+        try:
+            while text := await asyncio.to_thread(next, texts, ""):
+                yield text
+        except asyncio.CancelledError:
+            self.close()
+            raise
 
     def events(self) -> Iterator[Reading | Round]:
         """A `Reading` for each chunk of a long prompt, and then a `Round` for each pass."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from specchat.backends.thread_budget import ThreadBudget
 from specchat.decoding.contracts import Feed, Node
+from specchat.decoding.images import is_inside_part, next_cut, whole_parts
 from specchat.decoding.tokens import Logits, Scores, Tokens, as_tokens, joined, shared_prefix
 
 NO_LOGITS: Logits = np.empty((0, 0), np.float32)
@@ -63,6 +64,8 @@ class PrefixCache(ABC):
     """None off the processor, where other programs' load does not matter."""
     shares_cells = False
     """Whether two slots can hold one start between them."""
+    sees = False
+    """Whether a sequence may have images. A run is then all text, or one part of an image."""
     warming_up, reshape_s = False, 0.0
     least_width = 0
     """A narrower pass reads earlier tokens again, so that a draft's steps all have one width."""
@@ -182,7 +185,8 @@ class PrefixCache(ABC):
         return self._prefill_s / self._prefilled if self._prefilled else None
 
     def cached(self, tokens: Tokens, slot: int = 0) -> int:
-        return shared_prefix(self._slots[slot].held, tokens)
+        held = self._slots[slot].held
+        return whole_parts(held, shared_prefix(held, tokens))
 
     def settle(self, tokens: Tokens, slot: int) -> bool:
         """Whether all of `tokens` has been read. An accepted rival is put in its place first."""
@@ -247,6 +251,8 @@ class PrefixCache(ABC):
             matched = self._take_checkpoints(feed.slot, unscored, matched)
         if self.recurrent:
             self._take_snapshot(feed, unscored, matched)
+        if self.sees and len(cells := np.flatnonzero(unscored < 0)):
+            self._read(feed.slot, unscored[: cells[-1] + 1])
         while len(unscored) - self._length(feed.slot) > self.prefill_chunk:
             self._read(feed.slot, unscored[: self._length(feed.slot) + self.prefill_chunk])
         start = self._length(feed.slot)
@@ -257,7 +263,7 @@ class PrefixCache(ABC):
         """Cut the slot back to a prefix of `wanted`. Returns how much of it had been read."""
         slot = self._slots[index]
         rivals, slot.rivals = slot.rivals, ()
-        matched = keep = shared_prefix(slot.held, wanted)
+        matched = keep = self.cached(wanted, index)
         if keep < len(slot.held):
             self._unshare(index, keep)
         for number, rival in enumerate(rivals if keep < len(wanted) else ()):
@@ -269,14 +275,13 @@ class PrefixCache(ABC):
         slot.snapshots = {name: kept for name, kept in slot.snapshots.items() if kept[0] <= keep}
         if not self._truncate(index, keep):
             started = time.perf_counter()
-            slot.held = as_tokens()
             self._unshare(index, 0)
             keep, state = max(slot.snapshots.values(), key=lambda kept: kept[0], default=(0, None))
+            slot.held = wanted[:keep]
             if keep:
                 self._restore(index, keep, state)
             else:
                 self._truncate(index, 0)
-            slot.held = wanted[:keep]
             self._read(index, wanted[: matched if read_again else keep])
             self.rewind_s += time.perf_counter() - started
         return matched
@@ -287,7 +292,11 @@ class PrefixCache(ABC):
     def _take_checkpoints(self, index: int, unscored: Tokens, matched: int) -> int:
         slot = self._slots[index]
         for length in sorted(slot.checkpoints - slot.snapshots.keys()):
-            if length and matched <= length <= len(unscored):
+            if (
+                length
+                and matched <= length <= len(unscored)
+                and not is_inside_part(unscored, length)
+            ):
                 self._read(index, unscored[: (matched := length)])
                 slot.snapshots[length] = (length, self._save(index))
         return matched
@@ -304,8 +313,9 @@ class PrefixCache(ABC):
             slot.snapshots[name] = (len(settled), self._save(feed.slot))
 
     def _read(self, slot: int, tokens: Tokens) -> None:
-        for start in range(self._length(slot), len(tokens), self.prefill_chunk):
-            self._append([Run(slot, start, tokens[start : start + self.prefill_chunk])])
+        while (start := self._length(slot)) < len(tokens):
+            end = next_cut(tokens, start, self.prefill_chunk)
+            self._append([Run(slot, start, tokens[start:end])])
 
     def _append(self, runs: Sequence[Run]) -> list[Scores]:
         busy = [run for run in runs if len(run.tokens)]

@@ -1,10 +1,27 @@
 """What a backend gives for a model's files."""
 
+from pathlib import Path
 from typing import Protocol
 
 from specchat.backends.cache import PrefixCache
 from specchat.decoding.contracts import Context, Head
 from specchat.text.tokenizer import Tokenizer
+
+
+class Picture(Protocol):
+    ids: list[int]
+    """Its cells, with the model's markers round them. A context can read them while this lives."""
+
+
+class Projector(Protocol):
+    """Turns images into input for one context."""
+
+    def picture(self, data: bytes) -> Picture: ...
+
+    def forget(self) -> None:
+        """Keep no picture that nothing else holds."""
+
+    def close(self) -> None: ...
 
 
 class Model(Protocol):
@@ -22,6 +39,8 @@ class Model(Protocol):
 
     def open_head(self, kind: str, target: Context) -> Head:
         """Run this model, or its MTP layer, on the hidden states of `target`."""
+
+    def open_projector(self, path: Path, context: Context) -> Projector: ...
 
     def shallow(self, layers: int) -> "Model":
         """This model's first layers under its own output head."""

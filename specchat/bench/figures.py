@@ -65,7 +65,7 @@ def _figures(kind: str, mode: Mode, trials: Sequence[Trial], memory: int) -> Fig
         for side in (runs, plain)
     )
     gaps = [gap for tally in tallies for gap in tally.gaps()]
-    drafted, accepted = sum(t.drafted for t in tallies), sum(t.accepted for t in tallies)
+    tried, accepted = sum(t.tried for t in tallies), sum(t.accepted for t in tallies)
     return Figures(
         kind=kind,
         draft=mode.draft,
@@ -79,7 +79,7 @@ def _figures(kind: str, mode: Mode, trials: Sequence[Trial], memory: int) -> Fig
         ttft_s=median(t.rounds[0].elapsed_s for t in tallies) if runs[0].cold else None,
         gap_median_s=median(gaps),
         gap_p95_s=float(np.percentile(gaps, 95)),
-        acceptance=accepted / drafted if drafted else None,
+        acceptance=accepted / tried if tried else None,
         tokens_per_pass=1 + accepted / sum(len(t.rounds) - 1 for t in tallies),
         draft_share=sum(t.time_by_step()["draft"] for t in tallies)
         / sum(t.decode_s for t in tallies),

@@ -24,13 +24,13 @@ COMMANDS = {
     "edit": "Rewrite files as instructed, show the diff, and offer to apply it.",
     "undo": "Take back the last write by `edit` or `complete`, with all of its files.",
     "bench": "Measure what drafting does for a pair on this machine.",
-    "serve": "Serve programs over OpenAI's, Anthropic's and llama.cpp's protocols.",
+    "serve": "Serve programs over OpenAI's, Anthropic's, Ollama's and llama.cpp's protocols.",
     "launch": "Run Claude Code, Codex, opencode or aider on a local model.",
     "ps": "List the servers, and the models that stay loaded between commands.",
     "stop": "Free the models that stay loaded between commands.",
     "worker": "Offer this machine's memory and processor to another's --rpc.",
     "models": "List, fetch, add, remove, compare and tune models.",
-    "conversations": "List, export and delete saved conversations.",
+    "conversations": "List, search, export and delete saved conversations.",
     "cache": "Show and clear the prompts that are kept on disk.",
 }
 """Each has a module of its name in `commands`."""

@@ -79,8 +79,8 @@ def dashboard(models: Models, traffic: Traffic, wanted: bool) -> Iterator[None]:
 
 def _rows(models: Models, traffic: Traffic, rate: float, width: int) -> list[Text]:
     (live, waiting), totals, inner = traffic.load(), traffic.totals, inner_width(width)
-    drafted = totals["drafted"]
-    accepted = f"{totals['accepted'] / drafted:.0%} accepted" if drafted else "no drafts"
+    tried = totals["tried"]
+    accepted = f"{totals['accepted'] / tried:.0%} accepted" if tried else "no drafts"
     ended = [f"{totals['stop'] + totals['length']} answered"]
     ended += [f"{totals[how]} {how}" for how in ("cancelled", "failed", "refused") if totals[how]]
     body = [

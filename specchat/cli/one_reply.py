@@ -1,18 +1,37 @@
 """Writes one reply to a prompt, for `generate` and for a chat that is piped to."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from specchat.api.llm import LLM
 from specchat.api.stream import Stream
+from specchat.errors import PromptTooLongError, UserError
 from specchat.settings.options import Keeps
+from specchat.settings.templates import Template
+from specchat.storage.attachments import Attachment, user_message
 from specchat.storage.conversation import Conversation, latest_conversation
 from specchat.storage.recall import recalled_texts
 from specchat.tasks.task import ChatTask, TextTask
 from specchat.terminal.display import reply
 from specchat.terminal.loading import check_room, with_room
 from specchat.terminal.output import print_text, say
+from specchat.text.messages import Message
+
+if TYPE_CHECKING:
+    from specchat.terminal.chat.calls import Calls
+
+
+def first_message(
+    files: Sequence[Attachment], piped: Attachment | None, typed: str, template: Template | None
+) -> Message:
+    """The files come first, then what was piped, and then what was typed."""
+    given = user_message([piped] if piped else [], typed)
+    text = template.filled(given.content) if template else given.content
+    message = user_message(files, text)
+    return replace(message, images=(*message.images, *given.images))
 
 
 def one_reply(
@@ -22,6 +41,7 @@ def one_reply(
     as_json: bool,
     show_prompt: bool = False,
     lacks_input: bool = False,
+    calls: "Calls | None" = None,
 ) -> None:
     """With a `conversation`, the task's message is its next turn."""
     settings = replace(task.settings, draft="none") if show_prompt else task.settings
@@ -31,8 +51,8 @@ def one_reply(
         if conversation and isinstance(task, ChatTask):
             from specchat.terminal.chat.chat import Chat
 
-            chat = Chat(llm, conversation, saving, as_json)
-            turn = chat.task(messages := chat.with_turn(task.messages[0].content))
+            chat = Chat(llm, conversation, saving, as_json, calls)
+            turn = chat.task(messages := chat.with_message(task.messages[0]))
             asked = replace(turn, predicted=task.predicted, first_block=task.first_block)
         if show_prompt:
             print_text(
@@ -50,6 +70,11 @@ def one_reply(
                 "code" if task.first_block or isinstance(task, TextTask) else "prose",
                 as_json,
             )
+        try:
+            if chat:
+                chat.follow_calls()
+        except PromptTooLongError as error:  # To begin again would run the tools again.
+            raise UserError(str(error)) from None
         if chat and chat.unsaved:
             raise chat.unsaved
         if chat:

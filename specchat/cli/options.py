@@ -8,11 +8,13 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
+from specchat.errors import UsageError
 from specchat.models.registry import draft_names, load_registry
 from specchat.settings import options as shared
 from specchat.settings import values
 from specchat.settings.options import LOG, OPTIONS, names_in, spelled
 from specchat.settings.sources import load_settings
+from specchat.settings.templates import read_template
 from specchat.terminal.output import log_to_stderr
 
 Command: TypeAlias = Callable[..., None]
@@ -25,11 +27,29 @@ Port: TypeAlias = Annotated[
 ]
 Attached: TypeAlias = Annotated[
     list[Path] | None,
-    typer.Option("--file", "-f", metavar="FILE", help="Send this file too. May be repeated."),
+    typer.Option(
+        "--file", "-f", metavar="FILE", help="Send this text, PDF or image too. May be repeated."
+    ),
 ]
 
+_TEMPLATE = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    for name, annotation in {
+        "template": Annotated[
+            str | None,
+            typer.Option("--template", "-t", metavar="NAME", help="A saved prompt and settings."),
+        ],
+        "parameters": Annotated[
+            list[str] | None,
+            typer.Option("--param", "-p", metavar="NAME=VALUE", help="Fill the template in."),
+        ],
+    }.items()
+]
 _ALIASES = {"model": ["-m"], "system_prompt": ["--system", "-s"], "temp": ["--temperature"]}
-_OWN_WITH_VALUES = ("-f", "--file", "--predict", "--host", "--port")
+_OWN_WITH_VALUES = (
+    *("-f", "--file", "-t", "--template", "-p", "--param"),
+    *("--predict", "--host", "--port", "--embed", "--mcp", "--allow-tool"),
+)
 _TITLES = {
     shared.COMPLETION: "Completion",
     shared.PAIR: "Model and draft",
@@ -44,7 +64,10 @@ _TITLES = {
 
 
 def with_settings(*groups: str, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
-    """Replace a command's `settings` parameter by the options of these groups."""
+    """Replace a command's `settings` parameter by the options of these groups.
+
+    Its `template` parameter, if it has one, becomes -t and -p.
+    """
     names = [name for name in names_in(*groups, LOG) if name not in without]
 
     def decorate(command: Command) -> Command:
@@ -52,12 +75,19 @@ def with_settings(*groups: str, without: tuple[str, ...] = ()) -> Callable[[Comm
         def run(**arguments: Any) -> None:
             given = {name: arguments.pop(name) for name in names}
             flags = {name: value for name, value in given.items() if value not in (None, [])}
-            settings = load_settings(flags)
+            name, parameters = arguments.get("template"), arguments.pop("parameters", None) or ()
+            if name:
+                arguments["template"] = read_template(name, parameters)
+            elif parameters:
+                raise UsageError("-p fills in a template. Name one with -t.")
+            settings = load_settings(flags, arguments.get("template"))
             if settings.verbose:
                 log_to_stderr(verbose=True)
             command(settings=settings, **arguments)
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+        if any(parameter.name == "template" for parameter in own):
+            own = [*(p for p in own if p.name != "template"), *_TEMPLATE]
         parameters = [*own, *map(_parameter, names)]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

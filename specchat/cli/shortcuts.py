@@ -42,7 +42,7 @@ def _processed(parameter: Any, ctx: Any, value: Any) -> Any:
 
     So it gets only those that need converting.
     """
-    is_text = parameter.name in (*OPTIONS, "prompt", "message")
+    is_text = parameter.name in (*OPTIONS, "prompt", "message", "template", "parameters")
     is_ready = value is None or ((is_text or isinstance(value, bool)) and not parameter.callback)
     if is_ready and not parameter.required:
         return value

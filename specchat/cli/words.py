@@ -20,7 +20,7 @@ _ELSEWHERE = {
     "version": "--version",
     "help": "--help",
 }
-_SUBCOMMANDS = ("list", "ls", "show", "pull", "add", "rm", "check", "export")
+_SUBCOMMANDS = ("list", "ls", "show", "pull", "add", "rm", "check", "export", "search")
 
 
 def with_command(arguments: list[str], names: Collection[str]) -> list[str]:
@@ -41,7 +41,7 @@ def with_command(arguments: list[str], names: Collection[str]) -> list[str]:
         return [words[0], *arguments[: places[0]], *arguments[places[0] + 1 :]]
     if words:
         _refuse_slip(words, names)
-    if not (words or piped) and {"-c", "--continue"} & {*arguments}:
+    if not (words or piped) and {"-c", "--continue", "--mcp"} & {*arguments}:
         return ["chat", *arguments]
     return ["generate", *arguments]
 

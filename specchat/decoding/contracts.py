@@ -100,6 +100,8 @@ class Ask:
     """Further text that the reply may copy from."""
     recalled: bytes = b""
     """The user's earlier replies, as in the request."""
+    with_images: Tokens | None = None
+    """The target's own sequence, if `tokens` is that without its images."""
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Draft:
 
     def ask(self) -> Ask:
         reply = self.reply
-        return Ask(
+        ask = Ask(
             tokens=reply.tokens,
             path=[node.token for node in self.chain],
             sampler=reply.sampler,
@@ -50,6 +50,11 @@ class Draft:
             sources=reply.request.sources,
             recalled=reply.request.recalled,
         )
+        if not reply.request.pictures:
+            return ask
+        text = ask.tokens[ask.tokens >= 0]
+        sampler = replace(ask.sampler, origin=len(text) - reply.emitted)
+        return replace(ask, tokens=text, sampler=sampler, with_images=ask.tokens)
 
     def take_forced(self) -> None:
         """Extend the chain by what the reply's constraint forces. That needs no drafter."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from specchat.decoding.contracts import Context, Drafter, Feed, Node
 from specchat.decoding.draft import Draft
 from specchat.decoding.events import Event, Reading, Request, Round, Span
+from specchat.decoding.images import whole_parts
 from specchat.decoding.pacer.pacer import Pacer
 from specchat.decoding.pacer.planning import Planner
 from specchat.decoding.reply import Reply
@@ -80,6 +81,7 @@ class Engine:
                 reserved = 0
             end = min(read[reply] + room - reserved, len(reply.tokens))
             if end > read[reply]:
+                end = whole_parts(reply.tokens, end, 1)
                 rows = int(end == len(reply.tokens))
                 feed = Feed(reply.tokens[:end], (), (), reply.slot, rows, reply.remote_sampler)
                 chunks[reply], room = feed, room - (end - read[reply])

@@ -77,6 +77,8 @@ class Request(Outline):
     """Text beside the prompt that the reply may copy from, for lookup."""
     checkpoints: Sequence[int] = ()
     """Lengths of the prompt at which the next one may part from it."""
+    pictures: Sequence[object] = ()
+    """What the prompt's ids below zero stand for. The backend finds them while this holds them."""
     is_code: bool = False
     """Whether it completes a file."""
     recalled: bytes = b""
@@ -177,6 +179,20 @@ class Round:
     @property
     def accepted(self) -> int:
         return sum(accepted for _, _, accepted in self.guesses)
+
+    @property
+    def tried(self) -> list[tuple[str, int, bool]]:
+        """The guesses whose turn came: one for each place, up to the first rejection.
+
+        A second choice counts only where it was right, in the place of the first.
+        """
+        first = {guess[1]: guess for guess in reversed(self.guesses)}
+        right, tried = {guess[1]: guess for guess in self.guesses if guess[2]}, []
+        for place in range(len(self.spans)):
+            if place not in first or (place and not first[place - 1][2]):
+                break
+            tried.append(right.get(place) or first[place])
+        return tried
 
     @property
     def drafter(self) -> str | None:

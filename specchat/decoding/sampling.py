@@ -102,7 +102,7 @@ class Sampler:
         if penalty == 1:
             return logits
         seen = joined(tokens[-PENALTY_WINDOW:], path)[-PENALTY_WINDOW:]
-        seen = seen[seen < len(logits)]
+        seen = seen[(seen >= 0) & (seen < len(logits))]
         logits = logits.copy()
         logits[seen] = np.where(logits[seen] > 0, logits[seen] / penalty, logits[seen] * penalty)
         return logits

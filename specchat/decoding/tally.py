@@ -16,7 +16,7 @@ class Tally:
         self.request = request
         self.rounds: list[Round] = []
         self.tokens: list[int] = []
-        self.drafted = self.accepted = 0
+        self.drafted = self.tried = self.accepted = 0
         self.cached = 0
         """Tokens of the prompt that needed no reading."""
         self.has_started = False
@@ -35,6 +35,7 @@ class Tally:
             self.rounds.append(event)
             self.tokens += event.tokens
             self.drafted += event.drafted
+            self.tried += len(event.tried)
             self.accepted += event.accepted
 
     def __str__(self) -> str:
@@ -71,7 +72,7 @@ class Tally:
 
     @property
     def acceptance(self) -> float | None:
-        return self.accepted / self.drafted if self.drafted else None
+        return self.accepted / self.tried if self.tried else None
 
     @property
     def tokens_per_pass(self) -> float | None:
@@ -109,11 +110,11 @@ class Tally:
         return {**steps, "other": max(self.decode_s - sum(steps.values()), 0)}
 
     def outcomes(self) -> tuple[dict[str, Counter[bool]], dict[int, Counter[bool]]]:
-        """Accepted and rejected guesses, by drafter and by position in the draft."""
+        """The guesses whose turn came, by drafter and by position in the draft."""
         by_drafter: dict[str, Counter[bool]] = defaultdict(Counter)
         by_position: dict[int, Counter[bool]] = defaultdict(Counter)
         for round_ in self.rounds:
-            for drafter, position, accepted in round_.guesses:
+            for drafter, position, accepted in round_.tried:
                 by_drafter[drafter][accepted] += 1
                 by_position[position][accepted] += 1
         return by_drafter, by_position
@@ -131,6 +132,7 @@ class Tally:
             "rounds": [
                 {
                     "drafted": round_.drafted,
+                    "tried": len(round_.tried),
                     "accepted": round_.accepted,
                     "drafter": round_.drafter,
                     "emitted": len(round_.tokens),

@@ -1,6 +1,7 @@
 """Guesses from a head, which was trained to draft from the target's own hidden states."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from specchat.decoding.contracts import Ask, Guess, Head, Proposal
 from specchat.decoding.tokens import Logits
@@ -14,10 +15,10 @@ class HeadDrafter:
         self.name, self.weight, self.block, self._head = name, weight, head.block, head
 
     def backlog(self, ask: Ask) -> int:
-        return self._head.backlog(ask.tokens, ask.slot)
+        return self._head.backlog(_whole(ask).tokens, ask.slot)
 
     def propose(self, asks: Sequence[Ask]) -> list[Proposal]:
-        return list(map(self._proposal, asks, self._head.step(asks)))
+        return list(map(self._proposal, asks, self._head.step([*map(_whole, asks)])))
 
     def forget(self, slot: int) -> None:
         self._head.forget(slot)
@@ -38,3 +39,8 @@ class HeadDrafter:
             chain.append(ranked[0])
             path.append(ranked[0].token)
         return Proposal(chain, rivals)
+
+
+def _whole(ask: Ask) -> Ask:
+    """A head counts positions as its target does."""
+    return ask if ask.with_images is None else replace(ask, tokens=ask.with_images)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self, TypeAlias
 
 from specchat import machine
-from specchat.backends.model import Model
+from specchat.backends.model import Model, Picture, Projector
 from specchat.decoding.contracts import Drafter
 from specchat.drafters.lookup import LookupDrafter
 from specchat.drafters.recall import RecallDrafter
@@ -22,6 +22,8 @@ from specchat.loading.plan import plan_pair, store_for
 from specchat.loading.prefill import Prefiller, prefiller_for
 from specchat.loading.weights import Weights
 from specchat.models.names import shallow_depth
+from specchat.models.store import Store
+from specchat.models.weights.gguf_file import read_header
 from specchat.models.weights.sampling import recommended_sampling
 from specchat.reporting import Quiet, Reporter, size_text
 from specchat.settings.options import LoadSettings, PairSettings
@@ -61,6 +63,7 @@ class Pair:
         self.drafts: dict[Weights, LoadedDraft] = {}
         self._found = {(settings.draft, settings.offline, False): plan.draft}
         self._left_out = set() if plan.fit.with_draft else {plan.draft}
+        self._projector: Projector | None = None
         self._stamps: dict[Path, str] = {}
         self._watch(*weights.files, *filter(None, [path]))
         if (folder := plan.choice.source.path) and folder.is_dir():  # It may have been converted.
@@ -137,6 +140,31 @@ class Pair:
         drafts = (one for key, one in self.drafts.items() if not drafting or key == drafting.draft)
         return [self.prefiller, *(draft.prefiller for draft in drafts if draft.prefiller)]
 
+    def projector_file(self, offline: bool = True, reporter: Reporter = Quiet()) -> Path | None:
+        store = Store(offline, reporter)
+        return self.settings.mmproj or store.projector(self.choice.source, self.weights.path)
+
+    def load_projector(self, offline: bool, reporter: Reporter, call: Call) -> None:
+        """If the model has one, which is fetched if need be."""
+
+        def load(path: Path) -> None:
+            if not self._projector:
+                read_header(path)  # A damaged file must not reach native code.
+                self._projector = self.target.open_projector(path, self.context)
+                self._closing.callback(self._projector.close)
+                self._watch(path)
+
+        if not self._projector and (path := self.projector_file(offline, reporter)):
+            call(partial(load, path))
+
+    def picture(self, data: bytes) -> Picture:
+        if not self._projector:
+            raise UserError(
+                f"{self.weights.name} cannot see images, since it has no projector here. "
+                "Use a model that can, such as -m smolvlm or -m gemma4-small, or give --mmproj."
+            )
+        return self._projector.picture(data)
+
     def release_drafts(self) -> None:
         while self.drafts:
             self.drafts.popitem()[1].closing.close()
@@ -149,6 +177,8 @@ class Pair:
                 drafter.forget(slot)
             if target:
                 self.context.forget(slot)
+            if target and self._projector:
+                self._projector.forget()
 
     def focus(self, slots: Collection[int]) -> None:
         self.context.focus(slots)

@@ -15,6 +15,7 @@ from specchat.models.names import names_weights, resolve, resolve_pair, split_ty
 from specchat.models.registry import load_registry
 from specchat.models.store import Store
 from specchat.models.weights.folder import generation_config
+from specchat.models.weights.gguf_file import read_header
 from specchat.reporting import Reporter
 from specchat.settings.options import LoadSettings, PairSettings
 
@@ -72,6 +73,8 @@ def obtain_target(settings: PairSettings, reporter: Reporter) -> DraftChoice:
             f"{source.name} is a draft head ({target.head_kind}), and no model by itself. "
             "Give its target to -m, and the head to --draft."
         )
+    if target.path.is_file() and read_header(target.path).of_model("pooling_type"):
+        raise UserError(f"{source.name} only gives embeddings. Serve it with: serve --embed {name}")
     return DraftChoice(settings, source, target, own, is_new)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from specchat.backends.cache import PrefixCache
 from specchat.backends.model import Model
 from specchat.decoding.contracts import Feed
+from specchat.decoding.images import whole_parts
 from specchat.decoding.tokens import Tokens
 from specchat.drafters.foreign import ForeignDrafter
 from specchat.drafters.model import ModelDrafter
@@ -25,7 +26,7 @@ class Prefiller:
 
     def sequence(self, tokens: Tokens, slot: int) -> Tokens:
         """The target's tokens, as this model reads them."""
-        return self.drafter.translate(tokens, (), slot) if self.drafter else tokens
+        return self.drafter.translate(tokens[tokens >= 0], (), slot) if self.drafter else tokens
 
     def start(self, slot: int) -> int:
         """Where in its sequence this model's cache begins."""
@@ -38,7 +39,8 @@ class Prefiller:
             sequence = sequence[self.drafter.windows.view(sequence, slot, len(sequence)) :]
         while (cached := context.cached(sequence, slot)) < len(sequence):
             # Half a chunk, since whoever wants the model next must wait for the pass.
-            context.score([Feed(sequence[: cached + context.prefill_chunk // 2], (), (), slot, 0)])
+            end = whole_parts(sequence, cached + context.prefill_chunk // 2, 1)
+            context.score([Feed(sequence[:end], (), (), slot, 0)])
             yield
 
 

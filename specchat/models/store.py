@@ -6,13 +6,14 @@ import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from specchat.errors import UnsupportedModelError, UserError, missing_extra
 from specchat.models.backend import has_pytorch, may_be_folder, stays_folder
 from specchat.models.heads import head_names, is_model_name
 from specchat.models.hub import NotDownloadedError, Repository, check_space, files_in
+from specchat.models.projectors import projector_among
 from specchat.models.registry import Source
 from specchat.models.weights import folder as folders
 from specchat.models.weights.gguf_file import first_part, parts_of
@@ -48,7 +49,7 @@ _LARGE = 1e9  # Bytes.
 _ESSENTIAL = ("config.json", "tokenizer.json")
 _OPTIONAL = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
-    *("generation_config.json", "chat_template.jinja", folders.INDEX),
+    *("generation_config.json", "chat_template.jinja", "preprocessor_config.json", folders.INDEX),
 )
 
 
@@ -109,6 +110,17 @@ class Store:
             names = [source.head] if source.head else repository.listing() or ()
             for name in head_names(names, only_mtp)[:1]:
                 repository.fetch(parts_of(name))
+
+    def projector(self, source: Source, model: Path) -> Path | None:
+        """The one that lies beside the model's file, or else in its GGUF repository."""
+        repository = self._repository(source.gguf) if source.gguf else None
+        for folder in (model.parent, *(repository.snapshots() if repository else ())):
+            if name := projector_among(glob.glob("*.gguf", root_dir=folder), model.name):
+                return folder / name
+        if self.offline or not repository:
+            return None
+        name = projector_among(repository.listing() or (), model.name)
+        return repository.fetch([name]) / name if name else None
 
     def downloaded(self, source: Source) -> Path | None:
         """The source's safetensors folder, if it is whole in the hub's cache."""
@@ -210,12 +222,17 @@ class Store:
 
     def _convert(self, source: Source, draft: bool) -> Path:
         from specchat.models.weights.convert import check_convertible
+        from specchat.models.weights.convert_projector import convert_projector, has_projector
 
         kind = file_type(source, draft)
         if kind not in BITS:
             raise UserError(f"specchat cannot convert to {kind}. Use one of {', '.join(BITS)}.")
         folder = self._folder(source, to_convert=True)
         check_convertible(folder)
+
+        if has_projector(folder):
+            beside = _converted_folder(source) / "mmproj-f16.gguf"
+            build_cached(beside, _recipe(source, draft=False), partial(convert_projector, folder))
 
         def build(result: Path) -> None:
             write_gguf(replace(source, path=folder), result, draft, self.reporter)

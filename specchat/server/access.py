@@ -31,7 +31,8 @@ class AccessLog:
             status = message.get("status", status)
             if status >= 400 and message.get("body"):
                 with contextlib.suppress(ValueError):
-                    reason = json.loads(message["body"])["error"]["message"]
+                    error = json.loads(message["body"])["error"]
+                    reason = error if isinstance(error, str) else error["message"]
             await send(message)
 
         try:

@@ -24,16 +24,18 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from specchat.decoding.events import Round, Status
 from specchat.errors import UserError
 from specchat.server.access import EXCHANGE, AccessLog
-from specchat.server.dialects import tokens
+from specchat.server.bodies import parsed
+from specchat.server.dialects import embeddings, ollama_models, tokens
 from specchat.server.dialects.anthropic import MessagesExchange, count_tokens
 from specchat.server.dialects.exchange import Chunk, Exchange
 from specchat.server.dialects.llamacpp import InfillExchange, PromptExchange
+from specchat.server.dialects.ollama import OllamaExchange
 from specchat.server.dialects.openai import chat_exchange, completion_exchange
 from specchat.server.dialects.responses import ResponsesExchange
 from specchat.server.guard import Guard
 from specchat.server.metrics import Metrics
 from specchat.server.models import Models, ServedModel
-from specchat.server.refusals import RefusalError
+from specchat.server.refusals import RefusalError, is_ollamas
 from specchat.server.traffic import Traffic
 from specchat.text.messages import whole_characters
 
@@ -56,6 +58,8 @@ def make_app(
         "/v1/responses": ResponsesExchange,
         "/infill": InfillExchange,
         "/completion": PromptExchange,
+        "/api/chat": partial(OllamaExchange, is_chat=True),
+        "/api/generate": partial(OllamaExchange, is_chat=False),
     }
     questions = {
         "/v1/messages/count_tokens": count_tokens,
@@ -63,7 +67,16 @@ def make_app(
         "/tokenize": tokens.tokenize,
         "/detokenize": tokens.detokenize,
     }
+    about_all = [
+        ("POST", "/v1/embeddings", embeddings.openai_embeddings),
+        ("POST", "/api/embed", embeddings.ollama_embeddings),
+        ("POST", "/api/show", ollama_models.show),
+        ("GET", "/api/tags", ollama_models.tags),
+        ("GET", "/api/ps", ollama_models.running),
+        ("GET", "/api/version", ollama_models.version),
+    ]
     routes = [
+        *(Route(path, partial(handlers.tell, q), methods=[verb]) for verb, path, q in about_all),
         *(
             Route(path, partial(handlers.reply, p), methods=["POST"])
             for path, p in protocols.items()
@@ -76,6 +89,7 @@ def make_app(
         Route("/v1/models", handlers.models),
         Route("/v1/models/{name:path}", handlers.models),
         Route("/health", handlers.health),
+        Route("/", handlers.health),  # Ollama's clients look here first.
         Route("/metrics", handlers.metrics),
     ]
     cors = {"allow_origins": origins, "allow_methods": ["*"], "allow_headers": ["*"]}
@@ -110,6 +124,14 @@ class _Routes:
             ).response()
         return JSONResponse({"id": name, **about})
 
+    async def tell(self, question: Callable[[Models, bytes], Chunk], call: Call) -> Response:
+        """What needs no pair."""
+        try:
+            data = await _read_body(call)
+            return await asyncio.to_thread(lambda: JSONResponse(question(self._models, data)))
+        except Exception as error:
+            return RefusalError.of(error).response(call.url.path)
+
     async def answer(self, question: Callable[[ServedModel, bytes], Chunk], call: Call) -> Response:
         try:
             with contextlib.ExitStack() as borrowed:
@@ -127,13 +149,17 @@ class _Routes:
 
         return respond
 
-    async def _model_for(self, data: bytes, borrowed: contextlib.ExitStack) -> ServedModel:
+    async def _model_for(
+        self, data: bytes, borrowed: contextlib.ExitStack, named: ollama_models.Named | None = None
+    ) -> ServedModel:
         def borrow() -> ServedModel:
             name = None
             with contextlib.suppress(ValueError, RecursionError, AttributeError):
                 name = json.loads(data).get("model")  # A bad body is its protocol's to refuse.
+            if named:
+                name = ollama_models.found_among(named.model, self._models.names())
             try:
-                llm = self._models.open(name)
+                llm = self._models.open(name, keep_s=named.keep_s if named else None)
             except UserError as error:
                 raise RefusalError(503, str(error), "model") from None
             borrowed.callback(self._loading.submit, llm.close)
@@ -146,7 +172,12 @@ class _Routes:
     ) -> Response:
         try:
             data = await _read_body(call)
-            build = partial(protocol, await self._model_for(data, borrowed), data)
+            named = parsed(ollama_models.Named, data) if is_ollamas(call.url.path) else None
+            if named and named.unloads:
+                return JSONResponse(
+                    await asyncio.to_thread(ollama_models.unload, self._models, named)
+                )
+            build = partial(protocol, await self._model_for(data, borrowed, named), data)
             exchange = await asyncio.get_running_loop().run_in_executor(
                 self._tokenising, copy_context().run, build
             )
@@ -154,7 +185,7 @@ class _Routes:
             if exchange.stream:
                 headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
                 return StreamingResponse(
-                    _events(exchange, outbox), 200, headers, "text/event-stream"
+                    _events(exchange, outbox), 200, headers, exchange.media_type
                 )
             async for _ in _rounds(exchange, outbox):
                 pass
@@ -227,26 +258,21 @@ async def _events(exchange: Exchange, outbox: Outbox) -> AsyncIterator[str]:
     sent_at = time.monotonic()
     try:
         if chunks := exchange.opening():
-            yield "".join(map(_event, chunks))
+            yield "".join(map(exchange.framed, chunks))
         async for index, round_ in _rounds(exchange, outbox):
-            text = "".join(map(_event, exchange.chunks(index, round_) if round_ else ()))
+            text = "".join(map(exchange.framed, exchange.chunks(index, round_) if round_ else ()))
             if text or time.monotonic() - sent_at > _LONGEST_SILENCE:
-                yield text or _event(exchange.keep_alive())
+                yield text or exchange.framed(exchange.keep_alive())
                 sent_at = time.monotonic()
     except RefusalError as refusal:
-        yield _event(exchange.failure(refusal))
-
-
-def _event(chunk: Chunk | str | None) -> str:
-    if not isinstance(chunk, dict):
-        return f"data: {chunk}\n\n" if chunk else ": keep-alive\n\n"
-    name = f"event: {chunk['type']}\n" if "type" in chunk else ""
-    return f"{name}data: {json.dumps(chunk)}\n\n"
+        yield exchange.framed(exchange.failure(refusal))
 
 
 async def _no_route(call: Call, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    routes = "/v1/chat/completions, /v1/messages, /v1/responses, /v1/completions or /infill"
+    routes = (
+        "/v1/chat/completions, /v1/messages, /v1/responses, /v1/completions, /api/chat or /infill"
+    )
     return RefusalError(error.status_code, f"{error.detail}. POST to {routes}.").response(
         call.url.path
     )

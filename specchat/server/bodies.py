@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
@@ -11,6 +11,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 from specchat.decoding.limits import PENALTY_WINDOW
 from specchat.errors import UserError
 from specchat.server.omissions import left_out
+from specchat.server.parts import Part, image_in, message_of, placeholder
 from specchat.server.refusals import RefusalError
 from specchat.settings.options import RANGES, Settings
 from specchat.text.messages import Message
@@ -70,21 +71,24 @@ class _Strict(BaseModel):
             left_out(where + name)
 
 
-class _Part(BaseModel):
+class ContentPart(BaseModel):
     type: str
     text: str | None = None
+    image_url: str | dict[str, Any] | None = None
+
+    @property
+    def part(self) -> Part:
+        if (url := self.image_url) is not None:
+            return image_in(url.get("url") if isinstance(url, dict) else url)
+        return placeholder(self.type) if self.text is None else self.text
+
+
+def parts_of(content: str | list[ContentPart] | None) -> list[Part]:
+    return [one.part for one in content] if isinstance(content, list) else [content or ""]
 
 
 class _Content(_Strict):
-    separator: ClassVar[str] = "\n"
-    content: str | list[_Part] | None = None
-
-    @property
-    def text(self) -> str:
-        if not isinstance(self.content, list):
-            return self.content or ""
-        texts = (placeholder(p.type) if p.text is None else p.text for p in self.content)
-        return self.separator.join(texts)
+    content: str | list[ContentPart] | None = None
 
 
 class _Invocation(BaseModel):
@@ -113,7 +117,10 @@ class MessageBody(_Content):
     @property
     def message(self) -> Message:
         role = self.role.replace("developer", "system")
-        return Message.of(self.model_dump() | {"role": role, "content": self.text})
+        said = message_of(role, parts_of(self.content))
+        return Message.of(
+            self.model_dump() | {"role": role, "content": said.content, "images": said.images}
+        )
 
 
 class _Function(BaseModel):
@@ -122,14 +129,14 @@ class _Function(BaseModel):
     parameters: dict[str, Any] | None = None
 
 
-class _Tool(BaseModel):
+class FunctionTool(BaseModel):
     type: Literal["function"] = "function"
     function: _Function
 
 
 class _Allowed(BaseModel):
     mode: Literal["auto", "required"]
-    tools: list[_Tool]
+    tools: list[FunctionTool]
 
 
 class _AllowedTools(BaseModel):
@@ -161,8 +168,11 @@ class _Format(_NamedSchema):
 
 
 class _Prediction(_Content):
-    separator: ClassVar[str] = ""
     type: Literal["content"]
+
+    @property
+    def text(self) -> str:
+        return message_of("", parts_of(self.content), between="").content
 
 
 class _StreamOptions(BaseModel):
@@ -269,8 +279,8 @@ class ChatBody(Body):
     prediction: _Prediction | None = None
     logprobs: bool | None = None
     top_logprobs: _Top | None = None
-    tools: Annotated[list[_Tool], Field(max_length=1024)] | None = None
-    tool_choice: Literal["none", "auto", "required"] | _Tool | _AllowedTools | None = None
+    tools: Annotated[list[FunctionTool], Field(max_length=1024)] | None = None
+    tool_choice: Literal["none", "auto", "required"] | FunctionTool | _AllowedTools | None = None
     parallel_tool_calls: bool | None = None
     reasoning_effort: Effort | None = None
     reasoning: Reasoning | None = None
@@ -278,14 +288,6 @@ class ChatBody(Body):
 
     def check(self, where: str = "") -> None:
         super().check()
-        if (
-            isinstance(parts := self.messages[-1].content, list)
-            and self.messages[-1].role == "user"
-        ):
-            for index, part in enumerate(parts):
-                refuse_unread(
-                    [part.type], f"messages.{len(self.messages) - 1}.content.{index}.type"
-                )
         for index, message in enumerate(self.messages):
             message.check("messages.")
             if message.content is None and message.role in ("system", "developer", "user"):
@@ -299,7 +301,7 @@ class ChatBody(Body):
 
     @property
     def names_a_tool(self) -> bool:
-        return isinstance(self.tool_choice, _Tool)
+        return isinstance(self.tool_choice, FunctionTool)
 
     @property
     def tool_mode(self) -> tuple[str, list[str]]:
@@ -345,21 +347,6 @@ def parsed(model: type[_Model], data: bytes) -> _Model:
         return model.model_validate_json(data)
     except ValidationError as invalid:
         raise _explained(invalid) from None
-
-
-def refuse_unread(types: Iterable[str], field: str) -> None:
-    """Only for what the user has just sent. In the history, it would fail every later request."""
-    if kind := next((t for t in types if re.search("image|file|audio", t)), None):
-        what = "Images are" if "image" in kind else f"'{kind[:50]}' is"
-        raise RefusalError(400, f"{what} not supported, so '{field}' must be text.", field)
-
-
-def placeholder(kind: str) -> str:
-    """For a part of a message that the model cannot be given."""
-    left_out(f"a part of type {kind}")
-    if "image" in kind:
-        return "[An image, which this model cannot see.]"
-    return f"[A part of type {kind[:50]}, which this model cannot read.]"
 
 
 def _explained(invalid: ValidationError) -> RefusalError:

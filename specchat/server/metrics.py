@@ -43,14 +43,15 @@ class Metrics(Collector):
         for name, about in (
             ("generated", "Tokens of replies."),
             ("drafted", "Guesses that the target scored."),
+            ("tried", "Guesses whose turn came: none before them was rejected."),
             ("accepted", "Guesses that the target accepted."),
         ):
             yield CounterMetricFamily(f"specchat_{name}_tokens", about, totals[name])
         for name, about, value in (
             (
                 "acceptance_ratio",
-                "Since the start.",
-                totals["accepted"] / max(totals["drafted"], 1),
+                "Accepted over tried, since the start.",
+                totals["accepted"] / max(totals["tried"], 1),
             ),
             ("live_requests", "Requests that hold a slot.", len(live)),
             ("queue_length", "Requests that wait for a slot.", waiting),

@@ -12,6 +12,10 @@ _log = logging.getLogger(__name__)
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
+def is_ollamas(path: str) -> bool:
+    return path.startswith("/api/")
+
+
 class RefusalError(Exception):
     def __init__(
         self, status: int, message: str, param: str | None = None, code: str | None = None
@@ -55,4 +59,5 @@ class RefusalError(Exception):
         """In the shape that a client of this path expects."""
         headers = {429: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}
         body = self.anthropic_body() if path.startswith("/v1/messages") else self.body()
+        body = {"error": str(self)} if is_ollamas(path) else body
         return JSONResponse(body, self.status, headers.get(self.status))

@@ -19,7 +19,7 @@ class Traffic:
     def __init__(self, slots: int, queue: int) -> None:
         self.slots, self._queue = slots, queue
         self.totals: Counter[str] = Counter()
-        """Tokens "generated", "drafted" and "accepted"; and requests, by how they ended."""
+        """Tokens "generated", "drafted", "tried" and "accepted"; and requests, by their ending."""
         self.lost: WorkerLostError | None = None
         """Set once a worker is gone, after which every request fails."""
         self.on_lost: Callable[[], None] = lambda: None
@@ -53,6 +53,7 @@ class Traffic:
                 if isinstance(event, Round):
                     ending = {event.finish_reason: 1} if event.finish_reason else {}
                     drafts = {"drafted": event.drafted, "accepted": event.accepted}
+                    drafts["tried"] = len(event.tried)
                     self._count(generated=len(event.tokens), **drafts, **ending)
                     deliver(index, event)
             self._count(cancelled=not reply.tally.finish_reason)

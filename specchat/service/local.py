@@ -61,7 +61,7 @@ class LocalService:
         )
 
     def run(self, task: Task) -> Generator[TaskEvent, None, None]:
-        scheduler = self.scheduler(task.settings)
+        scheduler = self._scheduler_for(task)
         drafting = self._drafting(scheduler, task.settings, isinstance(task, CompletionTask))
 
         def decode(request: Request) -> Iterator[Event]:
@@ -72,7 +72,7 @@ class LocalService:
         yield from events_for(scheduler.pair, task, decode)
 
     def render(self, task: ChatTask) -> Rendered:
-        text, tokens = rendered(pair := self.scheduler(task.settings).pair, task)
+        text, tokens = rendered(pair := self._scheduler_for(task).pair, task)
         return Rendered(text, len(tokens), format_of(pair).markers.thinks)
 
     def tokenize(self, settings: Settings, text: str) -> list[int]:
@@ -82,7 +82,7 @@ class LocalService:
     def prefill(self, task: ChatTask, typed: str) -> Generator[None, None, None]:
         if not self._model or self._model.has_changed:  # A load would write over the user's typing.
             return
-        scheduler = self.scheduler(task.settings)
+        scheduler = self._scheduler_for(task)
         pair, drafting = scheduler.pair, self._drafting(scheduler, task.settings)
         # A recurrent model would have to read much again after each correction.
         is_recurrent = any(model.context.recurrent for model in pair.prefillers(drafting))
@@ -91,7 +91,7 @@ class LocalService:
                 yield from scheduler.prefill(tokens, drafting, task.settings, self, not begun)
 
     def store(self, task: ChatTask, conversation: str, now: bool) -> None:
-        scheduler = self.scheduler(task.settings)
+        scheduler = self._scheduler_for(task)
         wanted = Expected(known_start(scheduler.pair, task), task.settings, self, 0, conversation)
         scheduler.call(partial(scheduler.store, wanted, now))
 
@@ -100,6 +100,12 @@ class LocalService:
             self._closed = True
             self._leave()
         self._pool.expire()
+
+    def _scheduler_for(self, task: Task) -> Scheduler:
+        scheduler = self.scheduler(task.settings)
+        if isinstance(task, ChatTask) and any(message.images for message in task.messages):
+            scheduler.pair.load_projector(task.settings.offline, self._reporter, scheduler.call)
+        return scheduler
 
     def _drafting(
         self, scheduler: Scheduler, settings: Settings, is_code: bool = False

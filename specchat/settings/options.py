@@ -93,6 +93,9 @@ class PairSettings:
     chat_template: Path | None = _option(
         PAIR, None, v.path, "FILE", "A Jinja chat template, in place of the model's own."
     )
+    mmproj: Path | None = _option(
+        PAIR, None, v.path, "FILE", "The model's projector for images. Default: found beside it."
+    )
     trust_remote_code: bool = _option(
         PAIR, False, v.switch, "", "Let PyTorch run code that comes with a model."
     )
@@ -200,7 +203,13 @@ class Settings(PairSettings):
     sources: bool = _option(
         DISPLAY, False, v.switch, "", "Colour the reply by where each token came from."
     )
-    stats: bool = _option(DISPLAY, False, v.switch, "", "Print the reply's figures on stderr.")
+    stats: bool = _option(
+        DISPLAY,
+        False,
+        v.switch,
+        "",
+        "Show the panel in full, and print the reply's figures on stderr.",
+    )
 
     encoding: str | None = _option(
         INPUT, None, v.auto_or(v.encoding), "NAME", "Of files and piped text. Default: detected."
@@ -251,7 +260,11 @@ class Settings(PairSettings):
     )
 
     schema: str | None = _option(
-        SHAPE, None, v.schema, "FILE|JSON", "Reply with JSON that follows this JSON Schema."
+        SHAPE,
+        None,
+        v.schema,
+        "SCHEMA",
+        "Reply with such JSON: a JSON Schema, its file, or 'name, age int'.",
     )
     format: str = _option(
         SHAPE, "text", v.one_of("text", "json"), "KIND", "text, or json for any JSON object."
@@ -298,6 +311,8 @@ class Settings(PairSettings):
     """
     given: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     """The options that the user has set, if only to their defaults."""
+    flags: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """Those among them that were set for this one command."""
 
     @property
     def has_shape(self) -> bool:

@@ -120,14 +120,16 @@ def encoding(value: object) -> str:
 
 
 def schema(value: object) -> str:
-    """JSON text or a file's name; from Python, also a dict or a Pydantic model. Gives JSON text."""
+    """From JSON text, a file's name or fields; in Python, also a dict or a Pydantic model."""
     import json
 
     from specchat.storage.files import read_file
-    from specchat.text.schemas import check_schema
+    from specchat.text.schemas import check_schema, from_fields
 
     if hasattr(value, "model_json_schema"):
         value = value.model_json_schema()
+    if isinstance(value, str) and not os.path.lexists(path(value)):
+        value = from_fields(value) or value
     if isinstance(value, str):
         inline = value.lstrip().startswith(("{", "["))
         try:

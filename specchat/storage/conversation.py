@@ -1,15 +1,17 @@
 """Saved conversations: one versioned JSON file each, replaced whole after every change."""
 
+import base64
 import contextlib
 import json
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from specchat.errors import UserError
 from specchat.storage.atomic import locked, write_bytes
@@ -18,8 +20,9 @@ from specchat.storage.home import data_dir
 from specchat.text.encoding import decode_text
 from specchat.text.messages import Message
 
-VERSION = 1
-_OPENING = b'{\n "version": %d,\n "name": ' % VERSION
+VERSION = 2
+"""A conversation with no image and no call is still written as version 1."""
+_OPENING = b'{\n "version": 1,\n "name": '
 _NONE_SAVED = "No conversation has been saved yet. Start one with `specchat chat`, or with --save."
 
 
@@ -36,6 +39,10 @@ class Conversation:
     id: str = field(default_factory=_new_id)
     on_disk: bytes | None = None
     """The file as this process last saw it, to notice that another chat has written to it."""
+    question: str = ""
+    """What the user typed first, without the files that went with it."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """What `/set` has changed."""
 
     @property
     def path(self) -> Path:
@@ -43,7 +50,7 @@ class Conversation:
 
     @property
     def title(self) -> str:
-        opening = self.messages[0].content if self.messages else ""
+        opening = self.question.strip() or (self.messages[0].content if self.messages else "")
         return self.name or " ".join(opening[:200].split())[:60]
 
     def save(self) -> bool:
@@ -59,17 +66,20 @@ class Conversation:
         return forked
 
     def as_json(self) -> bytes:
-        messages = [{"role": m.role, "content": m.content} for m in self.messages]
-        record = {"version": VERSION, "name": self.name, "model": self.model, "system": self.system}
-        return json.dumps({**record, "messages": messages}, indent=1, ensure_ascii=False).encode(
-            errors="replace"
-        )
+        version = VERSION if any(m.images or m.tool_calls for m in self.messages) else 1
+        record = {"version": version, "name": self.name, "model": self.model, "system": self.system}
+        more = {"question": self.question[:200], "settings": self.settings}
+        whole = record | _filled(more) | {"messages": [*map(_as_record, self.messages)]}
+        return json.dumps(whole, indent=1, ensure_ascii=False).encode(errors="replace")
+
+    def has_words(self, words: Iterable[str]) -> bool:
+        text = "\n".join([self.title, *(message.content for message in self.messages)]).casefold()
+        return all(word.casefold() in text for word in words)
 
     def as_markdown(self) -> str:
         system = [Message("system", self.system)] if self.system else []
         turns = (
-            f"## {m.role.capitalize()}\n\n{m.content.strip(chr(10))}\n"
-            for m in (*system, *self.messages)
+            f"## {m.role.capitalize()}\n\n{_as_markdown(m)}\n" for m in (*system, *self.messages)
         )
         return "\n".join([f"# {self.title}\n\nModel: {self.model}\n", *turns])
 
@@ -84,12 +94,14 @@ def read_conversation(path: Path) -> Conversation:
         data = path.read_bytes()
         record = json.loads(decode_text(data, str(path)).raw)
         check_version(record["version"], path, VERSION)
-        messages = [Message(_text(m["role"]), _text(m["content"])) for m in record["messages"]]
+        messages = [*map(_as_message, record["messages"])]
         system, name = (None if record[k] is None else _text(record[k]) for k in ("system", "name"))
         conversation = Conversation(_text(record["model"]), system, messages, name)
+        conversation.question = _text(record.get("question", ""))
+        conversation.settings = {k: _text(v) for k, v in record.get("settings", {}).items()}
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Mend it or delete it.") from None
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise UserError(
             f"{path} is not a saved conversation, or is damaged. Mend it or delete it."
         ) from None
@@ -177,6 +189,35 @@ def _may_have_name(path: Path, name: bytes) -> bool:
         start = file.read(len(_OPENING) + len(name))
         return not start.startswith(_OPENING) or start.endswith(name) or b"\\u" in start
     return False
+
+
+def _as_record(message: Message) -> dict[str, object]:
+    more = {
+        "images": [base64.b64encode(image).decode() for image in message.images],
+        "tool_calls": [*map(vars, message.tool_calls)],
+        "tool_call_id": message.tool_call_id,
+        "name": message.name,
+    }
+    return {"role": message.role, "content": message.content, **_filled(more)}
+
+
+def _as_message(record: Mapping[str, Any]) -> Message:
+    texts = {key: _text(record.get(key, "")) for key in ("tool_call_id", "name")}
+    texts |= {key: _text(record[key]) for key in ("role", "content")}
+    images = [*map(base64.b64decode, record.get("images", ()))]
+    return Message.of({**texts, "images": images, "tool_calls": record.get("tool_calls")})
+
+
+def _as_markdown(message: Message) -> str:
+    calls = (
+        f"`{c.name} {json.dumps(c.arguments, ensure_ascii=False)}`" for c in message.tool_calls
+    )
+    parts = *["(An image.)"] * len(message.images), message.content.strip("\n"), *calls
+    return "\n\n".join(filter(None, parts))
+
+
+def _filled(values: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in values.items() if value}
 
 
 def _text(value: object) -> str:

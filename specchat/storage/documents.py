@@ -33,7 +33,7 @@ def check_version(version: object, path: Path, readable: int = VERSION) -> None:
             f"{path} has version {version}, from a newer specchat, and this one reads "
             f"version {readable}. Upgrade specchat."
         )
-    if version != readable:
+    if version not in range(1, readable + 1):
         raise UserError(
             f"{path}: version must be the number {readable}, with no quotes, not {version!r}."
         )

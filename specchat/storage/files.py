@@ -1,10 +1,11 @@
 """Reads users' files and pipes, and writes their files back as they were saved."""
 
+import contextlib
 import difflib
 import errno
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -32,7 +33,7 @@ class TextFile:
     @property
     def attachment(self) -> str:
         """The file, as it goes in front of a message."""
-        return f"{self.path.name}:\n{fenced(self.text)}"
+        return attached(self.path.name, self.text)
 
     def as_saved(self, text: str) -> str:
         """`text` with this file's line ends. A line that did not change keeps its own."""
@@ -87,6 +88,10 @@ class TextFile:
         )
 
 
+def attached(name: str, text: str) -> str:
+    return f"{name}:\n{fenced(text)}"
+
+
 def rewrite_all(changes: Iterable[tuple[TextFile, str]]) -> None:
     """Give each file its new text, or none of them. One `undo` takes it all back."""
     writes = [(file.path, file.data, file.encoded(text)) for file, text in changes]
@@ -116,9 +121,16 @@ def no_file() -> UsageError:
 
 def read_file(path: Path, encoding: str | None = None, notice: Notice | None = None) -> TextFile:
     """`notice` is told if the text may have been misread."""
+    with opened(path) as file:
+        data = file.read(SIZE_LIMIT + 1)
+    return TextFile(path, data, text_within_limit(data, str(path), encoding, notice))
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
     try:
         with path.open("rb") as file:
-            return TextFile(path, *_read(file, str(path), encoding, notice))
+            yield file
     except FileNotFoundError:
         raise UserError(f"There is no file {path}. Check the path.") from None
     except OSError as error:
@@ -131,7 +143,7 @@ def new_file(path: Path, encoding: str | None = None) -> TextFile:
 
 
 def read_piped(stream: BinaryIO, encoding: str | None = None, notice: Notice | None = None) -> str:
-    return _read(stream, "The piped input", encoding, notice)[1].text
+    return text_within_limit(stream.read(SIZE_LIMIT + 1), "The piped input", encoding, notice).text
 
 
 def lines_of(text: str) -> list[str]:
@@ -139,13 +151,12 @@ def lines_of(text: str) -> list[str]:
     return re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)
 
 
-def _read(
-    stream: BinaryIO, name: str, encoding: str | None, notice: Notice | None
-) -> tuple[bytes, Decoded]:
-    data = stream.read(SIZE_LIMIT + 1)
+def text_within_limit(
+    data: bytes, name: str, encoding: str | None, notice: Notice | None
+) -> Decoded:
     if len(data) > SIZE_LIMIT:
         raise UserError(f"{name} is over the limit of {SIZE_LIMIT >> 20} MiB. Give a part of it.")
     decoded = decode_text(data, name, encoding)
     if notice and decoded.doubt:
         notice(decoded.doubt)
-    return data, decoded
+    return decoded

@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from specchat.decoding.events import Request
+from specchat.decoding.images import whole_parts
 from specchat.decoding.tokens import Tokens, as_tokens, shared_prefix
 from specchat.errors import UsageError, UserError
 from specchat.loading.pair import Pair
@@ -20,6 +21,7 @@ from specchat.tasks.chat_formats.call_grammar import CallGrammar
 from specchat.tasks.chat_formats.format import ChatFormat, Prompt
 from specchat.tasks.chat_formats.parser import Expected, ReplyParser
 from specchat.tasks.copying import respelled_files
+from specchat.tasks.pictures import with_pictures
 from specchat.tasks.requests import heal, make_request, refuse_if_huge
 from specchat.tasks.task import ChatTask, TextTask
 from specchat.text.grammar import Grammar, compile_grammar, json_rule, literal, regex_rule
@@ -60,7 +62,8 @@ def prompt_for(chat_format: ChatFormat, task: ChatTask) -> Prompt:
 def rendered(pair: Pair, task: ChatTask) -> tuple[str, list[int]]:
     """The prompt's text and its tokens, which need not quite fit the context."""
     refuse_if_huge(pair, _text_of(task))
-    template, text = format_of(pair).template, prompt_for(format_of(pair), task).text
+    template = format_of(pair).template
+    text = prompt_for(format_of(pair), with_pictures(pair, template, task)[0]).text
     return template.unescaped(text), template.tokens(text)
 
 
@@ -70,11 +73,12 @@ def known_start(pair: Pair, task: ChatTask, typed: str = "") -> Tokens:
     Empty if that leaves no room for a reply, since the chat would then drop its oldest turns.
     """
     *earlier, last = task.messages
-    endings = (Message(last.role, last.content + typed + more) for more in ("a", "?"))
+    endings = (replace(last, content=last.content + typed + more) for more in ("a", "?"))
     one, other = (rendered(pair, replace(task, messages=[*earlier, end]))[1] for end in endings)
     fits = len(one) + task.settings.reply_room(pair.context.capacity) <= pair.context.capacity
     # The last token that they share may yet become part of a longer one.
-    return as_tokens(one[: shared_prefix(as_tokens(one), as_tokens(other))][:-1] * fits)
+    known = max(shared_prefix(as_tokens(one), as_tokens(other)) - 1, 0)
+    return as_tokens(one[: whole_parts(as_tokens(one), known)] * fits)
 
 
 def _text_of(task: ChatTask) -> str:
@@ -84,7 +88,8 @@ def _text_of(task: ChatTask) -> str:
 def chat_request(pair: Pair, task: ChatTask) -> Request:
     refuse_if_huge(pair, _text_of(task))
     task = replace(task, settings=task.settings.with_recommended(pair.sampling))
-    request = formatted_request(format_of(pair), pair.tokenizer, task)
+    task, pictures = with_pictures(pair, format_of(pair).template, task)
+    request = replace(formatted_request(format_of(pair), pair.tokenizer, task), pictures=pictures)
     if not pair.prefiller.context.takes_checkpoints:
         return request
     return replace(request, checkpoints=_checkpoints(format_of(pair), task, request.prompt))

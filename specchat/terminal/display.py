@@ -15,9 +15,11 @@ from specchat.api.stream import Stream
 from specchat.decoding.events import Event, Round, Status
 from specchat.decoding.tally import Tally
 from specchat.errors import UserError
+from specchat.settings.options import Settings
 from specchat.storage.cache import is_first_time
+from specchat.tasks.chat_formats.parser import split_thinking
 from specchat.terminal.live import Live
-from specchat.terminal.output import can_redraw, console_for, print_json, say
+from specchat.terminal.output import can_redraw, console_for, print_json, say, screen
 from specchat.terminal.panel import Panel, source_legend, source_style, summary
 from specchat.terminal.signals import deferred_interrupt
 from specchat.terminal.stats import say_stats
@@ -64,6 +66,14 @@ def show(stream: Stream, kind: Kind) -> Tally:
     return tally
 
 
+def show_again(text: str, settings: Settings) -> None:
+    """A saved reply's answer, laid out as it was when it was written."""
+    console, answer = console_for(screen()), visible(split_thinking(text)[1])
+    writer = MarkdownWriter() if settings.markdown else PlainWriter(at_words=True)
+    for line in (*writer.write(answer, console.width), *writer.close(console.width)):
+        console.print(line, soft_wrap=True)
+
+
 def _explain_idle_draft(stream: Stream) -> None:
     """Once for a pair: after a long reply in which the draft model was mostly paused."""
     info, rounds = stream.llm.info, stream.tally.rounds
@@ -98,7 +108,7 @@ class _Display:
             kind == "prose" and not (self._formatted or self._writes_thinking)
         ) and (settings.thinking and can_redraw(sys.stderr))
         if settings.panel and can_redraw(sys.stderr):
-            self._panel = Panel(stream.llm.info, tally)
+            self._panel = Panel(stream.llm.info, tally, settings.stats)
         self._live = None
         if self._formatted or self._panel or self._thinks_aside:
             piped = kind != "hidden" and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)

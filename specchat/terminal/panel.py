@@ -1,5 +1,6 @@
 """The live panel, and the line that it folds to. Its cost does not grow with the reply."""
 
+import itertools
 from collections.abc import Sequence
 
 from rich.text import Text
@@ -14,11 +15,13 @@ from specchat.text.visible import one_line
 ACCEPTED, REJECTED, OWN = "●", "×", "◆"
 _BARS = "▁▂▃▄▅▆▇█"
 _LETTERS = {"lookup": "L", "recall": "L", FORCED: "G"}  # Any other drafter is a model.
-TALLEST = 9
+CALM_HEIGHT, FULL_HEIGHT = 4, 9
+_LEGEND_S = 4
 _BY_IMPORTANCE = (3, 0, 4, 1, 2, 5, 6)  # Rows of the panel's body.
 _WIDEST = 100
 _MOST_MARKS = 12
 _RECENT = 48
+_PANELS = itertools.count()
 
 
 def source_style(drafter: str | None) -> str:
@@ -40,11 +43,11 @@ def inner_width(columns: int) -> int:
     return min(columns, _WIDEST) - 4
 
 
-def framed(title: str, body: Sequence[Text], status: str, inner: int) -> list[Text]:
+def framed(title: str, body: Sequence[Text], status: str | Text, inner: int) -> list[Text]:
     return [
         _edge("╭─", Text.assemble(" ", (title, "bold"), " "), "╮", inner),
         *(Text.assemble(("│ ", "dim"), _fitted(row, inner, " "), (" │", "dim")) for row in body),
-        _edge("╰─", Text(f" {status} "), "╯", inner),
+        _edge("╰─", Text.assemble(" ", status, " ") if status else Text(), "╯", inner),
     ]
 
 
@@ -56,25 +59,47 @@ def legend(width: int, drafters: bool = True) -> Text:
         (REJECTED, "red"),
         (" rejected ", "dim"),
         OWN,
-        (" target's own" + letters * drafters, "dim"),
+        (" target's" * (width >= 40) + " own" + letters * drafters, "dim"),
     )
 
 
 class Panel:
-    def __init__(self, info: Info, tally: Tally) -> None:
-        self._info, self._tally = info, tally
+    def __init__(self, info: Info, tally: Tally, is_full: bool = False) -> None:
+        """A calm panel has the legend in its edge, for the start of the process's first reply."""
+        self._info, self._tally, self._is_full = info, tally, is_full
+        self._has_legend = not (is_full or next(_PANELS))
 
-    def rows(self, width: int, height: int = TALLEST) -> list[Text]:
+    def rows(self, width: int, height: int = FULL_HEIGHT) -> list[Text]:
         """Where `height` is short, the least telling rows are left out."""
-        inner = inner_width(width)
-        rounds = self._tally.rounds[-_RECENT:]
-        body = self._figures(rounds, inner) if rounds else [self._progress(inner)]
-        if rounds:
+        inner, rounds = inner_width(width), self._tally.rounds[-_RECENT:]
+        if not rounds:
+            body = [self._progress(inner)]
+        elif self._is_full:
+            body = self._figures(rounds, inner)
             body = [body[n] for n in sorted(_BY_IMPORTANCE[: max(height - 2, 0)])]
+        else:
+            body = self._calm(rounds, inner)[height < CALM_HEIGHT :]
         status = rounds[-1].status if len(rounds) > 1 else Status.READING
         if not rounds and isinstance(self._tally.reading, Fitting):
             status = Status.FITTING
-        return framed(one_line(self._info.weights_name), body, status.value, inner)
+        edge: str | Text = status.value if self._is_full or not rounds else ""
+        if self._has_legend and rounds and self._tally.decode_s < _LEGEND_S:
+            edge = legend(inner, drafters=False)
+        return framed(one_line(self._info.weights_name), body, edge, inner)
+
+    def _calm(self, rounds: Sequence[Round], width: int) -> list[Text]:
+        tally, strip = self._tally, Text()
+        for round_ in reversed(rounds):
+            if len(drawn := marks(round_)) + len(strip) > width:
+                break
+            strip = Text.assemble(drawn, " ", strip)
+        accepted, per_pass = _drafting(tally)
+        gain = _estimate(tally, short=True) if tally.estimated_speedup else per_pass
+        if len(f"{_speed(tally)} · {accepted} · {gain}") > width:
+            accepted, gain = accepted.removesuffix(" accepted"), gain.replace(" plain", "")
+            gain = gain.replace("tokens/", "tok/")
+        figures = f" · {accepted}" + f" · {gain}" * bool(tally.tried)
+        return [strip, Text.assemble((_speed(tally), "bold"), figures)]
 
     def _progress(self, width: int) -> Text:
         total = len(self._tally.request.prompt)
@@ -140,10 +165,8 @@ def _strip(rounds: Sequence[Round], width: int) -> tuple[Text, Text]:
 
 
 def marks(round_: Round) -> Text:
-    """A long draft is drawn to scale."""
-    scale = min(_MOST_MARKS / max(round_.drafted, 1), 1)
-    counts = (round_.accepted, round_.drafted - round_.accepted)
-    accepted, rejected = (max(round(count * scale), bool(count)) for count in counts)
+    """The guesses whose turn came, with a long run cut short, and the target's own token."""
+    accepted, rejected = min(round_.accepted, _MOST_MARKS), len(round_.tried) - round_.accepted
     own = len(round_.spans) > round_.accepted
     return Text.assemble((ACCEPTED * accepted, "green"), (REJECTED * rejected, "red"), OWN * own)
 
@@ -162,7 +185,7 @@ def _estimate(tally: Tally, short: bool) -> str:
 
 
 def _drafting(tally: Tally, long: bool = False) -> list[str]:
-    counts = f" ({tally.accepted} of {tally.drafted})" if long else ""
+    counts = f" ({tally.accepted} of {tally.tried})" if long else ""
     accepted = (
         "nothing drafted"
         if tally.acceptance is None

@@ -34,9 +34,9 @@ def _rows(tally: Tally) -> list[tuple[str, str]]:
         lines["speed-up"] = (
             f"{tally.estimated_speedup:.2f}×, estimated from this reply's plain passes"
         )
-    lines["accepted"] = _share(
-        Counter({True: tally.accepted, False: tally.drafted - tally.accepted})
-    )
+    if tally.drafted:
+        lines["drafted"] = f"{tally.drafted} tokens, of which {tally.tried} had their turn"
+    lines["accepted"] = _share(Counter({True: tally.accepted, False: tally.tried - tally.accepted}))
     by_drafter, by_position = tally.outcomes()
     rows = list(lines.items())
     rows += [(f"  {drafter}", _share(counts)) for drafter, counts in by_drafter.items()]
@@ -52,7 +52,7 @@ def _rows(tally: Tally) -> list[tuple[str, str]]:
 def _share(counts: Counter[bool]) -> str:
     total = counts.total()
     return (
-        f"{counts[True] / total:.0%} ({counts[True]} of {total} drafted)"
+        f"{counts[True] / total:.0%} ({counts[True]} of {total})"
         if total
         else "nothing was drafted"
     )

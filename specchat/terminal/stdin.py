@@ -1,37 +1,57 @@
 """Reads what the user gives: files, piped text, and answers to questions."""
 
+import io
 import os
 import stat
 import sys
 import threading
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import BinaryIO, TypeVar
 
 from specchat.settings.options import Settings
+from specchat.storage.attachments import Attachment, attachment_of, read_attachment
 from specchat.storage.files import TextFile, read_file, read_piped
 from specchat.terminal.output import say
 from specchat.terminal.signals import in_foreground
 from specchat.text.visible import one_line
 
+_Read = TypeVar("_Read")
 _PATIENCE = 2  # Seconds.
 _WAITING = "Waiting for the piped input to end. If there is none, add < /dev/null to the command."
 
 
 def piped_text(encoding: str | None = None) -> str | None:
     """None if stdin is a terminal."""
-    if sys.stdin is None:
-        return ""
-    if sys.stdin.isatty():
+    return _piped(lambda stream: read_piped(stream, encoding, _doubt))
+
+
+def piped_input(encoding: str | None) -> Attachment | None:
+    """As `piped_text`, but it may be a PDF or an image too."""
+    return _piped(lambda stream: attachment_of(stream, "The piped input", encoding, _doubt))
+
+
+def attachments(paths: Iterable[Path] | None, settings: Settings) -> list[Attachment]:
+    return [read_attachment(path, settings.encoding, _doubt) for path in paths or ()]
+
+
+def _piped(read: Callable[[BinaryIO], _Read]) -> _Read | None:
+    if sys.stdin and sys.stdin.isatty():
         return None
     reminder = threading.Timer(_PATIENCE, say, (_WAITING, ""))
     reminder.start()
     try:
-        return read_piped(sys.stdin.buffer, encoding, lambda doubt: say(doubt, ""))
+        return read(sys.stdin.buffer if sys.stdin else io.BytesIO())
     finally:
         reminder.cancel()
 
 
+def _doubt(text: str) -> None:
+    say(text, "")
+
+
 def read(path: Path, settings: Settings) -> TextFile:
-    return read_file(path, settings.encoding, lambda doubt: say(doubt, ""))
+    return read_file(path, settings.encoding, _doubt)
 
 
 def input_was_meant() -> bool:

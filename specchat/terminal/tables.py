@@ -8,6 +8,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from specchat.errors import UserError
 from specchat.storage.conversation import saved_conversations
 from specchat.terminal.output import console_for, say
 from specchat.text.visible import visible
@@ -25,7 +26,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console.print(table)
 
 
-def print_conversations() -> None:
+def print_conversations(words: Sequence[str] = ()) -> None:
+    """Those that have all of the words. Each keeps its number."""
     saved, problems = saved_conversations()
     for problem in problems:
         say(problem, "")
@@ -41,7 +43,10 @@ def print_conversations() -> None:
             c.title,
         )
         for number, c in enumerate(saved, 1)
+        if not words or c.has_words(words)
     ]
+    if not rows:
+        raise UserError("No conversation has all of those words. Try fewer.")
     print_table(("#", "id", "changed", "messages", "title"), rows)
 
 

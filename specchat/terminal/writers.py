@@ -24,7 +24,8 @@ _BLOCK = re.compile(
     r"(?P<heading>#{1,6} +)|(?P<quote>> ?)|(?P<bullet> *[-*+] +)|(?P<number> *\d{1,3}[.)] +)"
 )
 # Underscores, brackets and angle brackets are too common in code to be read as marks.
-_OPENING = re.compile(r"`+|(?<![\w*)\]/(,.])\*{1,3}(?=[^\s*,.)/]|$)")
+# So is an asterisk beside an ASCII word. Chinese puts no space round its marks.
+_OPENING = re.compile(r"`+|(?<![A-Za-z0-9_*)\]/(,.])\*{1,3}(?=[^\s*,.)/]|$)")
 _EMPHASIS = {"*": "italic", "**": "bold", "***": "bold italic"}
 
 
@@ -171,7 +172,9 @@ def _inline(source: str, ended: bool) -> tuple[Text, str]:
     while opening := _OPENING.search(source, at):
         mark, start = opening[0], opening.end()
         partner = (
-            rf"(?<!`){mark}(?!`)" if "`" in mark else rf"(?<=[^\s*]){re.escape(mark)}(?![\w*])"
+            rf"(?<!`){mark}(?!`)"
+            if "`" in mark
+            else rf"(?<=[^\s*]){re.escape(mark)}(?![A-Za-z0-9_*])"
         )
         closing = re.compile(partner).search(source, start, start + _LONGEST_SPAN)
         if not ended and len(source) <= (closing.end() if closing else start + _LONGEST_SPAN):

@@ -4,13 +4,14 @@ import contextlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
 Tool: TypeAlias = Mapping[str, Any]
 """As OpenAI has it: {"type": "function", "function": {"name", "description", "parameters"}}."""
 DEFERRED = "defer_loading"
 """Set in a tool that may be called, but that the prompt's start does not list."""
+IMAGE, UNSEEN = "\ufffc", "[An image, which this model cannot see.]"
 _ESCAPES = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
 
 
@@ -43,6 +44,8 @@ class Message:
     """Of the call that a message with the role "tool" answers."""
     name: str = ""
     """Of that call's tool."""
+    images: Sequence[bytes] = field(default=(), repr=False)
+    """Their files. Each stands at an `IMAGE` in the content, or else in front of it."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -57,7 +60,15 @@ class Message:
             tuple(calls),
             given.get("tool_call_id") or "",
             given.get("name") or "",
+            tuple(given.get("images") or ()),
         )
+
+    def with_images_as(self, texts: Sequence[str]) -> Self:
+        """With one of these texts in the place of each image."""
+        parts = self.content.split(IMAGE, len(self.images))
+        parts = [""] * (len(self.images) + 1 - len(parts)) + parts
+        content = "".join(a + b for a, b in zip(parts, [*texts, ""], strict=True))
+        return replace(self, content=content, images=())
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ _TYPES: dict[str, Any] = {
     "object": dict,
     "null": type(None),
 }
+_FIELD_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _TOKENS_IN_A_FIELD, _ITEMS_IN_A_LIST = 10, 3
 _LONGEST_CHAIN = 8  # Of references and combinations that are followed, since they may loop.
 
@@ -206,3 +208,18 @@ def _is_circular(part: Any, whole: dict[str, Any]) -> bool:
         seen.add(id(part))
         part = _referred(part, whole)
     return isinstance(part, dict)
+
+
+def from_fields(text: str) -> dict[str, Any] | None:
+    """From `name, age int: in years`, or a field on each line. None if it is not of that form."""
+    properties = {}
+    for field in filter(str.strip, text.split("\n" if "\n" in text.strip() else ",")):
+        if not (found := re.fullmatch(r"([\w-]+)(?: +(\w+))? *(?:: *(.*))?", field.strip())):
+            return None
+        name, kind, about = found.groups()
+        if (kind := _FIELD_TYPES.get(kind or "str", kind)) not in _FIELD_TYPES.values():
+            raise UsageError(
+                f"The field {name} has the type {kind}. Use {', '.join(_FIELD_TYPES)}."
+            )
+        properties[name] = {"type": kind} | ({"description": about} if about else {})
+    return {"type": "object", "properties": properties, "required": [*properties]}

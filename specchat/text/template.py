@@ -29,6 +29,7 @@ class ChatTemplate:
         self.source, self._tokenizer = source, tokenizer
         # It goes inside the names of control tokens in users' text, and marks where to cut them.
         self._cut = f"\ue000{secrets.token_hex(6)}\ue000"
+        self._image = f"\ue001{secrets.token_hex(6)}"
         environment = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
         )
@@ -70,13 +71,23 @@ class ChatTemplate:
             return {self.escaped(key): self.escaped(item) for key, item in value.items()}
         return [*map(self.escaped, value)] if isinstance(value, list | tuple) else value
 
+    def image(self, ids: Sequence[int]) -> str:
+        """Text for which `tokens` gives these ids."""
+        return f"{self._cut}{self._image}{','.join(map(str, ids))}{self._cut}"
+
     def unescaped(self, text: str) -> str:
-        return text.replace(self._cut, "")
+        parts = text.split(self._cut)
+        return "".join("<image>" if part.startswith(self._image) else part for part in parts)
 
     def tokens(self, text: str) -> list[int]:
         first, *rest = text.split(self._cut)
-        later = (token for part in rest for token in self._tokenizer.split_inner(part, True))
-        return self._tokenizer.started([*self._tokenizer.split(first, True), *later])
+        tokens = [*self._tokenizer.split(first, True)]
+        for part in rest:
+            if part.startswith(self._image):
+                tokens += map(int, part.removeprefix(self._image).split(","))
+            else:
+                tokens += self._tokenizer.split_inner(part, True)
+        return self._tokenizer.started(tokens)
 
     def _render(self, turns: Sequence[Turn], variables: Mapping[str, object]) -> str:
         given = {"tools": None, "documents": None, "add_generation_prompt": True, **variables}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from specchat.decoding.engine import Engine
-from specchat.decoding.events import Reading, Request, Sampling
+from specchat.decoding.events import Reading, Request, Round, Sampling, Span, Status
 from specchat.decoding.stopping import StopStrings
 from specchat.decoding.tally import Tally
 from specchat.drafters.lookup import LookupDrafter
@@ -123,3 +123,19 @@ def test_the_rate_is_by_the_clock_after_the_first_token():
     assert (tally.ttft_s, tally.tokens_per_pass, tally.acceptance) == (0.5, 4, 1)
     assert tally.tokens_per_s == pytest.approx(8 / (2 * 0.8))
     assert tally.gaps() == pytest.approx([0.8, 0, 0, 0] * 2)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "drawn", "expected"),
+    [
+        ("0+ 1+ 2- 3- 4- 0- 2-", 3, "++-"),
+        ("0+ 1- 2- 1+", 3, "++"),
+        ("0+ 1+", 3, "++"),
+        ("0+ 1- 2-", 1, "+"),
+    ],
+)
+def test_acceptance_counts_each_place_whose_turn_came(outcomes, drawn, expected):
+    """The chain comes first, and then the second choices."""
+    guesses = tuple(("draft", int(place), mark == "+") for place, mark in outcomes.split())
+    round_ = Round((), (Span("", None),) * drawn, guesses, Status.DRAFTING, 0, 0, 0, 0)
+    assert "".join("-+"[accepted] for _, _, accepted in round_.tried) == expected

@@ -9,6 +9,7 @@ import pytest
 
 from specchat.storage.conversation import find_conversation, saved_conversations
 from tests.support.command import FAULTY, SPECCHAT, error, output
+from tests.support.models.projectors import picture, seeing_parrot
 
 REAL = ("chat", "-m", "smollm2-small", "--temp", 0)
 STORY = "Write a very long story about a lighthouse."
@@ -26,7 +27,7 @@ def chat(terminal, parrot):
 
 
 def test_two_turns_with_the_panel_live(terminal, real_models):
-    chat = terminal(*REAL, "--draft-length", 3, "--max-tokens", 60)
+    chat = terminal(*REAL, "--draft-length", 3, "--max-tokens", 60, "--stats")
     chat.prompt()
     chat.press("My name is Ada. Tell me about owls.\r")
     panel = chat.wait(lambda text: "% accepted (" in text and "╯" in text)
@@ -40,8 +41,9 @@ def test_two_turns_with_the_panel_live(terminal, real_models):
         "drafting a fixed length",
     ):
         assert re.search(figure, panel), figure
+    chat.enter("/set stats off")
     assert "Ada" in chat.enter("What is my name?")
-    assert chat.text.count("% accepted") == 2 and "│" not in chat.text
+    assert chat.text.count("% accepted") == 1 and "│" not in chat.text
     chat.press("\x04")
     assert chat.finish() == 0
 
@@ -50,7 +52,7 @@ def test_ctrl_c_keeps_what_was_written_and_the_next_turn_is_right(terminal, real
     chat = terminal("chat", "-m", "smollm2-135m:f32", "--temp", 0)
     before = chat.prompt().count(">>>")
     chat.press(STORY + "\r")
-    chat.wait(lambda text: re.search(r"context (6|7|8)\d/", text))
+    chat.wait(lambda text: text.count("◆") > 16)
     chat.press("\x03")
     assert "interrupted" in chat.prompt(before)
     partial = said()[1]
@@ -255,3 +257,51 @@ def test_a_chat_that_cannot_be_saved_says_so_once(terminal, parrot, home):
     chat.enter("one")
     chat.enter("two")
     assert chat.text.count("Fine.") == 2 and chat.text.count("Error") == 1
+
+
+@pytest.mark.parametrize("columns", [80, 40])
+def test_the_panel_has_four_rows_and_its_legend_only_at_first(terminal, parrot, columns):
+    model = parrot("One two three four. ", endless=True)
+    chat = terminal("chat", "-m", model, "--draft", model, "--draft-length", 2, columns=columns)
+    for turn in range(2):
+        before = chat.prompt().count(">>>")
+        chat.press("Count.\r")
+        text = chat.wait(lambda text: "●●◆ ●●◆" in text and text.endswith("╯"))
+        top, marks, figures, bottom = text[text.rindex("╭") :].splitlines()
+        assert "parrot" in top and "◆" in marks and "…" not in figures + bottom
+        assert re.search(r"[\d.]+ tok/s · 100%( accepted)? · 3\.0 tok", figures)
+        assert ("× rejected" in bottom) == (turn == 0)
+        chat.press("\x03")
+        chat.prompt(before)
+        chat.enter("/clear")
+
+
+def test_a_resumed_chat_has_its_title_its_markdown_and_its_settings(terminal, parrot, tmp_path):
+    (tmp_path / "a b.py").write_text("first\n")
+    (tmp_path / "c.py").write_text("one\ntwo\nthree\n")
+    chat = terminal("chat", "-m", parrot("这是**重点**的话。"))
+    for line in ("/set temp 0.25", "/set top-k 7", "/think off", "/read 'a b.py' c.py:2-3", "Why?"):
+        chat.enter(line)
+    assert said()[0] == "a b.py:\n```\nfirst\n```\n\nc.py:2-3:\n```\ntwo\nthree\n```\n\nWhy?"
+    again = terminal("chat", "-c", "--top-k", 9)
+    again.prompt(1)
+    assert "Resuming “Why?”" in again.text and "**" not in again.text + chat.text
+    assert any(
+        c.data == "重" and c.bold for row in again.screen.buffer.values() for c in row.values()
+    )
+    assert re.search(r"(?s)temp +0\.25.*top-k +9.*think +off", again.enter("/show"))
+    assert "Why?" in output("conversations", "search", "THREE", "重点")
+    assert "No conversation has" in error("conversations", "search", "three", "four")
+
+
+def test_an_image_is_read_saved_and_sent_again(terminal, parrot, tmp_path):
+    (tmp_path / "shot.png").write_bytes(picture(1))
+    model = seeing_parrot(parrot, tmp_path, "Noise.")
+    chat = terminal("chat", "-m", model)
+    assert re.match(r"shot.png \(\d+ tokens\)", chat.enter("/read shot.png"))
+    assert "Noise." in chat.enter("What?")
+    (tmp_path / "shot.png").unlink()
+    assert output("-c", "--show-prompt", "More?").count("<image>") == 1
+    assert output("-c", "--show-prompt", "This?", stdin=picture(2)).count("<image>") == 2
+    assert "[An image" in output("-c", "-m", parrot("No."), "--show-prompt", "More?")
+    assert "cannot see images" in error("-m", parrot("No."), "This?", stdin=picture(2))

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import llama_cpp as llama
 import numpy as np
@@ -16,6 +17,7 @@ from specchat.backends.llamacpp.library import failure_reason
 from specchat.backends.llamacpp.remote import Caller, Workers, directly
 from specchat.backends.llamacpp.states import PARTIAL, States, state_format
 from specchat.backends.llamacpp.threads import ThreadPool
+from specchat.decoding.images import position_after
 from specchat.decoding.limits import (
     GPU_CHUNK,
     GPU_RIVALS,
@@ -28,6 +30,9 @@ from specchat.decoding.limits import (
 )
 from specchat.decoding.tokens import Logits
 from specchat.errors import UserError, WorkerLostError
+
+if TYPE_CHECKING:  # A build may lack its library.
+    from specchat.backends.llamacpp.projector import LlamaProjector
 
 _CUDA_WIDTHS = 9  # Each narrower pass has kernels of its own.
 
@@ -67,6 +72,7 @@ class LlamaContext(PrefixCache):
         call: Caller = directly,
         total_capacity: int | None = None,
         small_cache: bool = False,
+        image_width: int = 0,
     ) -> None:
         """`rewinds` keeps a recurrent state after each of a pass's tokens, if llama.cpp can."""
         recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
@@ -88,7 +94,8 @@ class LlamaContext(PrefixCache):
 
         params = llama.llama_context_default_params()
         params.n_ctx = self.total_capacity
-        params.n_batch, params.n_ubatch = widest, min(busy * each + rivals, 512)
+        params.n_batch = max(widest, image_width)
+        params.n_ubatch = min(max(busy * each + rivals, image_width), GPU_CHUNK)
         params.n_outputs_max = busy * (MAX_DRAFT + 1) + rivals  # Each has a row of logits ready.
         params.n_seq_max = slots + rivals
         params.n_threads = params.n_threads_batch = threads
@@ -121,6 +128,7 @@ class LlamaContext(PrefixCache):
         self.handle, self._memory = handle, memory
         self.params, self.slots, self.free_rewind = params, slots, llama.llama_n_rs_seq(handle)
         self.listeners: list[Listener] = []
+        self.projector: LlamaProjector | None = None
         self.vocabulary, self._row_length = vocabulary, llama.llama_vocab_n_tokens(vocab)
         self.takes_checkpoints |= bool(self._window)
         self.exports_whole |= bool(self._window)  # An exported slot keeps only its window.
@@ -177,11 +185,15 @@ class LlamaContext(PrefixCache):
 
     def _decode(self, runs: Sequence[Run]) -> list[Logits]:
         self._scattered |= len({*self._in_pool(), *(run.slot for run in runs)}) > 1
-        for run in runs:
+        placed = [*map(self._placed, runs)] if self.projector else runs
+        if self.projector and runs[0].tokens[0] < 0:
+            self._read_image(self.projector, *placed)
+            return [NO_LOGITS]
+        for run in placed:
             if run.rivals:
                 self._branch_from(run.slot)
                 self._branched_at = run.start + len(run.tokens) - run.rows + 1
-        if llama.llama_decode(self.handle, self._batch.fill(runs, self._branching_slot)):
+        if llama.llama_decode(self.handle, self._batch.fill(placed, self._branching_slot)):
             raise UserError(
                 f"llama.cpp could not run the model: {failure_reason()}. Try a smaller --ctx-size."
             )
@@ -198,11 +210,29 @@ class LlamaContext(PrefixCache):
             logits[end - n : end, : self.vocabulary] for n, end in zip(counts, ends, strict=True)
         ]
 
+    def _read_image(self, projector: "LlamaProjector", run: Run) -> None:
+        if run.slot == self._branching_slot:
+            self._branch_from(None)
+        projector.read(self.handle, run.tokens, run.slot, run.start, self.params.n_ubatch)
+        for listener in self.listeners:
+            listener.replaced(run.slot)
+
+    def _placed(self, run: Run) -> Run:
+        """With positions in the place of indices."""
+        lag = run.start - self._position(run.slot, run.start)
+        rivals = [replace(rival, depth=rival.depth - lag) for rival in run.rivals]
+        return replace(run, start=run.start - lag, rivals=rivals)
+
+    def _position(self, slot: int, index: int) -> int:
+        """llama.cpp's, which falls behind the index after some models' images."""
+        held = self._slots[slot].held[:index]
+        return position_after(held) + index - len(held) if self.projector else index
+
     def _use_threads(self, count: int) -> None:
         llama.llama_set_n_threads(self.handle, count, count)
 
     def _truncate(self, slot: int, length: int) -> bool:
-        parked = self._parked.pop(slot, None)
+        parked, length = self._parked.pop(slot, None), self._position(slot, length)
         if parked is not None and length and not self._states.load(slot, parked):
             return False
         if not self._remove(slot, length) or self._has_lost_window(slot, length):
@@ -217,9 +247,9 @@ class LlamaContext(PrefixCache):
         return True
 
     def _promote(self, slot: int, rival: int, position: int) -> None:
-        self._remove(slot, position)
-        branch = self._branch_sequences[rival]
-        llama.llama_memory_seq_cp(self._memory, branch, slot, position, position + 1)
+        branch, at = self._branch_sequences[rival], self._position(slot, position)
+        self._remove(slot, at)
+        llama.llama_memory_seq_cp(self._memory, branch, slot, at, at + 1)
         self._truncate(slot, position + 1)
         for listener in self.listeners:
             listener.promoted(slot, rival, position)
@@ -231,7 +261,7 @@ class LlamaContext(PrefixCache):
             del self._parked[source]
         if result == self._branching_slot:
             self._branch_from(None)
-        llama.llama_memory_seq_cp(self._memory, source, result, 0, length)
+        llama.llama_memory_seq_cp(self._memory, source, result, 0, self._position(source, length))
         for listener in self.listeners:
             listener.replaced(result)
         self._scattered = True

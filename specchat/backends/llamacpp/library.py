@@ -31,8 +31,8 @@ def _log(level: int, data: bytes, _: object) -> None:
         _logger.log(getattr(_unfinished, "level", logging.INFO), line.decode(errors="replace"))
 
 
-_log_callback = llama.llama_log_callback(_log)
-llama.llama_log_set(_log_callback, ctypes.c_void_p())
+LOG_CALLBACK = llama.llama_log_callback(_log)
+llama.llama_log_set(LOG_CALLBACK, ctypes.c_void_p())
 llama.llama_backend_init()
 
 

@@ -10,15 +10,17 @@ import llama_cpp as llama
 
 from specchat.backends.llamacpp import INSTALLED, ggml, library
 from specchat.backends.llamacpp.context import LlamaContext
-from specchat.backends.llamacpp.devices import is_cuda, on_gpu, workers_of
+from specchat.backends.llamacpp.devices import free_gpu_memory, is_cuda, on_gpu, workers_of
 from specchat.backends.llamacpp.kernels.bindings import HEAD_MULTIPLE, Coverage
 from specchat.backends.llamacpp.remote import directly
 from specchat.backends.llamacpp.spreading import keep_experts_here, spread
 from specchat.backends.llamacpp.threads import ThreadPool
 from specchat.backends.llamacpp.tokenizer import read_tokenizer
+from specchat.backends.model import Projector
 from specchat.backends.placement import Placement
 from specchat.backends.thread_budget import thread_budget
 from specchat.decoding.contracts import Context, Head
+from specchat.decoding.limits import GPU_CHUNK
 from specchat.errors import UserError, WorkerLostError
 from specchat.storage.cache import build_cached
 from specchat.storage.home import cache_dir
@@ -80,6 +82,9 @@ class LlamaModel:
         self.tokenizer = read_tokenizer(handle)
         self.max_context = llama.llama_model_n_ctx_train(handle)
         self.layers = llama.llama_model_n_layer(handle)
+        # Gemma's cells attend both ways inside an image, so one pass must hold all of it.
+        is_gemma = library.metadata(handle, "general.architecture") in ("gemma3", "gemma4")
+        self._image_width = GPU_CHUNK * (is_gemma and not placement.draft)
         self.weight_bytes = llama.llama_model_size(handle)
         file_type = llama.llama_ftype_name(llama.llama_model_ftype(handle)).decode()
         self._own_attention = (
@@ -112,6 +117,7 @@ class LlamaModel:
                     call=self._call,
                     total_capacity=total_capacity,
                     small_cache=self._small_cache,
+                    image_width=self._image_width,
                 )
 
         context = self._call(opened)
@@ -156,6 +162,20 @@ class LlamaModel:
                 return kinds[kind](self._handle, target, taps)
 
         return self._call(opened)
+
+    def open_projector(self, path: Path, context: Context) -> Projector:
+        try:
+            from specchat.backends.llamacpp.projector import LlamaProjector
+        except FileNotFoundError:
+            raise UserError(
+                "This build of llama.cpp reads no images. Run scripts/rebuild."
+            ) from None
+        assert isinstance(context, LlamaContext)
+        room = free_gpu_memory(self._placement.device) if self._on_gpu else None
+        on_gpu, threads = (room or 0) > 2 * path.stat().st_size, self._placement.threads
+        projector = LlamaProjector(path, self._handle, threads, on_gpu, self._image_width or None)
+        context.projector, context.sees = projector, True
+        return projector
 
     def shallow(self, layers: int) -> "LlamaModel":
         """llama.cpp cannot run part of a loaded model, so the layers get a file of their own."""

@@ -6,7 +6,7 @@ import ctypes
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 import transformers
@@ -71,6 +71,9 @@ class TorchModel:
 
     def open_head(self, kind: str, target: Context) -> Head:
         raise UserError("PyTorch runs no heads. Use --backend llamacpp.")
+
+    def open_projector(self, path: Path, context: Context) -> NoReturn:
+        raise UserError("PyTorch is given no images. Use --backend llamacpp.")
 
     def shallow(self, layers: int) -> "TorchModel":
         """Shares every weight with this model."""

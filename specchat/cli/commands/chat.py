@@ -1,20 +1,24 @@
 """`specchat chat`"""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from specchat.cli.one_reply import one_reply, taken_up
+from specchat.api.tools import Function
+from specchat.cli.one_reply import first_message, one_reply, taken_up
 from specchat.cli.options import AsJson, Attached, with_settings
 from specchat.errors import UsageError
 from specchat.settings.options import CACHE, DISPLAY, INPUT, PAIR, RECALL, SAMPLING, SHAPE, Settings
+from specchat.settings.templates import Template
 from specchat.storage.conversation import Conversation, find_conversation, latest_conversation
 from specchat.tasks.task import ChatTask
+from specchat.terminal.chat.calls import Calls
 from specchat.terminal.chat.chat import Chat
 from specchat.terminal.loading import load
-from specchat.terminal.stdin import piped_text, read
-from specchat.text.messages import Message
+from specchat.terminal.stdin import attachments, piped_input
 
 
 @with_settings(PAIR, SAMPLING, SHAPE, DISPLAY, INPUT, RECALL, CACHE)
@@ -38,33 +42,50 @@ def chat(
         list[str] | None, typer.Argument(metavar="[MESSAGE]", help="The first message.")
     ] = None,
     files: Attached = None,
+    mcp: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Offer the tools of these mcpServers.")
+    ] = None,
+    allowed: Annotated[
+        list[str] | None,
+        typer.Option("--allow-tool", metavar="NAME", help="Run it unasked. May be repeated."),
+    ] = None,
+    template: Template | None = None,
 ) -> None:
-    piped = piped_text(settings.encoding)
-    parts = (piped or "").rstrip("\n"), " ".join(message or ())
-    first = "\n\n".join(part for part in parts if part.strip())
-    if piped is not None and not first:
+    piped, typed = piped_input(settings.encoding), " ".join(message or ())
+    attached = attachments(files, settings)
+    first = first_message([], piped, typed, template if piped or typed else None)
+    if piped and not (first.content or first.images):
         raise UsageError(
             "The piped input is empty. Pipe a message in, or run the chat in a terminal."
         )
-    attached = [read(path, settings).attachment for path in files or ()]
     if resume:
         conversation = find_conversation(resume)
     elif latest:
         conversation = latest_conversation() if piped is None else taken_up()
     else:
-        conversation = Conversation("")
+        conversation = Conversation("", question=typed)
     if (resume or latest) and settings.model is None:
         settings = replace(settings, model=conversation.model)
-    if piped is not None:
-        task = ChatTask(settings, [Message("user", "\n\n".join([*attached, first]))])
-        one_reply(task, conversation, save, as_json)
-        return
-    from specchat.terminal.chat.repl import converse
+    with _tools(mcp) as functions:
+        calls = Calls(functions, allowed or ())
+        if piped:
+            task = ChatTask(settings, [first_message(attached, piped, typed, template)])
+            one_reply(task, conversation, save, as_json, calls=calls)
+            return
+        from specchat.terminal.chat.repl import converse
 
-    with load(settings, "memory" if save else "nothing") as llm:
-        ongoing = Chat(llm, conversation, save, as_json)
-        ongoing.attachments += attached
-        try:
-            converse(ongoing, first)
-        finally:
-            ongoing.store_prompt()
+        with load(settings, "memory" if save else "nothing") as llm:
+            ongoing = Chat(llm, conversation, save, as_json, calls)
+            ongoing.attachments += attached
+            try:
+                converse(ongoing, first.content)
+            finally:
+                ongoing.store_prompt()
+
+
+def _tools(path: Path | None) -> AbstractContextManager[list[Function]]:
+    if path is None:
+        return nullcontext([])
+    from specchat.terminal.chat.mcp import mcp_functions
+
+    return mcp_functions(path)

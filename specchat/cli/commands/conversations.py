@@ -29,6 +29,12 @@ def list_() -> None:
 
 
 @app.command()
+def search(words: Annotated[list[str], typer.Argument(metavar="WORDS")]) -> None:
+    """List those that have all of these words, in any case."""
+    print_conversations(" ".join(words).split())
+
+
+@app.command()
 def export(key: Key = "") -> None:
     """Print one as Markdown; by default, the latest."""
     markdown = (find_conversation(key) if key else latest_conversation()).as_markdown()

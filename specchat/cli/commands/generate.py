@@ -6,14 +6,15 @@ from typing import Annotated
 
 import typer
 
-from specchat.cli.one_reply import one_reply, taken_up
+from specchat.cli.one_reply import first_message, one_reply, taken_up
 from specchat.cli.options import AsJson, Attached, with_settings
 from specchat.errors import UsageError
 from specchat.settings.options import CACHE, DISPLAY, INPUT, PAIR, RECALL, SAMPLING, SHAPE, Settings
+from specchat.settings.templates import Template
+from specchat.storage.attachments import Attachment
 from specchat.storage.conversation import Conversation
 from specchat.tasks.task import ChatTask, TextTask
-from specchat.terminal.stdin import input_was_meant, piped_text, read
-from specchat.text.messages import Message
+from specchat.terminal.stdin import attachments, input_was_meant, piped_input, read
 
 
 @with_settings(PAIR, SAMPLING, SHAPE, DISPLAY, INPUT, RECALL, CACHE)
@@ -47,25 +48,25 @@ def generate(
     show_prompt: Annotated[
         bool, typer.Option("--show-prompt", help="Print what the model would get, and stop.")
     ] = False,
+    template: Template | None = None,
 ) -> None:
     if raw and (save or latest):
         raise UsageError("--raw has no conversation. Leave out --save and --continue.")
-    piped, argument = piped_text(settings.encoding) or "", " ".join(prompt or ())
-    attached = [read(path, settings) for path in files or ()]
-    if raw:
-        text = "".join(file.text for file in attached) + piped + argument
-    else:
-        parts = (*(file.attachment for file in attached), piped.rstrip("\n"), argument)
-        text = "\n\n".join(part for part in parts if part.strip())
-    if not text.strip():
+    piped, argument = piped_input(settings.encoding) or Attachment(), " ".join(prompt or ())
+    attached = attachments(files, settings)
+    message = first_message(attached, piped, argument, template)
+    if raw and (message.images or template):
+        raise UsageError("--raw has no place for an image or a template. Leave it out.")
+    text = "".join(one.text for one in (*attached, piped)) + argument if raw else message.content
+    if not (text.strip() or message.images):
         raise UsageError(
             'The prompt is empty. Give one, as in: specchat generate "Why is the sky blue?"'
         )
     predicted = read(predict, settings).text if predict else ""
-    conversation = taken_up() if latest else Conversation("") if save else None
+    conversation = taken_up() if latest else Conversation("", question=argument) if save else None
     if conversation and latest and settings.model is None:
         settings = replace(settings, model=conversation.model)
-    lacks_input = not (piped.strip() or attached) and input_was_meant()
-    task = TextTask(settings, text) if raw else ChatTask(settings, [Message("user", text)])
+    lacks_input = not (piped.text.strip() or piped.image or attached) and input_was_meant()
+    task = TextTask(settings, text) if raw else ChatTask(settings, [message])
     task = replace(task, predicted=predicted, first_block=extract)
     one_reply(task, conversation, save is not False, as_json, show_prompt, lacks_input)

@@ -101,6 +101,7 @@ def pull(settings: Settings, name: Name) -> None:
     for weights in [choice.target, found] if found and not found.is_part else [choice.target]:
         weights.footprint()
         say(f"{weights.name} is ready: {weights.path}", "")
+    store_for(settings, reporter).projector(choice.source, choice.target.path)
 
 
 @app.command()

@@ -19,7 +19,7 @@ ApiKey: TypeAlias = Annotated[
 
 
 def require_extra() -> None:
-    needed = ("starlette", "uvicorn", "pydantic", "prometheus_client")
+    needed = ("starlette", "uvicorn", "prometheus_client")
     if not all(map(importlib.util.find_spec, needed)):
         raise missing_extra("The server", "serve")
 
@@ -45,6 +45,9 @@ def serve(
         ),
     ] = None,
     save: Saves = True,
+    embed: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Serve this GGUF embedding model too.")
+    ] = None,
 ) -> None:
     require_extra()
     from specchat.cli.dashboard import dashboard
@@ -56,12 +59,14 @@ def serve(
 
     log_to_stderr()
     models = Models(
-        replace(settings, keeps="reply" if save else "memory"), slots, TerminalReporter()
+        replace(settings, keeps="reply" if save else "memory"), slots, TerminalReporter(), embed
     )
     with listening.open_port(host, port, api_key) as listener, models.loaded() as llm:
         say(
             f"{llm.info.description}, {llm.slots} slots, up to {llm.info.capacity} tokens a request"
         )
+        if models.embedding:
+            say(f"Embeddings come from {models.embedding.name}.")
         if others := models.names()[1:]:
             say(f"A request's model may also be {', '.join(others)}.")
         traffic, allowed = Traffic(slots, queue), [origin.rstrip("/") for origin in origins or ()]

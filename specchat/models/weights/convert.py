@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specchat.errors import UnsupportedModelError
+from specchat.models.weights.convert_projector import VISION_TENSORS, has_projector
 from specchat.models.weights.convert_vocabulary import add_vocabulary, pre_tokenizer
 from specchat.models.weights.folder import Tensor, read_json, tensors
 from specchat.models.weights.sampling import GGUF_PREFIX, KEYS, recommended_sampling
@@ -28,7 +29,7 @@ _GPT2_TRANSPOSED = re.compile(r"\.(c_attn|c_proj|c_fc)\.weight$")
 
 def check_convertible(folder: Path) -> None:
     """Needs only the folder's small files, so it can run before the weights are fetched."""
-    config = read_json(folder / "config.json")
+    config = _text_config(folder)
     kind = config.get("model_type")
     if kind not in _ARCHITECTURES:
         raise UnsupportedModelError(f"its architecture is {kind}")
@@ -50,7 +51,7 @@ def convert(
 ) -> None:
     """Matrices become float16 if `half`, and all else is float32. One is in memory at a time."""
     check_convertible(folder)
-    config = read_json(folder / "config.json")
+    config = _text_config(folder)
     architecture = _ARCHITECTURES[config["model_type"]]
     writer = gguf.GGUFWriter(result, gguf.MODEL_ARCH_NAMES[architecture])
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16 if half else gguf.LlamaFileType.ALL_F32)
@@ -64,9 +65,10 @@ def convert(
         architecture, config.get("num_hidden_layers") or config["n_layer"]
     )
     weights = [tensor for tensor in tensors(folder) if not _NOT_WEIGHTS.search(tensor.name)]
+    weights = [tensor for tensor in weights if not tensor.name.startswith(VISION_TENSORS)]
     types = []
     for tensor in weights:
-        name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
+        name = names.get_name(tensor.name.replace(".text_model.", "."), (".weight", ".bias"))
         name = name or names.get_name(f"transformer.{tensor.name}", (".weight", ".bias"))
         if name is None:
             raise UnsupportedModelError(f"it has a tensor named {tensor.name}")
@@ -90,6 +92,11 @@ def convert(
             writer.write_tensor_data(factors)
     finally:
         writer.close()
+
+
+def _text_config(folder: Path) -> dict[str, Any]:
+    config = read_json(folder / "config.json")
+    return dict(config["text_config"]) if has_projector(folder) else config
 
 
 def _add_llama_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:

@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from specchat.server.bodies import AgentBody, Effort, Stops, ToolName, placeholder, refuse_unread
+from specchat.server.bodies import AgentBody, Effort, Stops, ToolName
 from specchat.server.dialects.blocks import Block, BlockExchange
-from specchat.server.dialects.exchange import Chunk, with_opening
+from specchat.server.dialects.exchange import Chunk, for_model
 from specchat.server.models import ServedModel
 from specchat.server.omissions import left_out
+from specchat.server.parts import Part, image_in, message_of, placeholder, refuse_unread
 from specchat.server.refusals import RefusalError
 from specchat.tasks.task import ChatTask
 from specchat.text.messages import (
@@ -99,12 +100,14 @@ def messages_request(llm: ServedModel, body: _Body) -> ChatTask:
         left_out(f"the tool {name}")
     if isinstance(last := body.messages[-1].content, list):
         refuse_unread(
-            (part.type for part in last[-1:]), f"messages.{len(body.messages) - 1}.content"
+            (part.type for part in last[-1:]),
+            f"messages.{len(body.messages) - 1}.content",
+            llm.sees,
         )
     messages += [message for turn in body.messages for message in _messages(turn, tools)]
     return ChatTask(
         replace(body.over(llm.settings), think=think),
-        *with_opening(messages),
+        *for_model(llm, messages),
         [*tools.values()] * (choice.type != "none"),
         must_call=choice.type in ("any", "tool"),
         allowed=[choice.name] * (choice.type == "tool"),
@@ -134,37 +137,41 @@ def _messages(turn: _Turn, tools: Mapping[str, Tool]) -> Iterator[Message]:
     )
     results = [part for part in parts if part.type == "tool_result"]
     for part in results:
-        text = "Error: " * bool(part.is_error) + _text(part.content, tools)
-        yield Message("tool", text, tool_call_id=part.tool_use_id)
-    text = _text([part for part in parts if part.type not in _NO_TEXT], tools)
-    if text or not results:
+        result = message_of("tool", _parts(part.content, tools))
+        text = "Error: " * bool(part.is_error) + result.content
+        yield replace(result, content=text, tool_call_id=part.tool_use_id)
+    said = message_of(turn.role, _parts([p for p in parts if p.type not in _NO_TEXT], tools))
+    if said.content or not results:
         calls = [
             ToolCall.of({"id": p.id, "name": p.name, "arguments": p.input})
             for p in parts
             if p.type == "tool_use"
         ]
-        yield Message(turn.role, text, "".join(part.thinking for part in parts), calls)
+        yield replace(said, thinking="".join(part.thinking for part in parts), tool_calls=calls)
 
 
-def _text(content: str | list[_Part] | dict[str, Any] | None, tools: Mapping[str, Tool]) -> str:
+def _parts(
+    content: str | list[_Part] | dict[str, Any] | None, tools: Mapping[str, Tool]
+) -> Iterator[Part]:
     """A deferred tool is described where it is found, so that the prompt's start stays."""
     if not isinstance(content, list):
-        return json.dumps(content) if isinstance(content, dict) else content or ""
-    texts = []
+        yield json.dumps(content) if isinstance(content, dict) else content or ""
+        return
     for part in content:
         source = part.source if isinstance(part.source, dict) else {}
         if part.type == "text":
-            texts.append(part.text)
+            yield part.text
+        elif part.type == "image":
+            yield image_in(source.get("data"))
         elif part.type == "tool_reference":
             found = tools.get(part.tool_name, {"function": {"name": part.tool_name}})
-            texts.append(f"You can now call: {json.dumps(found['function'], ensure_ascii=False)}")
+            yield f"You can now call: {json.dumps(found['function'], ensure_ascii=False)}"
         elif part.type == "search_result":
-            texts += [f"{part.title} ({part.source})", _text(part.content, tools)]
+            yield from (f"{part.title} ({part.source})", *_parts(part.content, tools))
         elif part.type == "document" and source.get("type") == "text":
-            texts += [*filter(None, [part.title]), str(source.get("data"))]
+            yield from (*filter(None, [part.title]), str(source.get("data")))
         else:
-            texts.append(placeholder(part.type))
-    return "\n".join(texts)
+            yield placeholder(part.type)
 
 
 class MessagesExchange(BlockExchange):

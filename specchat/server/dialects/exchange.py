@@ -1,5 +1,6 @@
 """A protocol's part in one request: it words that as tasks, and their replies for the client."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from specchat.decoding.seeds import derive_seed
 from specchat.decoding.tally import Tally
 from specchat.server.bodies import Body
 from specchat.server.models import ServedModel
+from specchat.server.parts import unseen
 from specchat.server.refusals import RefusalError
 from specchat.settings.options import Settings
 from specchat.tasks.task import Task, new_seed
@@ -21,6 +23,7 @@ Chunk: TypeAlias = dict[str, Any]
 
 class Exchange(ABC):
     label: str
+    media_type = "text/event-stream"
     refusal: RefusalError | None = None
     """Set if the stream is only to say this."""
     has_left = False
@@ -51,9 +54,17 @@ class Exchange(ABC):
     def failure(self, refusal: RefusalError) -> Chunk:
         return refusal.body()
 
+    def framed(self, chunk: Chunk | str | None) -> str:
+        """As a server-sent event."""
+        if not isinstance(chunk, dict):
+            return f"data: {chunk}\n\n" if chunk else ": keep-alive\n\n"
+        name = f"event: {chunk['type']}\n" if "type" in chunk else ""
+        return f"{name}data: {json.dumps(chunk)}\n\n"
 
-def with_opening(messages: list[Message]) -> tuple[list[Message], str]:
-    """A last message from the assistant is to be continued."""
+
+def for_model(llm: ServedModel, given: list[Message]) -> tuple[list[Message], str]:
+    """The messages, and the reply's opening: a last message from the assistant is continued."""
+    messages = given if llm.sees else [*map(unseen, given)]
     is_begun = messages[1:] and messages[-1].role == "assistant" and not messages[-1].tool_calls
     return (messages[:-1], messages[-1].content) if is_begun else (messages, "")
 

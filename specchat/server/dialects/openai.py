@@ -10,8 +10,9 @@ from typing import Any
 from specchat.decoding.events import Round
 from specchat.server.bodies import ChatBody, CompletionBody
 from specchat.server.dialects.choices import ChatChoice, TextChoice
-from specchat.server.dialects.exchange import Exchange, for_infill, variations, with_opening
+from specchat.server.dialects.exchange import Exchange, for_infill, for_model, variations
 from specchat.server.models import ServedModel
+from specchat.server.parts import refuse_unread
 from specchat.server.refusals import RefusalError
 from specchat.settings.defaults import COMPLETION_LENGTH
 from specchat.tasks.task import ChatTask, CompletionTask, Task, TextTask
@@ -92,6 +93,10 @@ class OpenAIExchange(Exchange):
 def chat_of(llm: ServedModel, data: bytes) -> tuple[ChatBody, ChatTask]:
     body = ChatBody.parse(data)
     body.max_tokens = body.max_completion_tokens or body.max_tokens
+    if isinstance(parts := body.messages[-1].content, list) and body.messages[-1].role == "user":
+        for index, part in enumerate(parts):
+            field = f"messages.{len(body.messages) - 1}.content.{index}.type"
+            refuse_unread([part.type], field, llm.sees)
     mode, allowed = body.tool_mode
     offered = {tool.function.name for tool in body.tools or ()}
     if {*allowed} - offered or (mode == "required" and not offered):
@@ -99,7 +104,7 @@ def chat_of(llm: ServedModel, data: bytes) -> tuple[ChatBody, ChatTask]:
         raise RefusalError(400, message, "tool_choice")
     return body, ChatTask(
         body.over(llm.settings),
-        *with_opening([each.message for each in body.messages]),
+        *for_model(llm, [each.message for each in body.messages]),
         # As they were sent, since some templates print them with their keys in that order.
         json.loads(data)["tools"] if body.tools and mode != "none" else (),
         must_call=mode == "required",

@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, Field
 
 from specchat.errors import PromptTooLongError
-from specchat.server.bodies import AgentBody, Reasoning, ToolName, placeholder, refuse_unread
+from specchat.server.bodies import AgentBody, ContentPart, Reasoning, ToolName, parts_of
 from specchat.server.dialects.blocks import Block, BlockExchange
-from specchat.server.dialects.exchange import Chunk, with_opening
+from specchat.server.dialects.exchange import Chunk, for_model
 from specchat.server.models import ServedModel
 from specchat.server.omissions import left_out
+from specchat.server.parts import message_of, refuse_unread
 from specchat.server.refusals import RefusalError
 from specchat.tasks.task import ChatTask
 from specchat.text.messages import Delta, Message, ToolCall, finished_calls
@@ -22,22 +23,17 @@ _STORED = ("previous_response_id", "conversation", "background")
 _EVENTS = {"thinking": "reasoning_text", "answer": "output_text", "call": "function_call_arguments"}
 
 
-class _Part(BaseModel):
-    type: str
-    text: str | None = None
-
-
 class _Item(BaseModel):
     type: str = "message"
     role: Literal["user", "assistant", "system", "developer"] = "user"
-    content: str | list[_Part] | None = None
-    summary: list[_Part] | None = None
+    content: str | list[ContentPart] | None = None
+    summary: list[ContentPart] | None = None
     call_id: str | None = None
     name: str | None = None
     namespace: str | None = None
     arguments: Any = None
     input: str | None = None
-    output: str | list[_Part] | None = None
+    output: str | list[ContentPart] | None = None
 
 
 class _Tool(BaseModel):
@@ -120,14 +116,16 @@ def _request(llm: ServedModel, body: _Body, tools: Sequence[_Tool]) -> ChatTask:
     for item in items:
         _add(messages, item)
     if items and isinstance(last := items[-1].content, list):
-        refuse_unread((part.type for part in last[-1:]), f"input.{len(items) - 1}.content")
+        refuse_unread(
+            (part.type for part in last[-1:]), f"input.{len(items) - 1}.content", llm.sees
+        )
     if not messages:
         raise RefusalError(400, "'input' is empty. Give a message.", "input")
     named = [] if isinstance(choice, str) else choice.names
     think = (body.reasoning and body.reasoning.level) or llm.settings.think
     return ChatTask(
         replace(body.over(llm.settings), think=think),
-        *with_opening(messages),
+        *for_model(llm, messages),
         [{"type": "function", "function": tool.function} for tool in tools if choice != "none"],
         must_call=(choice if isinstance(choice, str) else choice.mode) == "required",
         allowed=[*filter(None, named)],
@@ -138,9 +136,12 @@ def _request(llm: ServedModel, body: _Body, tools: Sequence[_Tool]) -> ChatTask:
 def _add(messages: list[Message], item: _Item) -> None:
     """A reply comes back as several items, which make one message."""
     if item.type in ("function_call_output", "custom_tool_call_output"):
-        messages.append(Message("tool", _text(item.output), tool_call_id=item.call_id or ""))
+        result = message_of("tool", parts_of(item.output))
+        messages.append(replace(result, tool_call_id=item.call_id or ""))
     elif item.type == "message" and item.role != "assistant":
-        messages.append(Message(item.role.replace("developer", "system"), _text(item.content)))
+        messages.append(
+            message_of(item.role.replace("developer", "system"), parts_of(item.content))
+        )
     elif item.type in ("message", "reasoning", "function_call", "custom_tool_call"):
         goes_on = messages and messages[-1].role == "assistant"
         reply = messages.pop() if goes_on else Message("assistant", "")
@@ -161,10 +162,8 @@ def _add(messages: list[Message], item: _Item) -> None:
         left_out(f"an item of type {item.type}")
 
 
-def _text(content: str | list[_Part] | None) -> str:
-    if not isinstance(content, list):
-        return content or ""
-    return "\n".join(placeholder(part.type) if part.text is None else part.text for part in content)
+def _text(content: str | list[ContentPart] | None) -> str:
+    return message_of("assistant", parts_of(content)).content
 
 
 class ResponsesExchange(BlockExchange):

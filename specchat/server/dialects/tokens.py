@@ -35,7 +35,7 @@ def properties(llm: ServedModel, _: bytes) -> Chunk:
         "total_slots": llm.slots,
         "model_alias": llm.public_name,
         "model_path": llm.info.weights_name,
-        "modalities": {"vision": False, "audio": False},
+        "modalities": {"vision": llm.sees, "audio": False},
         "chat_template": tokenizer.chat_template or "",
         # Whatever a template lacks is written into its messages.
         "chat_template_caps": {f"supports_{name}": True for name in _CAPABILITIES},

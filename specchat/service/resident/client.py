@@ -141,8 +141,11 @@ class RemoteService:
 
     def _settings(self, own: Settings) -> Settings:
         self._name, draft = own.model and self._anywhere(own.model), self._anywhere(own.draft)
-        template = own.chat_template and Path(self._anywhere(os.path.join(".", own.chat_template)))
-        return replace(own, model=self._name, draft=draft, chat_template=template)
+        template, mmproj = (
+            path and Path(self._anywhere(os.path.join(".", path)))
+            for path in (own.chat_template, own.mmproj)
+        )
+        return replace(own, model=self._name, draft=draft, chat_template=template, mmproj=mmproj)
 
 
 def _passed_down(main: socket.socket | None) -> Connection:

@@ -46,9 +46,12 @@ class Layout:
     """Mistral's templates take only ids of nine letters and digits."""
     thinking_or_content: bool = False
     """gpt-oss's refuses a call that comes with both."""
+    typed_content: bool = False
+    """Some models that see take a message's text only in a list of parts."""
 
     def turn(self, message: Message) -> Turn:
-        turn: Turn = {"role": message.role, "content": message.content}
+        typed = self.typed_content and [{"type": "text", "text": message.content}]
+        turn: Turn = {"role": message.role, "content": typed or message.content}
         if message.role == "tool":
             return turn | {"tool_call_id": self._id(message.tool_call_id), "name": message.name}
         thinks = message.thinking or (self.needs_thinking and message.role == "assistant")
@@ -90,7 +93,7 @@ class Probe:
         """The part of `whole` that follows the question."""
         return self.whole(*later, **variables).rpartition(QUESTION)[2]
 
-    def calling(self, *calls: ToolCall, **fields: str) -> Message:
+    def calling(self, *calls: ToolCall, **fields: Any) -> Message:
         return Message("assistant", **{"content": "", **fields}, tool_calls=calls)
 
     def with_arguments(self, arguments: Mapping[str, Any]) -> Message:
@@ -117,7 +120,9 @@ class Probe:
         return self._end.split(text)[0]
 
     def _find_layout(self) -> Layout:
-        layout = Layout()
+        layout, typed = Layout(), Layout(typed_content=True)
+        if QUESTION not in self.whole(layout=layout) and QUESTION in self.whole(layout=typed):
+            return typed
         answer, call = Message("assistant", ANSWER), self.calling(CALLS[0])
         thinking = [replace(message, thinking=THOUGHT) for message in (answer, call)]
         for key, message in product(_THINKING_KEYS, thinking):

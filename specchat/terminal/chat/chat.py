@@ -3,28 +3,45 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from specchat.api.llm import LLM
 from specchat.api.stream import Stream
+from specchat.api.tools import MAX_STEPS, follow_calls
 from specchat.decoding.seeds import derive_seed
 from specchat.errors import PromptTooLongError, UserError
 from specchat.models.names import lasting
+from specchat.settings.options import DISPLAY, INPUT, SAMPLING, SHAPE, names_in
+from specchat.storage.attachments import Attachment, user_message
 from specchat.storage.conversation import Conversation
 from specchat.storage.recall import recalled_texts
 from specchat.tasks.chat_formats.parser import split_thinking
 from specchat.tasks.task import ChatTask, new_seed
-from specchat.terminal.display import reply
+from specchat.terminal.chat.calls import Calls
+from specchat.terminal.display import reply, show_again
 from specchat.terminal.output import say, screen
 from specchat.text.code_block import fenced
 from specchat.text.messages import Message, with_system
 from specchat.text.visible import visible
 
+SETTABLE = [
+    n for n in (*names_in(SAMPLING, SHAPE, DISPLAY, INPUT), "draft_length") if n != "system_prompt"
+]
+
 
 class Chat:
-    def __init__(self, llm: LLM, conversation: Conversation, saving: bool, as_json: bool) -> None:
+    def __init__(
+        self,
+        llm: LLM,
+        conversation: Conversation,
+        saving: bool,
+        as_json: bool,
+        calls: Calls | None = None,
+    ) -> None:
+        self._calls, self._flags = calls or Calls(), llm.settings.flags
         self.llm, self.conversation, self.saving, self._as_json = llm, conversation, saving, as_json
         self.last: Stream | None = None
-        self.attachments: list[str] = []
+        self.attachments: list[Attachment] = []
         """Files that go in front of the next message."""
         self.unsaved: UserError | None = None
         """Why the conversation could not be saved the last time."""
@@ -33,13 +50,21 @@ class Chat:
         if llm.settings.system_prompt is not None:
             conversation.system = llm.settings.system_prompt
         self._meet_model()
+        self._take_settings()
 
     def with_turn(self, text: str) -> list[Message]:
+        if not self.conversation.messages:
+            self.conversation.question = text
+        return self.with_message(user_message(self.attachments, text))
+
+    def with_message(self, new: Message) -> list[Message]:
         """Roles must alternate, so the user's message takes in a last one that got no reply."""
-        earlier, parts = [*self.conversation.messages], [*self.attachments, text]
+        earlier = [*self.conversation.messages]
         if earlier and earlier[-1].role == "user":
-            parts.insert(0, earlier.pop().content)
-        return [*earlier, Message("user", "\n\n".join(parts))]
+            last = earlier.pop()
+            images = (*last.images, *new.images)
+            new = Message("user", f"{last.content}\n\n{new.content}", images=images)
+        return [*earlier, new]
 
     def task(self, messages: Sequence[Message], opening: str = "") -> ChatTask:
         """With as many of the latest messages as leave room for a reply, and a seed of its own."""
@@ -51,6 +76,28 @@ class Chat:
         return replace(task, settings=replace(task.settings, seed=seed))
 
     def reply_to(self, messages: Sequence[Message], opening: str = "") -> None:
+        self._reply(messages, opening)
+        self.follow_calls()
+
+    def follow_calls(self) -> None:
+        """Those of the last reply, and then those of each reply to their results."""
+
+        def go_on(messages: Sequence[Message]) -> Sequence[Message]:
+            self.update(messages)
+            if not self._calls.is_interrupted:
+                self._reply(messages)
+            return self.conversation.messages
+
+        if not (self.last and self.last.tally.finish_reason):
+            return
+        self._calls.is_interrupted = False
+        run = partial(self._calls.run, self.llm.info.capacity)  # About a quarter of the context.
+        messages = follow_calls(self.conversation.messages, run, go_on, MAX_STEPS)
+        if len(messages) > len(self.conversation.messages):
+            self.update(messages)
+            say(f"The model has called tools {MAX_STEPS} times in a row. /continue goes on.", "")
+
+    def _reply(self, messages: Sequence[Message], opening: str = "") -> None:
         self.llm.use(self.llm.settings)  # The model may have been loaded again.
         # Read afresh for each reply, since a conversation may have been deleted meanwhile.
         self.llm.recalled = recalled_texts() if self.saving and self.llm.settings.recall else ()
@@ -72,7 +119,8 @@ class Chat:
         finally:
             if (text := stream.tally.text) or stream.tally.finish_reason:
                 text = fenced(text.rstrip()) if stream.task.first_block and text else text
-                self.update([*messages, Message("assistant", opening + text)])
+                calls = stream.result().tool_calls if stream.tally.finish_reason else ()
+                self.update([*messages, Message("assistant", opening + text, tool_calls=calls)])
 
     def read_ahead(self, typed: str) -> Iterator[None]:
         """Read what the next prompt will begin with. It pauses after each pass."""
@@ -105,6 +153,7 @@ class Chat:
         self.attachments.clear()
         self.store_prompt(now=True)
         self.conversation, self.last, self._first, self._replies = conversation, None, 0, 0
+        self._take_settings()
 
     def switch_model(self, name: str) -> None:
         """If the new pair cannot be had, or cannot chat, the old one stays."""
@@ -123,7 +172,24 @@ class Chat:
         messages = self.conversation.messages
         say(f"Resuming “{self.conversation.title}”, {len(messages)} messages. The last were:")
         for message in messages[-2:]:
-            print(">>> " * (message.role == "user") + visible(message.content), file=screen())
+            if message.role == "assistant":
+                show_again(message.content, self.llm.settings)
+            else:
+                lead = ">>> " if message.role == "user" else "→ "
+                print(
+                    lead + "[image] " * len(message.images) + visible(message.content),
+                    file=screen(),
+                )
+
+    def _take_settings(self) -> None:
+        """What `/set` has changed in the conversation, unless a flag has changed that now."""
+        settings, own = self.llm.settings, self.conversation.settings
+        for name in own.keys() & {*SETTABLE} - self._flags:
+            with contextlib.suppress(UserError):  # It may clash with a flag.
+                (changed := settings.with_value(name, own[name], name)).check()
+                settings = changed
+        if settings is not self.llm.settings:
+            self.llm.use(settings)
 
     def _meet_model(self) -> None:
         """A base model is refused here, before the first message."""
@@ -135,14 +201,20 @@ class Chat:
         """A saved reply has its thinking in its text."""
         parts = "assistant" if self.thinks else None
         parted = [
-            Message(m.role, *split_thinking(m.content)[::-1]) if m.role == parts else m
+            Message(m.role, *split_thinking(m.content)[::-1], m.tool_calls)
+            if m.role == parts
+            else m
             for m in messages
         ]
         settings = replace(self.llm.settings, system_prompt=None)
-        return ChatTask(settings, with_system(self.conversation.system, parted), opening)
+        every = with_system(self.conversation.system, parted)
+        return ChatTask(settings, every, opening, self._calls.offers)
 
     def _next_task(self) -> ChatTask:
-        messages = self.with_turn("")
+        files = user_message(self.attachments, "")  # What is typed will follow a blank line.
+        messages = self.with_message(
+            replace(files, content=files.content and f"{files.content}\n\n")
+        )
         return self._task(messages[self._first if self._first < len(messages) else 0 :])
 
     def _make_room(self, messages: Sequence[Message], opening: str) -> None:

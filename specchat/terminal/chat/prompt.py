@@ -76,6 +76,8 @@ class _Commands(Completer):
         choices = self._commands.get(name)
         if not space:
             typed = name
+        elif name == "/read" and not any(paths(typed)):
+            typed = typed.rpartition(" ")[2]
         words = (choices(typed) if choices else ()) if space else self._commands if name else ()
         for word in words:
             if word.startswith(typed):

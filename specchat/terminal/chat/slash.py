@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,12 +12,13 @@ from pathlib import Path
 from specchat.api.stream import Stream
 from specchat.errors import PromptTooLongError, UserError, near_names
 from specchat.models.registry import draft_names, load_registry
-from specchat.settings.options import DISPLAY, INPUT, SAMPLING, SHAPE, names_in, spelled
+from specchat.settings.options import spelled
 from specchat.storage.atomic import write_bytes
+from specchat.storage.attachments import Attachment, read_attachment, user_message
 from specchat.storage.conversation import Conversation, find_conversation, saved_conversations
-from specchat.storage.files import read_file
 from specchat.tasks.chat_formats.parser import split_thinking
-from specchat.terminal.chat.chat import Chat
+from specchat.tasks.task import ChatTask
+from specchat.terminal.chat.chat import SETTABLE, Chat
 from specchat.terminal.chat.compare import compare
 from specchat.terminal.chat.desktop import copy, written_in_editor
 from specchat.terminal.chat.explain import explain_panel
@@ -29,9 +31,6 @@ from specchat.text.visible import visible
 
 Run = Callable[[Chat, str], None]
 
-_SETTABLE = [
-    n for n in (*names_in(SAMPLING, SHAPE, DISPLAY, INPUT), "draft_length") if n != "system_prompt"
-]
 _THINK_HINT = "To switch thinking, use /think off or /think on."
 _KEYS = (
     'Alt-Enter or """ for several lines · Tab completes · Up and Ctrl-R for history',
@@ -113,7 +112,8 @@ def _exit(chat: Chat, _: str) -> None:
 @_command("/clear")
 def _clear(chat: Chat, _: str) -> None:
     """Start a new conversation"""
-    chat.switch_to(Conversation(chat.conversation.model, chat.conversation.system))
+    old = chat.conversation
+    chat.switch_to(Conversation(old.model, old.system, settings={**old.settings}))
     say("This is a new conversation.")
 
 
@@ -126,21 +126,25 @@ def _system(chat: Chat, text: str) -> None:
     say(f"System prompt: {chat.conversation.system or 'none'}")
 
 
-@_command("/set NAME VALUE", lambda _: map(spelled, _SETTABLE))
+@_command("/set NAME VALUE", lambda _: map(spelled, SETTABLE))
 def _set(chat: Chat, argument: str) -> None:
     """Change a setting; `default` resets it"""
     key, _, value = argument.partition(" ")
     name = key.lstrip("-").replace("-", "_")
     if name in ("nothink", "no_think") or (name in ("think", "thinking") and not value):
         raise UserError(_THINK_HINT)
-    if name not in _SETTABLE or not value:
-        raise UserError(f"Use /set NAME VALUE, with one of: {', '.join(map(spelled, _SETTABLE))}.")
+    if name not in SETTABLE or not value:
+        raise UserError(f"Use /set NAME VALUE, with one of: {', '.join(map(spelled, SETTABLE))}.")
     if value.strip() == "default":
         changed = chat.llm.settings.with_default(name)
     else:
         changed = chat.llm.settings.with_value(name, value.strip(), key)
     changed.check()
     chat.llm.use(changed)
+    chat.conversation.settings[name] = changed.schema or "" if name == "schema" else value.strip()
+    if value.strip() == "default":
+        del chat.conversation.settings[name]
+    chat.save()
     say(f"{spelled(name)} is now {_shown(getattr(changed, name))}.")
     if name == "thinking":
         say(f"That only shows or hides it. {_THINK_HINT}")
@@ -177,7 +181,7 @@ def _show(chat: Chat, _: str) -> None:
         "conversation": f"{len(conversation.messages)} messages, "
         + (f"saved as {conversation.name or conversation.id}" if chat.saving else "not saved"),
     }
-    for name in _SETTABLE:
+    for name in SETTABLE:
         value = getattr(settings, name)
         is_models = name in settings.given - own.given
         rows[spelled(name)] = _shown(value) + ", as the model recommends" * is_models
@@ -230,36 +234,46 @@ def _undo(chat: Chat, _: str) -> None:
         chat.attachments.pop()
         say("The last file will not be sent.")
     elif messages:
-        chat.update(messages[: -2 if messages[-1].role == "assistant" else -1])
+        chat.update(
+            messages[: max((n for n, m in enumerate(messages) if m.role == "user"), default=0)]
+        )
         chat.last = None
         say("The last turn is gone.")
     else:
         raise UserError("There is no turn to take back.")
 
 
-@_command("/read FILE", paths)
-def _read(chat: Chat, name: str) -> None:
-    """Send files, such as *.py, with the next message"""
-    if not name:
+@_command("/read FILE...", paths)
+def _read(chat: Chat, names: str) -> None:
+    """Send *.py, a.py:10-40, a PDF or an image with the next message"""
+    if not names:
         raise UserError("Name the file: /read FILE.")
     llm, found = chat.llm, []
     room = llm.info.capacity
-    for path in _matching(name):
-        file = read_file(path, chat.llm.settings.encoding, llm.reporter.notice)
+    for path in _matching(names):
+        file = read_attachment(path, llm.settings.encoding, llm.reporter.notice)
         try:
-            tokens, over = len(llm.service.tokenize(llm.settings, file.text)), False
+            tokens, over = _tokens_in(chat, file), False
         except PromptTooLongError as error:
             tokens, over = error.tokens, True
         found.append((file, tokens))
         if (room := room - tokens) <= 0:
             more, total = "over " * bool(over or found[1:]), llm.info.capacity - room
             raise UserError(
-                f"{name} has {more}{total} tokens, and the context holds "
-                f"{llm.info.capacity}. Read a part of it."
+                f"{names} has {more}{total} tokens, and the context holds "
+                f"{llm.info.capacity}. Read a part of it, as in /read {path}:1-40."
             )
     for file, tokens in found:
-        chat.attachments.append(file.attachment)
-        say(f"{file.path.name} ({tokens} tokens) goes with your next message.")
+        chat.attachments.append(file)
+        say(f"{file.name} ({tokens} tokens) goes with your next message.")
+
+
+def _tokens_in(chat: Chat, file: Attachment) -> int:
+    service, settings = chat.llm.service, chat.llm.settings
+    if not file.image:
+        return len(service.tokenize(settings, file.text))
+    with_it, without = (ChatTask(settings, [user_message(one, "Hi")]) for one in ([file], []))
+    return service.render(with_it).tokens - service.render(without).tokens
 
 
 @_command("/edit [TEXT]")
@@ -338,7 +352,17 @@ def _path(typed: str) -> Path:
 
 
 def _matching(typed: str) -> list[Path]:
-    """A file whose name looks like a pattern is still that file."""
+    """A file whose name looks like a pattern, or like several names, is still that file."""
+    path = _path(typed)
+    if os.path.lexists(path):
+        return [path]
+    try:
+        return [found for word in shlex.split(typed) for found in _expanded(word)]
+    except ValueError:  # A quote is not closed.
+        return _expanded(typed)
+
+
+def _expanded(typed: str) -> list[Path]:
     path = _path(typed)
     if os.path.lexists(path) or not glob.has_magic(str(path)):
         return [path]

@@ -29,7 +29,7 @@ from specchat.terminal.editor.ghost import GhostWindow
 from specchat.terminal.editor.suggestions import Suggester
 from specchat.terminal.live import as_ansi
 from specchat.terminal.output import console_for, log_to_stderr
-from specchat.terminal.panel import TALLEST
+from specchat.terminal.panel import CALM_HEIGHT, FULL_HEIGHT
 from specchat.text.visible import one_line
 
 _PAUSE = 0.3  # Seconds without a key before a suggestion starts.
@@ -219,7 +219,8 @@ class Editor:
 
     def _panel_height(self) -> int:
         """A quarter of the screen at most, and nothing if that is less than a frame and a row."""
-        height = min(self._app.output.get_size().rows // 4, TALLEST)
+        most = FULL_HEIGHT if self._llm.settings.stats else CALM_HEIGHT
+        height = min(self._app.output.get_size().rows // 4, most)
         return height if self._llm.settings.panel and height >= 3 else 0
 
     def _panel(self) -> ANSI:

@@ -82,7 +82,7 @@ class Suggester:
         try:
             stream = build(suggestion.earlier)
             suggestion.message = " ".join(stream.notices)
-            suggestion.panel = Panel(stream.llm.info, stream.tally)
+            suggestion.panel = Panel(stream.llm.info, stream.tally, stream.settings.stats)
             for event in stream.events():
                 if isinstance(event, Fitting):
                     suggestion.text = event.first_try

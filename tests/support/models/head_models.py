@@ -94,6 +94,12 @@ def qwen3(path, **options):
     return write(path, "qwen3", {"block_count": LAYERS}, shapes, **options)
 
 
+def qwen3vl(path, **options):
+    """It has rotary positions of several dimensions, and no recurrent state."""
+    keys = {"block_count": LAYERS, "rope.dimension_sections": [6, 5, 5, 0], "n_deepstack_layers": 0}
+    return write(path, "qwen3vl", keys, _ends() | _blocks(*[_dense()] * LAYERS), **options)
+
+
 def qwen35(path, trunk=True, mtp=True, **options):
     """A hybrid model. With no `trunk`, the file is only its MTP head."""
     n = WIDTH
