@@ -26,7 +26,7 @@ def style_of(cell: pyte.screens.Char) -> Style:
     return Style(color=None if colour == "default" else colour, bold=cell.bold, italic=cell.italics)
 
 
-def photograph(options: list[str], columns: int, context: int) -> list[Text]:
+def photograph(options: list[str], columns: int, lines: int) -> list[Text]:
     screen = pyte.Screen(columns, 40)
     stream = pyte.ByteStream(screen)
     variables = {name: value for name, value in os.environ.items() if name != "NO_COLOR"}
@@ -46,8 +46,7 @@ def photograph(options: list[str], columns: int, context: int) -> list[Text]:
 
     read_until(">>>")
     chat.send(MESSAGE + "\r")
-    while int(read_until(r"context (\d+)/.*\n.*╯")[1]) < context:
-        pass
+    read_until(rf">>>(.*\n){{{lines},}}╭(.*\n)+.*╯")
     chat.close(force=True)
     rows = []
     for row in range(max(n for n, line in enumerate(screen.display) if line.strip()) + 1):
@@ -63,10 +62,10 @@ def main() -> None:
     parser.add_argument("path", type=Path)
     parser.add_argument("--columns", type=int, default=92)
     parser.add_argument("--light", action="store_true")
-    parser.add_argument("--context", type=int, default=130, help="Stop at this many tokens.")
+    parser.add_argument("--lines", type=int, default=12, help="Stop at this many of the reply.")
     options, chat_options = parser.parse_known_args()
     console = Console(file=io.StringIO(), record=True, width=options.columns)
-    for row in photograph([o for o in chat_options if o != "--"], options.columns, options.context):
+    for row in photograph([o for o in chat_options if o != "--"], options.columns, options.lines):
         console.print(row)
     theme = DEFAULT_TERMINAL_THEME if options.light else MONOKAI
     picture = console.export_svg(title="specchat chat", theme=theme)
