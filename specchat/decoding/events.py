@@ -47,7 +47,7 @@ class Outline:
     seed: int = 0
     max_tokens: int | None = None
     is_shaped: bool = field(default=False, kw_only=True)
-    """Whether a grammar holds it."""
+    """Whether a grammar holds all of its answer, and not only its calls."""
     notices: Sequence[str] = field(default=(), kw_only=True)
     """What the model could not be shown, in sentences for the user."""
 
@@ -87,7 +87,7 @@ class Request(Outline):
     @property
     def outline(self) -> Outline:
         plain = self.prompt, self.sampling, self.seed, self.max_tokens
-        return Outline(*plain, is_shaped=self.grammar is not None, notices=self.notices)
+        return Outline(*plain, is_shaped=self.is_shaped, notices=self.notices)
 
 
 class Status(Enum):

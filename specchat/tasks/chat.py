@@ -168,6 +168,7 @@ def _parsed(
         request,
         stop=() if task.is_bound else request.stop,  # Or half of a shape would pass for the whole.
         grammar=_grammar(tokenizer, task, expected),
+        is_shaped=task.is_bound,
         spelled=expected.controls,
         parser=partial(ReplyParser, expected),
     )

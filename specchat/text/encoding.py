@@ -47,7 +47,7 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> Decoded:
         raw = None
     if raw is None or "\0" in raw:
         if kind.startswith("image/"):
-            raise UserError(f"{name} is an image. Images are not supported, so give text.")
+            raise UserError(f"{name} is an image. Give text, or to a chat a PNG, JPEG or WebP.")
         raise UserError(
             f"{name} is binary, or text in {'another' if encoding else 'an unknown'} encoding. "
             "Save it as UTF-8 text, or name its encoding with --encoding."

@@ -67,8 +67,10 @@ def test_streams_are_read_in_an_event_loop(llm):
     assert asyncio.run(both()) == ["One two three."] * 2
 
 
-@pytest.mark.real_models
-def test_fields_in_short_are_a_schema(real_models):
-    with specchat.load("smollm2-135m", draft="none", temp=0, max_tokens=200) as llm:
-        cat = json.loads(llm.generate("Invent a cat.", schema="name, age int: in years").text)
-    assert {key: type(value) for key, value in cat.items()} == {"name": str, "age": int}
+def test_fields_in_short_are_a_schema(llm):
+    fields = {"name": {"type": "string"}, "age": {"type": "integer", "description": "in years"}}
+    whole = {"type": "object", "properties": fields, "required": ["name", "age"]}
+    for short in ("name, age int: in years", "name str\nage int: in years\n"):
+        assert json.loads(llm.generate("A cat.", schema=short).settings.schema) == whole
+    with pytest.raises(specchat.UserError, match=r"no file cat\.json"):
+        llm.generate("A cat.", schema="cat.json")

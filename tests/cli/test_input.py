@@ -116,11 +116,11 @@ def test_a_wrong_version_is_told_from_a_newer_one(home, version, cause):
     assert cause in error("hi")
 
 
-def test_an_image_is_refused_as_one(parrot, tmp_path):
+def test_an_image_is_refused_by_a_model_that_cannot_see(parrot, tmp_path):
     from matplotlib.image import imsave
 
     imsave(tmp_path / "x.png", [[0, 1], [1, 0]])
-    assert "Images are not supported" in error("-f", "x.png", "What?", "-m", parrot("ok"))
+    assert "cannot see images" in error("-f", "x.png", "What?", "-m", parrot("ok"))
 
 
 @pytest.mark.parametrize("command", [("list",), ("show", "smollm2")])

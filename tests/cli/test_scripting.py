@@ -150,7 +150,7 @@ def test_a_table_is_aligned(terminal, parrot):
 
 def test_the_editor_s_panel_takes_a_quarter_of_the_screen_at_most(terminal):
     Path("a.py").write_text("x = ")
-    screen = terminal("complete", "-i", "a.py", rows=24)
+    screen = terminal("complete", "-i", "a.py", "--stats", rows=24)
     screen.wait("tok/s")
     edges = [n for n, line in enumerate(screen.screen.display) if line[0] in "╭╰"]
     assert edges[1] - edges[0] + 1 == 6

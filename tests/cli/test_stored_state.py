@@ -54,7 +54,7 @@ def test_a_changed_converter_converts_again(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"version": 2}, "newer"), ({"name": 5}, "damaged"), ({"system": []}, "damaged")],
+    [({"version": 3}, "newer"), ({"name": 5}, "damaged"), ({"system": []}, "damaged")],
 )
 def test_continue_names_a_latest_conversation_that_it_cannot_read(parrot, change, cause):
     for message in ("older", "latest"):

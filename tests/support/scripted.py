@@ -28,4 +28,5 @@ def recite(monkeypatch, script):
 
 def spelled(tokenizer, tokens):
     names = {token: name.encode() for name, token in tokenizer.controls.items()}
-    return b"".join(names.get(t) or tokenizer.pieces[t] for t in tokens).decode(errors="ignore")
+    text = (token for token in tokens if token >= 0)  # The rest are images.
+    return b"".join(names.get(t) or tokenizer.pieces[t] for t in text).decode(errors="ignore")

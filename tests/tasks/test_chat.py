@@ -56,7 +56,7 @@ def test_each_reply_has_its_own_stream_and_a_seed_repeats_them(parrot):
 
 def test_the_first_format_opens_whole_beside_files_that_cannot():
     folder().mkdir()
-    for name, content in (("a", VERSION_1), ("cut", VERSION_1[:40]), ("new", '{"version": 2}')):
+    for name, content in (("a", VERSION_1), ("cut", VERSION_1[:40]), ("new", '{"version": 3}')):
         (folder() / f"{name}.json").write_text(content)
     found = find_conversation("trip")
     assert (found.model, found.system, found.messages[1].content) == (

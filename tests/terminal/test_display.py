@@ -53,7 +53,7 @@ def test_each_line_of_a_tall_reply_is_in_the_scrollback_once(terminal, parrot, r
 
 def test_the_panel_fits_60_columns_and_follows_a_resize(terminal, real_models):
     options = ("-m", "smollm2-135m:f32", "--temp", 0, "Write a very long story about a lighthouse.")
-    screen = terminal("generate", *options, columns=60)
+    screen = terminal("generate", "--stats", *options, columns=60)
     for width in (60, 90):
         screen.resize(width)
         frame = screen.wait(lambda text, w=width: re.search(rf"memory.*\n╰.{{{w - 2}}}╯", text))

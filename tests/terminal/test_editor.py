@@ -109,7 +109,7 @@ def test_with_no_file_it_opens_empty_and_asks_for_a_name(terminal, parrot, tmp_p
     assert (tmp_path / "new.py").read_text() == "y = 2"
 
 
-@pytest.mark.parametrize(("length", "shown"), [(7, 7), (30, 17)])
+@pytest.mark.parametrize(("length", "shown"), [(7, 7), (30, 19)])
 def test_a_suggestion_at_the_last_row_scrolls_into_sight_and_tab_takes_no_more(
     terminal, parrot, tmp_path, length, shown
 ):

@@ -46,7 +46,7 @@ from tests.support.scripted import recite
 def script(prompt):
     last = prompt.rpartition("<|im_start|>assistant")[0].rpartition("Call ")[2]
     if "assistant" in last:
-        return "It sleets." if "Sleet" in last else "I could not."
+        return "It **sleets**." if "Sleet" in last else "I could not."
     name = last.partition(".")[0]
     return '<tool_call>\\n{{"name": "%s", "arguments": {{}}}}\\n</tool_call>' % name
 
@@ -128,6 +128,6 @@ def test_with_no_terminal_only_a_named_tool_runs(arguments):
     refused = piped()
     assert refused.stdout.strip() == "I could not." and "--allow-tool" in refused.stderr
     assert not Path("calls").exists()
-    assert piped("--allow-tool", "weather").stdout.strip() == "It sleets."
+    assert piped("--allow-tool", "weather").stdout.strip() == "It **sleets**."
     Path("mcp.json").write_text('{"servers": {}}')
     assert "mcpServers" in error("chat", "--mcp", "mcp.json", stdin="Hi")

@@ -79,7 +79,7 @@ def edit_request(pair: Pair, task: EditTask) -> Request:
     longest = 3 * len(reference) + _ROOM_TO_GROW if body else _LONGEST_NEW_FILE
     if edit.renaming and not respelled_lines(pair.tokenizer, body):
         grammar = _only_renaming(part, closing, edit.renaming, pair.tokenizer)
-        request = replace(request, grammar=grammar, parser=None, spelled=())
+        request = replace(request, grammar=grammar, is_shaped=True, parser=None, spelled=())
     return replace(
         request,
         reference=reference,
