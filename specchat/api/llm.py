@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from specchat.api.options import FilePath, LoadOptions, ReplyOptions, with_options
 from specchat.api.stream import Stream
-from specchat.api.tools import MAX_STEPS, Function, Transcript, follow_calls
 from specchat.errors import ResidentLostError, UsageError
 from specchat.reporting import Logged, Reporter
 from specchat.service.protocol import Service
-from specchat.settings.defaults import STREAMS
+from specchat.settings.defaults import MAX_STEPS, STREAMS
 from specchat.settings.options import SHAPE, Keeps, Settings, names_in
 from specchat.settings.sources import load_settings
 from specchat.storage.attachments import read_attachment
@@ -21,9 +20,10 @@ from specchat.storage.files import TextFile, files_to_edit, read_file
 from specchat.tasks.task import ChatTask, CompletionTask, EditTask, TextTask
 from specchat.text.messages import Message, Tool
 
-if TYPE_CHECKING:  # They import the parsers of code, which a chat does without.
+if TYPE_CHECKING:  # They are slow to import, and a chat does without them.
     from specchat.api.completions import CompletionStream
     from specchat.api.edits import EditStream
+    from specchat.api.tools import Transcript
 
 Text: TypeAlias = str | os.PathLike[str] | TextFile
 """A string is the text itself, and a path names a file."""
@@ -144,8 +144,10 @@ class LLM:
         *,
         max_steps: int = MAX_STEPS,
         **options: Unpack[ReplyOptions],
-    ) -> Transcript:
+    ) -> "Transcript":
         """Chat, and run the functions that the model calls, for `max_steps` replies at most."""
+        from specchat.api.tools import Function, Transcript, follow_calls
+
         if max_steps < 1:
             raise UsageError("max_steps must be 1 or more.")
         functions, results = {one.name: one for one in map(Function.of, tools)}, []
@@ -266,6 +268,8 @@ def _images(given: Iterable[FilePath | bytes]) -> tuple[bytes, ...]:
 
 def _tools(given: Iterable[Tool | Callable[..., object]]) -> list[Tool]:
     """A function may come without the object around it."""
+    from specchat.api.tools import Function
+
     tools: list[Tool] = [
         tool
         if isinstance(tool, Mapping) and "function" in tool

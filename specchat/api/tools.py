@@ -9,8 +9,6 @@ from specchat.api.stream import Result
 from specchat.errors import UsageError
 from specchat.text.messages import Message, Tool, ToolCall
 
-MAX_STEPS = 16
-
 
 @dataclass(frozen=True)
 class Function:

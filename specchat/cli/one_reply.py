@@ -10,7 +10,6 @@ from specchat.api.llm import LLM
 from specchat.api.stream import Stream
 from specchat.errors import PromptTooLongError, UserError
 from specchat.settings.options import Keeps
-from specchat.settings.templates import Template
 from specchat.storage.attachments import Attachment, user_message
 from specchat.storage.conversation import Conversation, latest_conversation
 from specchat.storage.recall import recalled_texts
@@ -21,11 +20,12 @@ from specchat.terminal.output import print_text, say
 from specchat.text.messages import Message
 
 if TYPE_CHECKING:
+    from specchat.settings.templates import Template
     from specchat.terminal.chat.calls import Calls
 
 
 def first_message(
-    files: Sequence[Attachment], piped: Attachment | None, typed: str, template: Template | None
+    files: Sequence[Attachment], piped: Attachment | None, typed: str, template: "Template | None"
 ) -> Message:
     """The files come first, then what was piped, and then what was typed."""
     given = user_message([piped] if piped else [], typed)

@@ -14,7 +14,6 @@ from specchat.settings import options as shared
 from specchat.settings import values
 from specchat.settings.options import LOG, OPTIONS, names_in, spelled
 from specchat.settings.sources import load_settings
-from specchat.settings.templates import read_template
 from specchat.terminal.output import log_to_stderr
 
 Command: TypeAlias = Callable[..., None]
@@ -77,6 +76,8 @@ def with_settings(*groups: str, without: tuple[str, ...] = ()) -> Callable[[Comm
             flags = {name: value for name, value in given.items() if value not in (None, [])}
             name, parameters = arguments.get("template"), arguments.pop("parameters", None) or ()
             if name:
+                from specchat.settings.templates import read_template
+
                 arguments["template"] = read_template(name, parameters)
             elif parameters:
                 raise UsageError("-p fills in a template. Name one with -t.")

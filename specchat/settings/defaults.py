@@ -8,3 +8,5 @@ KEEP_ALIVE = 300
 """Seconds, for a command at a terminal and for a server's further models."""
 STREAMS = 8
 """Replies that a program's model, or one in the resident process, decodes at once."""
+MAX_STEPS = 16
+"""Replies in a row that may call tools."""

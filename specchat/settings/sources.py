@@ -4,19 +4,22 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from specchat.errors import UsageError, near_names
 from specchat.settings.options import OPTIONS, Settings, spelled
-from specchat.settings.templates import Template
 from specchat.storage.documents import read_toml
 from specchat.storage.home import config_dir
+
+if TYPE_CHECKING:
+    from specchat.settings.templates import Template
 
 
 def settings_file() -> Path:
     return config_dir() / "settings.toml"
 
 
-def load_settings(flags: Mapping[str, object], template: Template | None = None) -> Settings:
+def load_settings(flags: Mapping[str, object], template: "Template | None" = None) -> Settings:
     """Flags beat a template, which beats the environment, which beats the settings file."""
     settings = _with_file(Settings(), read_toml(settings_file()), settings_file())
     for name in OPTIONS:

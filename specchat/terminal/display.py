@@ -17,7 +17,6 @@ from specchat.decoding.tally import Tally
 from specchat.errors import UserError
 from specchat.settings.options import Settings
 from specchat.storage.cache import is_first_time
-from specchat.tasks.chat_formats.parser import split_thinking
 from specchat.terminal.live import Live
 from specchat.terminal.output import can_redraw, console_for, print_json, say, screen
 from specchat.terminal.panel import Panel, source_legend, source_style, summary
@@ -68,7 +67,7 @@ def show(stream: Stream, kind: Kind) -> Tally:
 
 def show_again(text: str, settings: Settings) -> None:
     """A saved reply's answer, laid out as it was when it was written."""
-    console, answer = console_for(screen()), visible(split_thinking(text)[1])
+    console, answer = console_for(screen()), visible(text)
     writer = MarkdownWriter() if settings.markdown else PlainWriter(at_words=True)
     for line in (*writer.write(answer, console.width), *writer.close(console.width)):
         console.print(line, soft_wrap=True)

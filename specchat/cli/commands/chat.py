@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,13 +12,15 @@ from specchat.cli.one_reply import first_message, one_reply, taken_up
 from specchat.cli.options import AsJson, Attached, with_settings
 from specchat.errors import UsageError
 from specchat.settings.options import CACHE, DISPLAY, INPUT, PAIR, RECALL, SAMPLING, SHAPE, Settings
-from specchat.settings.templates import Template
 from specchat.storage.conversation import Conversation, find_conversation, latest_conversation
 from specchat.tasks.task import ChatTask
 from specchat.terminal.chat.calls import Calls
 from specchat.terminal.chat.chat import Chat
 from specchat.terminal.loading import load
 from specchat.terminal.stdin import attachments, piped_input
+
+if TYPE_CHECKING:
+    from specchat.settings.templates import Template
 
 
 @with_settings(PAIR, SAMPLING, SHAPE, DISPLAY, INPUT, RECALL, CACHE)
@@ -49,7 +51,7 @@ def chat(
         list[str] | None,
         typer.Option("--allow-tool", metavar="NAME", help="Run it unasked. May be repeated."),
     ] = None,
-    template: Template | None = None,
+    template: "Template | None" = None,
 ) -> None:
     piped, typed = piped_input(settings.encoding), " ".join(message or ())
     attached = attachments(files, settings)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,11 +10,13 @@ from specchat.cli.one_reply import first_message, one_reply, taken_up
 from specchat.cli.options import AsJson, Attached, with_settings
 from specchat.errors import UsageError
 from specchat.settings.options import CACHE, DISPLAY, INPUT, PAIR, RECALL, SAMPLING, SHAPE, Settings
-from specchat.settings.templates import Template
 from specchat.storage.attachments import Attachment
 from specchat.storage.conversation import Conversation
 from specchat.tasks.task import ChatTask, TextTask
 from specchat.terminal.stdin import attachments, input_was_meant, piped_input, read
+
+if TYPE_CHECKING:
+    from specchat.settings.templates import Template
 
 
 @with_settings(PAIR, SAMPLING, SHAPE, DISPLAY, INPUT, RECALL, CACHE)
@@ -48,7 +50,7 @@ def generate(
     show_prompt: Annotated[
         bool, typer.Option("--show-prompt", help="Print what the model would get, and stop.")
     ] = False,
-    template: Template | None = None,
+    template: "Template | None" = None,
 ) -> None:
     if raw and (save or latest):
         raise UsageError("--raw has no conversation. Leave out --save and --continue.")

@@ -7,10 +7,11 @@ from functools import partial
 
 from specchat.api.llm import LLM
 from specchat.api.stream import Stream
-from specchat.api.tools import MAX_STEPS, follow_calls
+from specchat.api.tools import follow_calls
 from specchat.decoding.seeds import derive_seed
 from specchat.errors import PromptTooLongError, UserError
 from specchat.models.names import lasting
+from specchat.settings.defaults import MAX_STEPS
 from specchat.settings.options import DISPLAY, INPUT, SAMPLING, SHAPE, names_in
 from specchat.storage.attachments import Attachment, user_message
 from specchat.storage.conversation import Conversation
@@ -173,7 +174,7 @@ class Chat:
         say(f"Resuming “{self.conversation.title}”, {len(messages)} messages. The last were:")
         for message in messages[-2:]:
             if message.role == "assistant":
-                show_again(message.content, self.llm.settings)
+                show_again(split_thinking(message.content)[1], self.llm.settings)
             else:
                 lead = ">>> " if message.role == "user" else "→ "
                 print(
