@@ -21,5 +21,5 @@ install() {
 }
 
 install_for_development() {
-    install development dev,torch,serve torch==2.13.0
+    install development dev,torch torch==2.13.0
 }

@@ -2,6 +2,7 @@
 
 import importlib
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -113,3 +114,18 @@ def test_a_failed_gpu_build_falls_back_with_its_cause_unless_it_was_named(
     install.compile_or_fall_back("bindings", ".", install.Board(), "auto")
     assert Path("built").exists()
     assert "CUDA build failed (CMake Error at a.txt:9: No cuBLAS.)" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="It needs CMake.")
+@pytest.mark.parametrize(("flags", "expected"), [([], "ON"), (["-DGGML_METAL=OFF"], "OFF")])
+def test_metal_stays_off_if_that_is_asked_for(flags, expected):
+    """On Apple silicon, llama-cpp-python forces the cached variable on."""
+    lines = (
+        *("cmake_minimum_required(VERSION 3.21)", "project(it NONE)"),
+        f"include({Path(__file__).parents[1] / 'scripts/install/llama.cmake'})",
+        *("function(specchat_shorten_build)", "endfunction()"),
+        *('set(GGML_METAL ON CACHE BOOL "" FORCE)', 'file(WRITE metal "${GGML_METAL}")'),
+    )
+    Path("CMakeLists.txt").write_text("\n".join(lines))
+    subprocess.run(["cmake", "-B", "build", *flags], check=True, capture_output=True)
+    assert Path("metal").read_text() == expected

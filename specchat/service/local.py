@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from functools import partial
 
 from specchat.decoding.events import Event, Request
-from specchat.errors import closed
+from specchat.errors import UserError, closed
 from specchat.loading.pair import Drafting
 from specchat.reporting import Reporter
 from specchat.runtime.jobs import Job
@@ -104,7 +104,11 @@ class LocalService:
     def _scheduler_for(self, task: Task) -> Scheduler:
         scheduler = self.scheduler(task.settings)
         if isinstance(task, ChatTask) and any(message.images for message in task.messages):
-            scheduler.pair.load_projector(task.settings.offline, self._reporter, scheduler.call)
+            try:
+                scheduler.pair.load_projector(task.settings.offline, self._reporter, scheduler.call)
+            except UserError:
+                if task.messages[-1].images and task.messages[-1].role == "user":
+                    raise  # Earlier ones get placeholders.
         return scheduler
 
     def _drafting(

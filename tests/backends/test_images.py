@@ -121,7 +121,7 @@ def test_another_models_projector_is_refused(model, tmp_path):
     with load(model, mmproj=other) as llm:
         with pytest.raises(specchat.UserError, match="cannot use the projector"):
             llm.generate("What?", images=[picture(1)])
-        assert llm.generate("Why?").result().finish_reason
+        assert llm.chat([asked(picture(1)), asked()]).result().finish_reason
 
 
 @pytest.mark.real_models

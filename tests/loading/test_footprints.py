@@ -14,7 +14,10 @@ from specchat.backends.pytorch.graphs import WIDTHS
 from specchat.loading import memory
 from specchat.loading.fitting import fit_pair
 from specchat.loading.footprints import Footprint, folder_footprint, gguf_footprint, read_header
+from specchat.loading.plan import plan_pair
+from specchat.loading.weights import free_on_gpu
 from specchat.models.registry import Registry
+from specchat.reporting import Quiet
 from specchat.settings.options import LoadSettings
 from tests.support.models import head_models
 from tests.support.models.architectures import VOCABULARY
@@ -131,6 +134,28 @@ def test_a_gpu_keeps_a_margin_and_apples_memory_counts_once(
     with nullcontext() if layers else pytest.raises(specchat.UserError, match=r"8\.0 GB is free"):
         fit = fit_pair("it", target, None, LoadSettings(), Registry(), lambda _: None)
         assert fit.gpu_layers == layers
+
+
+def test_a_mapped_mixture_also_says_what_else_it_gives_up():
+    notice = memory.fit_mapped(MIXTURE, None, 2_550_000_000, None).notice
+    assert "read from the file" in notice and "the context is 2048 tokens" in notice
+
+
+def test_a_gpus_margin_is_kept_for_a_later_draft_too(monkeypatch):
+    monkeypatch.setattr("sys.platform", "linux")
+    monkeypatch.setattr(devices, "free_gpu_memory", lambda _: 8 * GB)
+    assert 8 * GB - free_on_gpu() + memory.WORKING_MEMORY == memory.GPU_MARGIN
+
+
+def test_a_head_that_auto_finds_is_counted(tmp_path, monkeypatch):
+    model = head_models.qwen35(tmp_path / "model.gguf", mtp=False)
+    head = head_models.qwen35(tmp_path / "mtp-model.gguf", trunk=False)
+    needs = memory.WORKING_MEMORY + gguf_footprint(model).needs(1024)
+    for room, fits in ((gguf_footprint(head).needs(1024), True), (1000, False)):
+        monkeypatch.setattr("specchat.machine.free_memory", lambda room=room: needs + room)
+        settings = LoadSettings(str(model), ctx_size=1024, device="cpu")
+        plan = plan_pair(settings, Quiet(), lambda _: None)
+        assert (plan.draft.path, plan.fit.with_draft) == (head, fits)
 
 
 def test_the_logits_of_cuda_graphs_are_counted(tiny):

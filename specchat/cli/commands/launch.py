@@ -15,7 +15,7 @@ from typing import Annotated
 import typer
 
 from specchat.cli.agents import AGENTS
-from specchat.cli.commands.serve import QUEUE, SLOTS, ApiKey, require_extra
+from specchat.cli.commands.serve import QUEUE, SLOTS, ApiKey
 from specchat.cli.options import Saves, with_settings
 from specchat.errors import UsageError, UserError
 from specchat.settings.options import CACHE, PAIR, SAMPLING, Settings
@@ -66,7 +66,6 @@ def _server(settings: Settings, api_key: str | None) -> Iterator[servers.Server]
             say(f"Using {server.model} at {server.url}, with the settings of that server.")
             yield server
             return
-    require_extra()
     from specchat.server import access, listening
     from specchat.server.app import make_app
     from specchat.server.models import Models

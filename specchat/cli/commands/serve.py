@@ -1,13 +1,11 @@
 """`specchat serve`"""
 
-import importlib.util
 from dataclasses import replace
 from typing import Annotated, TypeAlias
 
 import typer
 
 from specchat.cli.options import Port, Saves, with_settings
-from specchat.errors import missing_extra
 from specchat.settings.options import CACHE, PAIR, SAMPLING, Settings
 from specchat.terminal.output import TerminalReporter, log_to_stderr, say
 
@@ -16,12 +14,6 @@ ApiKey: TypeAlias = Annotated[
     str | None,
     typer.Option(metavar="KEY", envvar="SPECCHAT_API_KEY", help="Clients must send this key."),
 ]
-
-
-def require_extra() -> None:
-    needed = ("starlette", "uvicorn", "prometheus_client")
-    if not all(map(importlib.util.find_spec, needed)):
-        raise missing_extra("The server", "serve")
 
 
 @with_settings(PAIR, SAMPLING, CACHE, "panel")
@@ -49,7 +41,6 @@ def serve(
         str | None, typer.Option(metavar="NAME", help="Serve this GGUF embedding model too.")
     ] = None,
 ) -> None:
-    require_extra()
     from specchat.cli.dashboard import dashboard
     from specchat.server import listening
     from specchat.server.app import make_app

@@ -161,7 +161,7 @@ class Chat:
         before = self.llm.settings
         self.store_prompt(now=True)
         try:
-            self.llm.use(replace(before, model=name))
+            self.llm.use(replace(before, model=name, mmproj=None))
             self._meet_model()
         except UserError:
             self.llm.use(before)
@@ -177,10 +177,8 @@ class Chat:
                 show_again(split_thinking(message.content)[1], self.llm.settings)
             else:
                 lead = ">>> " if message.role == "user" else "→ "
-                print(
-                    lead + "[image] " * len(message.images) + visible(message.content),
-                    file=screen(),
-                )
+                lead += "[image] " * len(message.images)
+                print(lead + visible(message.content), file=screen())
 
     def _take_settings(self) -> None:
         """What `/set` has changed in the conversation, unless a flag has changed that now."""
