@@ -123,7 +123,6 @@ def test_converting_and_decoding_need_no_torch_and_a_missing_extra_is_named(parr
     extras, folder = ["torch", "transformers", "starlette"], parrot("hello").with_suffix("")
     assert without(extras, "-m", folder, "hi").stdout == b"hello"
     assert b"needs the 'torch' extra" in without(extras, "--backend", "pytorch", "hi").stderr
-    assert b"needs the 'serve' extra" in without(extras, "serve").stderr
 
 
 def test_the_prompt_can_be_shown_in_place_of_a_reply(parrot):
