@@ -95,10 +95,10 @@ def test_it_is_on_at_a_terminal_and_off_in_a_script(terminal, monkeypatch):
     with specchat.load() as llm:
         assert output("Hi") == llm.generate("Hi").text == REPLY and not residents()
     assert terminal("Hi", "--keep-alive", 0).finish() == 0 and not residents()
-    screens = [terminal("Hi")]
-    assert screens[0].finish() == 0
-    screens += [terminal("Hi"), terminal("ps", columns=200)]
-    assert [screen.finish() for screen in screens[1:]] == [0, 0]
+    screens = []
+    for word in ("Hi", "Hi", "ps"):  # In turn, or `ps` may find the model in use.
+        screens.append(terminal(word, columns=200))
+        assert screens[-1].finish() == 0
     assert "stays loaded" in screens[0].text and "stays loaded" not in screens[1].text
     assert REPLY in screens[1].text and "5 more min" in screens[2].text
 
