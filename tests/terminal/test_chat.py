@@ -264,13 +264,13 @@ def test_the_panel_has_four_rows_and_its_legend_only_at_first(terminal, parrot, 
     model = parrot("One two three four. ", endless=True)
     chat = terminal("chat", "-m", model, "--draft", model, "--draft-length", 2, columns=columns)
     for turn in range(2):
-        before = chat.prompt().count(">>>")
+        before, sent = chat.prompt().count(">>>"), len(chat.raw)
         chat.press("Count.\r")
         text = chat.wait(lambda text: "●●◆ ●●◆" in text and text.endswith("╯"))
         top, marks, figures, bottom = text[text.rindex("╭") :].splitlines()
         assert "parrot" in top and "◆" in marks and "…" not in figures + bottom
         assert re.search(r"[\d.]+ tok/s · 100%( accepted)? · 3\.0 tok", figures)
-        assert ("× rejected" in bottom) == (turn == 0)
+        assert (b" rejected " in chat.raw[sent:]) == (turn == 0)  # It may have gone by now.
         chat.press("\x03")
         chat.prompt(before)
         chat.enter("/clear")
