@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from specchat.errors import UsageError, UserError
-from specchat.storage.files import SIZE_LIMIT, Notice, attached, lines_of, opened, text_within_limit
+from specchat.storage.files import SIZE_LIMIT, Notice, lines_of, opened, text_within_limit
 from specchat.storage.images import decoded_image, is_image
+from specchat.text.code_block import fenced
 from specchat.text.messages import Message
 
 _BINARY_LIMIT = 32 << 20
@@ -27,7 +28,7 @@ class Attachment:
     @property
     def block(self) -> str:
         if self.name and not self.image:
-            return attached(self.name, self.text)
+            return f"{self.name}:\n{fenced(self.text)}"
         return self.text.rstrip("\n")
 
 

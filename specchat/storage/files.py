@@ -12,7 +12,6 @@ from typing import BinaryIO, TypeAlias
 
 from specchat.errors import UsageError, UserError, fix_for
 from specchat.storage.undo import write_undoably
-from specchat.text.code_block import fenced
 from specchat.text.encoding import Decoded, decode_text
 
 SIZE_LIMIT = 8 << 20
@@ -29,11 +28,6 @@ class TextFile:
     @property
     def text(self) -> str:
         return self.decoded.text
-
-    @property
-    def attachment(self) -> str:
-        """The file, as it goes in front of a message."""
-        return attached(self.path.name, self.text)
 
     def as_saved(self, text: str) -> str:
         """`text` with this file's line ends. A line that did not change keeps its own."""
@@ -86,10 +80,6 @@ class TextFile:
             line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
             for line in difflib.diff_bytes(difflib.unified_diff, old, new, before, after)
         )
-
-
-def attached(name: str, text: str) -> str:
-    return f"{name}:\n{fenced(text)}"
 
 
 def rewrite_all(changes: Iterable[tuple[TextFile, str]]) -> None:

@@ -67,7 +67,7 @@ class OllamaExchange(Exchange):
 
     def __init__(self, llm: ServedModel, data: bytes, is_chat: bool) -> None:
         body, self._is_chat = _Body.parse(data), is_chat
-        self._name, self._unsent = json.loads(data)["model"], list[Delta]()
+        self._name = json.loads(data)["model"]
         task = _chat(llm, body, data) if is_chat else _generation(llm, body)
         super().__init__(llm, [task] if task else [], body.stream is not False)
 
@@ -76,11 +76,10 @@ class OllamaExchange(Exchange):
 
     def chunks(self, index: int, round_: Round) -> list[Chunk | str]:
         """A call is sent whole, with the reply's end."""
-        self._unsent += [delta for delta in round_.deltas if delta.kind in ("call", "arguments")]
         groups = [[d for d in round_.deltas if d.kind == kind] for kind in ("thinking", "answer")]
-        if round_.finish_reason and finished_calls(self._unsent):
-            groups.append(self._unsent)
-        chunks: list[Chunk | str] = [self._record(deltas) for deltas in groups if deltas]
+        if round_.finish_reason and finished_calls(deltas := self.tally.deltas):
+            groups.append([delta for delta in deltas if delta.kind in ("call", "arguments")])
+        chunks: list[Chunk | str] = [self._record(group) for group in groups if group]
         return [*chunks, self._record([]) | self._ending()] if round_.finish_reason else chunks
 
     def keep_alive(self) -> Chunk:
